@@ -1,0 +1,245 @@
+"""Infer messages of the Open Inference Protocol (v2), in both directions.
+
+A body is JSON, followed by the raw bytes of any binary tensors in the order that the JSON lists
+them. The header named by JSON_LENGTH_HEADER says where the JSON ends.
+"""
+
+import math
+import struct
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeAlias, TypeVar
+
+import msgspec
+import numpy as np
+
+from unbatch_client.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype, datatype_of
+from unbatch_client.errors import InvalidArgument, TooLarge, brief
+from unbatch_client.json_text import MAX_JSON_DEPTH, parse_json
+from unbatch_client.values import convert, from_json, to_json
+
+JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
+MAX_RANK = 32
+
+Buffer: TypeAlias = bytes | memoryview
+Parameter: TypeAlias = bool | int | float | str
+Data = TypeVar("Data")
+
+
+class Tensor(msgspec.Struct, Generic[Data], gc=False):
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    data: Data | None = None
+    parameters: dict[str, Parameter] | None = None
+
+
+class RequestedOutput(msgspec.Struct, gc=False):
+    name: str
+    parameters: dict[str, Parameter] | None = None
+
+
+class InferRequest(msgspec.Struct, Generic[Data], gc=False):
+    inputs: list[Tensor[Data]]
+    outputs: list[RequestedOutput] | None = None
+    id: str | None = None
+    parameters: dict[str, Parameter] | None = None
+
+
+class InferResponse(msgspec.Struct, Generic[Data], gc=False):
+    outputs: list[Tensor[Data]]
+
+
+class Decoder:
+    """Reads bodies within limits. It is picklable, so a large body can be read in another process."""
+
+    def __init__(self, max_json_depth: int = MAX_JSON_DEPTH, max_strings: int = sys.maxsize) -> None:
+        self.max_json_depth = max_json_depth
+        self.max_strings = max_strings
+
+    def request(self, body: Buffer, json_length: int | None) -> tuple[InferRequest[Any], dict[str, Array]]:
+        """A request's JSON and its input arrays. Binary numbers are views of `body`."""
+        text, binary = (body, b"") if json_length is None else _cut(body, json_length)
+        try:
+            message, flat_numbers = _decode_flat_request(text), True
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            message, flat_numbers = self._parse(text, InferRequest[Any]), False
+        return message, self._arrays("Input", message.inputs, binary, flat_numbers)
+
+    def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
+        """A response's output arrays. BYTES elements are `bytes`."""
+        text, binary = (body, b"") if json_length is None else _cut(body, json_length)
+        try:
+            message, flat_numbers = _decode_flat_response(text), True
+        except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+            message, flat_numbers = self._parse(text, InferResponse[Any]), False
+        return self._arrays("Output", message.outputs, binary, flat_numbers)
+
+    def check_string_count(self, count: int) -> None:
+        if count > self.max_strings:
+            raise TooLarge(
+                f"A tensor has {count} strings, but max_strings is {self.max_strings}. Split the request."
+            )
+
+    def _parse(self, text: Buffer, message_type: Any) -> Any:
+        try:
+            return msgspec.convert(parse_json(text, self.max_json_depth), message_type)
+        except (msgspec.ValidationError, UnicodeEncodeError) as error:
+            raise InvalidArgument(f"The JSON doesn't follow the Open Inference Protocol: {error}.") from None
+
+    def _arrays(
+        self, role: str, tensors: list[Tensor[Any]], binary: Buffer, flat_numbers: bool
+    ) -> dict[str, Array]:
+        arrays: dict[str, Array] = {}
+        offset = 0
+        for tensor in tensors:
+            try:
+                if tensor.name in arrays:
+                    raise ValueError("is given twice")
+                datatype, count = _declared(tensor)
+                if datatype.is_string:
+                    self.check_string_count(count)
+                if tensor.parameters and (size := _binary_size(tensor, len(binary) - offset)) is not None:
+                    array = read_binary(binary[offset : offset + size], datatype, tensor.shape)
+                    offset += size
+                else:
+                    array = _read_json(tensor, datatype, count, flat_numbers)
+            except ValueError as error:
+                raise InvalidArgument(f"{role} {brief(tensor.name)} {error}.") from None
+            arrays[tensor.name] = array
+        if offset != len(binary):
+            raise InvalidArgument(
+                f"The body has {len(binary)} bytes after its JSON, but its tensors declare {offset}."
+            )
+        return arrays
+
+
+# Most messages hold only flat lists of numbers, which msgspec checks while it parses.
+_decode_flat_request = msgspec.json.Decoder(InferRequest[list[int | float]]).decode
+_decode_flat_response = msgspec.json.Decoder(InferResponse[list[int | float]]).decode
+
+
+def _cut(body: Buffer, json_length: int) -> tuple[Buffer, Buffer]:
+    if not 0 <= json_length <= len(body):
+        raise InvalidArgument(f"{JSON_LENGTH_HEADER} is {json_length}, but the body has {len(body)} bytes.")
+    view = memoryview(body)
+    return view[:json_length], view[json_length:]
+
+
+def _declared(tensor: Tensor[Any]) -> tuple[Datatype, int]:
+    datatype = WIRE_DATATYPES.get(tensor.datatype)
+    if datatype is None:
+        raise ValueError(f"has datatype {brief(tensor.datatype)}; use one of {', '.join(WIRE_DATATYPES)}")
+    if len(tensor.shape) > MAX_RANK:
+        raise ValueError(f"has {len(tensor.shape)} dimensions, but the limit is {MAX_RANK}")
+    count = 1
+    for size in tensor.shape:
+        if not 0 <= size < 2**31:
+            raise ValueError(f"has shape {brief(list(tensor.shape))}, but sizes run from 0 to 2**31 - 1")
+        count *= size
+    return datatype, count
+
+
+def _binary_size(tensor: Tensor[Any], bytes_left: int) -> int | None:
+    assert tensor.parameters is not None
+    if "shared_memory_region" in tensor.parameters:
+        raise ValueError("uses the shared memory extension, which is not supported")
+    size = tensor.parameters.get("binary_data_size")
+    if size is None:
+        return None
+    if type(size) is not int or not 0 <= size <= bytes_left:
+        raise ValueError(
+            f"has binary_data_size {brief(size)}, but {bytes_left} bytes are left "
+            f"after the JSON, whose length {JSON_LENGTH_HEADER} gives"
+        )
+    if tensor.data:
+        raise ValueError("has both data and binary_data_size")
+    return size
+
+
+def _read_json(tensor: Tensor[Any], datatype: Datatype, count: int, flat_numbers: bool) -> Array:
+    data = tensor.data
+    if data is None:
+        raise ValueError("has neither data nor binary_data_size")
+    if flat_numbers and datatype.struct_code and len(data) == count:
+        try:
+            # Quicker than NumPy, and it refuses what doesn't fit.
+            packed = struct.pack(f"<{count}{datatype.struct_code}", *data)
+            return np.ndarray(tensor.shape, datatype.dtype, packed)
+        except (struct.error, OverflowError):
+            pass  # from_json names the value
+    array = from_json(data, datatype)
+    if array.size != count:
+        raise ValueError(f"has {array.size} values, but its shape {list(tensor.shape)} needs {count}")
+    if array.ndim > 1 and array.shape != tensor.shape and count:
+        raise ValueError(f"is nested as {list(array.shape)}, but its shape is {list(tensor.shape)}")
+    return array.reshape(tensor.shape)
+
+
+def read_binary(raw: Buffer, datatype: Datatype, shape: tuple[int, ...]) -> Array:
+    count = math.prod(shape)
+    if datatype.is_string:
+        return _read_strings(raw, count).reshape(shape)
+    needed = count * datatype.dtype.itemsize
+    if len(raw) != needed:
+        raise ValueError(f"has {len(raw)} bytes, but {datatype.wire_name} {list(shape)} needs {needed}")
+    if datatype.name == "bool":
+        return convert(np.ndarray(shape, np.uint8, raw), datatype)
+    return np.ndarray(shape, datatype.dtype, raw)
+
+
+def _read_strings(raw: Buffer, count: int) -> Array:
+    strings: list[bytes] = []
+    end = 0
+    while len(strings) < count and end < len(raw):
+        start = end + 4
+        end = start + int.from_bytes(raw[end:start], "little")
+        strings.append(bytes(raw[start:end]))
+    if len(strings) != count or end != len(raw):
+        raise ValueError(f"has {len(raw)} bytes, which are not the {count} length-prefixed strings declared")
+    return np.fromiter(strings, object, count)
+
+
+def write_tensor(name: str, array: Array, datatype: Datatype, binary: list[Buffer] | None) -> dict[str, Any]:
+    """A tensor's JSON. Its values go inside, or are appended to `binary` if that is given."""
+    if binary is None:
+        return {"name": name, "datatype": datatype.wire_name, "shape": array.shape, "data": to_json(array)}
+    raw: Buffer
+    if datatype.is_string:
+        strings = convert(array, DATATYPES["bytes"]).ravel().tolist()
+        raw = b"".join([len(string).to_bytes(4, "little") + string for string in strings])
+    else:
+        raw = array.tobytes()
+    binary.append(raw)
+    size = {"binary_data_size": len(raw)}
+    return {"name": name, "datatype": datatype.wire_name, "shape": array.shape, "parameters": size}
+
+
+def write_body(message: dict[str, Any], binary: list[Buffer]) -> tuple[bytes, int | None]:
+    """A body, and the value of its JSON_LENGTH_HEADER if it needs one."""
+    text = msgspec.json.encode(message)
+    return (b"".join([text, *binary]), len(text)) if binary else (text, None)
+
+
+def encode_request(
+    inputs: Mapping[str, Array],
+    parameters: Mapping[str, Parameter] | None = None,
+    outputs: Sequence[str] | None = None,
+    *,
+    binary: bool = True,
+) -> tuple[bytes, int | None]:
+    """A request's body and its JSON's length. The reply is asked for in the same form."""
+    chunks: list[Buffer] = []
+    tensors = []
+    for name, array in inputs.items():
+        try:
+            datatype = datatype_of(array)
+            tensors.append(write_tensor(name, convert(array, datatype), datatype, chunks if binary else None))
+        except ValueError as error:
+            raise InvalidArgument(f"Input {brief(name)} {error}.") from None
+    message: dict[str, Any] = {"inputs": tensors}
+    if binary or parameters:
+        message["parameters"] = {**(parameters or {}), "binary_data_output": binary}
+    if outputs:
+        message["outputs"] = [{"name": name, "parameters": {"binary_data": binary}} for name in outputs]
+    return write_body(message, chunks)

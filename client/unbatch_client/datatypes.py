@@ -1,0 +1,67 @@
+"""The Open Inference Protocol's datatypes, and the NumPy types that hold them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Datatype:
+    name: str  # as in a spec and in NumPy
+    wire_name: str
+    struct_code: str = ""
+
+    @cached_property
+    def is_string(self) -> bool:
+        return self.wire_name == "BYTES"
+
+    @cached_property
+    def is_float(self) -> bool:
+        return "float" in self.name
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # slow to import, and rarely needed
+
+            return np.dtype(ml_dtypes.bfloat16)
+        # NumPy's fixed-width strings lose trailing NULs.
+        return np.dtype(object if self.is_string else self.name)
+
+
+DATATYPES = {
+    datatype.name: datatype
+    for datatype in (
+        Datatype("bool", "BOOL"),
+        Datatype("uint8", "UINT8", "B"),
+        Datatype("uint16", "UINT16", "H"),
+        Datatype("uint32", "UINT32", "I"),
+        Datatype("uint64", "UINT64", "Q"),
+        Datatype("int8", "INT8", "b"),
+        Datatype("int16", "INT16", "h"),
+        Datatype("int32", "INT32", "i"),
+        Datatype("int64", "INT64", "q"),
+        Datatype("float16", "FP16", "e"),
+        Datatype("bfloat16", "BF16"),
+        Datatype("float32", "FP32", "f"),
+        Datatype("float64", "FP64", "d"),
+        Datatype("str", "BYTES"),
+        Datatype("bytes", "BYTES"),
+    )
+}
+# BYTES means `bytes`, which is listed last.
+WIRE_DATATYPES = {datatype.wire_name: datatype for datatype in DATATYPES.values()}
+
+
+def datatype_of(array: Array) -> Datatype:
+    """The datatype that holds `array` unchanged. Raises ValueError if there is none."""
+    if array.dtype.kind in "OSUT":
+        return DATATYPES["bytes"]
+    if array.dtype.name not in DATATYPES:
+        raise ValueError(f"has type {array.dtype}, which the protocol can't carry")
+    return DATATYPES[array.dtype.name]
