@@ -67,13 +67,17 @@ class Decoder:
         return message, self._arrays("Input", message.inputs, binary, flat_numbers)
 
     def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
-        """A response's output arrays. BYTES elements are `bytes`."""
+        """A response's output arrays. BYTES elements are `bytes`, or `str` where marked as text."""
         text, binary = (body, b"") if json_length is None else _cut(body, json_length)
         try:
             message, flat_numbers = _decode_flat_response(text), True
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             message, flat_numbers = self._parse(text, InferResponse[Any]), False
-        return self._arrays("Output", message.outputs, binary, flat_numbers)
+        arrays = self._arrays("Output", message.outputs, binary, flat_numbers)
+        for tensor in message.outputs:
+            if tensor.datatype == "BYTES" and (tensor.parameters or {}).get("content_type") == "str":
+                arrays[tensor.name] = convert(arrays[tensor.name], DATATYPES["str"])
+        return arrays
 
     def check_string_count(self, count: int) -> None:
         if count > self.max_strings:

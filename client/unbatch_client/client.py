@@ -1,0 +1,131 @@
+"""The client for ordinary code and for threads."""
+
+import functools
+import ssl
+import time
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import httpx
+
+from unbatch_client.calls import DEFAULT_RETRIES, Call, Calls, T, ready_path
+from unbatch_client.codec import Parameter
+from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
+from unbatch_client.endpoint import DEFAULT_URL, Endpoint
+from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
+from unbatch_client.metadata import ModelMetadata
+from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST
+from unbatch_client.result import Result
+from unbatch_client.transport.blocking import BlockingTransport
+
+
+class Client:
+    """Calls a server that speaks the Open Inference Protocol. Threads may share one.
+
+    `api_key` defaults to $UNBATCH_API_KEY. `tls` is for a private authority or a client certificate.
+    `binary=False` sends JSON, for servers without binary tensors. `transport` replaces the network
+    with any httpx transport, such as one that goes through a proxy.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        tls: ssl.SSLContext | None = None,
+        retries: int = DEFAULT_RETRIES,
+        binary: bool = True,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        endpoint = Endpoint(url, api_key, tls)
+        self._calls = Calls(endpoint, retries, binary)
+        self._transport = transport or BlockingTransport(endpoint)
+
+    def infer(
+        self,
+        model: str,
+        inputs: object,
+        *,
+        parameters: Mapping[str, Parameter] | None = None,
+        outputs: Sequence[str] | None = None,
+        timeout_micros: int | None = None,
+    ) -> Result:
+        """Runs `model` on arrays, lists or strings by name, or on a bare one if it has one input.
+
+        `timeout_micros` covers the whole call, retries included.
+        """
+        return self._run(self._calls.infer(model, inputs, parameters, outputs, Deadline(timeout_micros)))
+
+    def map(
+        self,
+        model: str,
+        rows: Iterable[object],
+        *,
+        parameters: Mapping[str, Parameter] | None = None,
+        outputs: Sequence[str] | None = None,
+        timeout_micros: int | None = None,
+        rows_per_request: int = DEFAULT_ROWS_PER_REQUEST,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        progress: bool = False,
+    ) -> Generator[Result, None, None]:
+        """Yields a result for each row, in order. A row is one example, without the batch axis.
+
+        At most `concurrency` requests are held at once, so `rows` may be endless.
+        `timeout_micros` applies to each request.
+        """
+        infer = functools.partial(
+            self.infer, model, parameters=parameters, outputs=outputs, timeout_micros=timeout_micros
+        )
+        stream = RowStream(self.metadata(model), rows_per_request, concurrency, progress)
+        return stream.through_threads(rows, infer)
+
+    def metadata(self, model: str, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> ModelMetadata:
+        return self._run(self._calls.metadata(model, Deadline(timeout_micros)))
+
+    def server_metadata(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> dict[str, Any]:
+        """The server's name, version and protocol extensions."""
+        return self._run(self._calls.get_json("/v2", Deadline(timeout_micros)))
+
+    def is_live(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
+        return self._run(self._calls.probe("/v2/health/live", Deadline(timeout_micros)))
+
+    def is_ready(self, model: str | None = None, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
+        """Whether `model`, or else the whole server, takes requests now."""
+        return self._run(self._calls.probe(ready_path(model), Deadline(timeout_micros)))
+
+    def wait_until_ready(
+        self, model: str | None = None, *, timeout_micros: int = READY_TIMEOUT_MICROS
+    ) -> None:
+        """Waits even for a server that isn't listening yet. Raises DeadlineExceeded with the reason."""
+        self._run(self._calls.wait_until_ready(model, Deadline(timeout_micros)))
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _run(self, call: Call[T]) -> T:
+        try:
+            step = next(call)
+            while True:
+                try:
+                    outcome = self._perform(step)
+                except httpx.RequestError as error:
+                    step = call.throw(error)
+                else:
+                    step = call.send(outcome)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+
+    def _perform(self, step: httpx.Request | float) -> httpx.Response | None:
+        if not isinstance(step, httpx.Request):
+            time.sleep(step)
+            return None
+        response = self._transport.handle_request(step)
+        response.read()
+        return response

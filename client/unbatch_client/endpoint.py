@@ -1,0 +1,73 @@
+"""Where a server is, and what it takes to be let in."""
+
+import functools
+import os
+import ssl
+from urllib.parse import quote
+
+import httpx
+
+from unbatch_client.codec import JSON_LENGTH_HEADER
+from unbatch_client.errors import brief
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Endpoint:
+    def __init__(self, url: str, api_key: str | None = None, tls: ssl.SSLContext | None = None) -> None:
+        self._base = _parse_url(url)
+        self._headers = {"Host": self._base.netloc.decode(), **_authorization(api_key)}
+        self._url_of = functools.lru_cache(self._resolve)  # parsing a URL takes as long as a small call
+        is_https = self._base.scheme == "https"
+        if tls and not is_https:
+            raise ValueError(f"TLS settings were given, but {self} is not encrypted. Use an https:// URL.")
+        self.tls = (tls or httpx.create_ssl_context()) if is_https else None
+        self.host = self._base.raw_host.decode()
+        self.port = self._base.port or (443 if is_https else 80)
+
+    def __str__(self) -> str:
+        return str(self._base).rstrip("/")
+
+    def get(self, path: str) -> httpx.Request:
+        return httpx.Request("GET", self._url_of(path), headers=self._headers)
+
+    def infer(self, model: str, body: bytes, json_length: int | None) -> httpx.Request:
+        headers = {**self._headers, "Content-Length": str(len(body)), "Content-Type": "application/json"}
+        if json_length is not None:
+            headers |= {"Content-Type": "application/octet-stream", JSON_LENGTH_HEADER: str(json_length)}
+        url = self._url_of(f"{model_path(model)}/infer")
+        # With `content=`, httpx would spend as long again on working out these same headers.
+        request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(body))
+        request.read()
+        return request
+
+    def _resolve(self, path: str) -> httpx.URL:
+        return httpx.URL(f"{self}{path}")
+
+
+def model_path(model: str) -> str:
+    """Slashes are kept, for names such as `team/model` and for `NAME/versions/2`."""
+    if {"", ".", ".."} & set(model.split("/")):
+        raise ValueError(f"{brief(model)} is not a model's name.")
+    return f"/v2/models/{quote(model)}"
+
+
+def _parse_url(url: str) -> httpx.URL:
+    try:
+        parsed = httpx.URL(url if "://" in url else f"http://{url}")
+    except httpx.InvalidURL as error:
+        raise ValueError(f"The URL can't be read: {error}.") from None
+    if parsed.userinfo:
+        raise ValueError("The URL holds a user name or password, which would not be sent. Use an API key.")
+    is_plain = parsed.host and not parsed.query and not parsed.fragment
+    if parsed.scheme not in ("http", "https") or not is_plain or not 0 <= (parsed.port or 0) < 1 << 16:
+        raise ValueError(f"{brief(url)} is not a server's URL, such as {DEFAULT_URL}.")
+    return parsed
+
+
+def _authorization(api_key: str | None) -> dict[str, str]:
+    # A key read from a file usually ends in a newline.
+    key = (os.environ.get("UNBATCH_API_KEY", "") if api_key is None else api_key).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("The API key holds a character that a header can't carry. Use printable ASCII.")
+    return {"Authorization": f"Bearer {key}"} if key else {}

@@ -1,0 +1,98 @@
+"""What a v2 server says about a model, and how a caller's values are fitted to it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from unbatch_client.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype
+from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.values import convert
+
+BATCH = "batch"
+
+
+@dataclass(frozen=True, repr=False)
+class TensorMetadata:
+    name: str
+    datatype: Datatype
+    dims: tuple[int | str, ...]  # a size, BATCH, or the name of a dimension that varies
+    optional: bool = False
+
+    @classmethod
+    def from_json(cls, tensor: dict[str, Any], is_batched: bool) -> Self:
+        parameters = tensor.get("parameters") or {}
+        if "spec" in parameters:
+            datatype, dims = _read_spec(parameters["spec"])
+        else:
+            datatype = WIRE_DATATYPES[tensor["datatype"]]
+            dims = [size if size >= 0 else f"dim{axis}" for axis, size in enumerate(tensor["shape"])]
+            if is_batched and dims:
+                dims[0] = BATCH
+        return cls(tensor["name"], datatype, tuple(dims), bool(parameters.get("optional")))
+
+    def __repr__(self) -> str:
+        return f"{self.datatype.name}[{','.join(map(str, self.dims))}]"
+
+    @property
+    def batch_axis(self) -> int | None:
+        return self.dims.index(BATCH) if BATCH in self.dims else None
+
+    @property
+    def row_dims(self) -> tuple[int | str, ...]:
+        return tuple(dim for dim in self.dims if dim != BATCH)
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    name: str
+    inputs: dict[str, TensorMetadata]
+    outputs: dict[str, TensorMetadata]
+    max_request_rows: int | None = None  # Triton refuses more; Unbatch splits a request of any size
+
+    @classmethod
+    def from_json(cls, model: dict[str, Any], max_batch_size: int | None = None) -> Self:
+        """`max_batch_size` comes from Triton's config, where 0 means that there is no batch axis."""
+        inputs, outputs = model.get("inputs") or [], model.get("outputs") or []
+        is_batched = max_batch_size != 0 and all(tensor["shape"][:1] == [-1] for tensor in inputs)
+        return cls(
+            model["name"],
+            {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in inputs},
+            {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in outputs},
+            max_batch_size or None,
+        )
+
+    @property
+    def is_batched(self) -> bool:
+        return all(tensor.batch_axis is not None for tensor in self.inputs.values())
+
+    def by_name(self, inputs: object) -> Mapping[str, object]:
+        """A bare value stands for the only input, or for the only one that is required."""
+        if isinstance(inputs, Mapping):
+            return inputs
+        names = [name for name, tensor in self.inputs.items() if not tensor.optional] or list(self.inputs)
+        if len(names) != 1:
+            raise InvalidArgument(f"Model {self.name!r} takes the inputs {self.inputs}. Give them by name.")
+        return {names[0]: inputs}
+
+    def arrays(self, inputs: object) -> dict[str, Array]:
+        """`inputs` as arrays of the declared types, which servers such as Triton insist on."""
+        arrays = {}
+        for name, value in self.by_name(inputs).items():
+            if name not in self.inputs:
+                raise InvalidArgument(f"Model {self.name!r} has no input {brief(name)}, only {self.inputs}.")
+            try:
+                arrays[name] = convert(value, self.inputs[name].datatype)
+            except ValueError as error:
+                raise InvalidArgument(f"Input {name!r} {error}.") from None
+        return arrays
+
+
+def has_specs(model: dict[str, Any]) -> bool:
+    """Whether the metadata is Unbatch's, which places the batch axis and names the dimensions."""
+    return any("spec" in (tensor.get("parameters") or {}) for tensor in model.get("inputs") or [])
+
+
+def _read_spec(spec: str) -> tuple[Datatype, list[int | str]]:
+    type_name, _, inside = spec.removesuffix("]").partition("[")
+    dims = [int(word) if word.isdecimal() else word for word in inside.replace(",", " ").split()]
+    return DATATYPES[type_name], dims if BATCH in dims else [BATCH, *dims]

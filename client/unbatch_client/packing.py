@@ -1,0 +1,125 @@
+"""Single rows into requests, and answers back into single rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from unbatch_client.datatypes import Array
+from unbatch_client.errors import InvalidArgument, UnbatchError
+from unbatch_client.metadata import ModelMetadata, TensorMetadata
+from unbatch_client.result import Result
+
+DEFAULT_ROWS_PER_REQUEST = 64
+MAX_PACK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Pack:
+    first_row: int
+    row_count: int
+    inputs: dict[str, Array]
+
+    def __str__(self) -> str:
+        last_row = self.first_row + self.row_count - 1
+        return f"row {last_row}" if self.row_count == 1 else f"rows {self.first_row} to {last_row}"
+
+
+class Packer:
+    """Stacks consecutive rows of equal shapes. It never pads, since only the model knows with what."""
+
+    def __init__(self, model: ModelMetadata, max_rows: int, max_bytes: float = MAX_PACK_BYTES) -> None:
+        if max_rows < 1:
+            raise ValueError(f"rows_per_request is {max_rows}. Give 1 or more.")
+        self._model = model
+        self._max_rows = min(max_rows, model.max_request_rows or max_rows) if model.is_batched else 1
+        self._max_bytes = max_bytes
+        self._rows: list[dict[str, Array]] = []
+        self._bytes = 0
+        self._packed_rows = 0
+
+    def add(self, row: object) -> list[Pack]:
+        """The packs that `row` completes."""
+        try:
+            arrays = row_arrays(self._model, row)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"Row {self._packed_rows + len(self._rows)}: {error}") from None
+        packs = self.flush() if self._rows and _shapes(arrays) != _shapes(self._rows[0]) else []
+        self._rows.append(arrays)
+        self._bytes += sum(map(_size_in_bytes, arrays.values()))
+        if len(self._rows) == self._max_rows or self._bytes >= self._max_bytes:
+            packs += self.flush()
+        return packs
+
+    def flush(self) -> list[Pack]:
+        if not self._rows:
+            return []
+        rows, self._rows, self._bytes = self._rows, [], 0
+        inputs = {}
+        for name, first in rows[0].items():
+            axis = self._model.inputs[name].batch_axis
+            inputs[name] = first if axis is None else np.stack([row[name] for row in rows], axis)
+        pack = Pack(self._packed_rows, len(rows), inputs)
+        self._packed_rows += len(rows)
+        return [pack]
+
+
+def row_arrays(model: ModelMetadata, row: object) -> dict[str, Array]:
+    """One example, checked against the model. It is copied, since a reader may reuse its buffer."""
+    arrays = model.arrays(row)
+    for name, tensor in model.inputs.items():
+        if name in arrays:
+            arrays[name] = _fit_row(tensor, arrays[name]).copy()
+        elif not tensor.optional:
+            raise InvalidArgument(f"Input {name!r} is missing.")
+    return arrays
+
+
+def unpack(model: ModelMetadata, pack: Pack, answer: Result) -> list[Result]:
+    """Each row's own result, as if it had been sent alone."""
+    if not model.is_batched:
+        return [answer]
+    results = [Result() for _ in range(pack.row_count)]
+    for name, array in answer.items():
+        rows = np.moveaxis(array, model.outputs[name].batch_axis or 0 if name in model.outputs else 0, 0)
+        if len(rows) != pack.row_count:
+            raise UnbatchError(f"Output {name!r} has {len(rows)} rows, but {pack.row_count} were sent.")
+        for index, result in enumerate(results):
+            result[name] = rows[index, ...]
+    for result in results:
+        vars(result).update(vars(answer))
+        _trim_padding(model, result)
+    return results
+
+
+def _trim_padding(model: ModelMetadata, row: Result) -> None:
+    input_dims = {dim for tensor in model.inputs.values() for dim in tensor.dims}
+    for name, tensor in model.outputs.items():
+        lengths = row.get(f"{name}_lengths")
+        if name in row and lengths is not None:
+            own_dims = [dim for dim in tensor.row_dims if isinstance(dim, str) and dim not in input_dims]
+            length_of: dict[int | str, int] = dict(zip(own_dims, lengths.ravel().tolist(), strict=False))
+            row[name] = row[name][*(slice(length_of.get(dim)) for dim in tensor.row_dims), ...]
+
+
+def _fit_row(tensor: TensorMetadata, array: Array) -> Array:
+    dims, axis = tensor.row_dims, tensor.batch_axis
+    if array.ndim == 0 and dims == (1,):  # how Triton declares a scalar
+        return array.reshape(1)
+    if axis is not None and array.ndim == len(dims) + 1 and array.shape[axis] == 1:
+        array = array.squeeze(axis)
+    if array.ndim != len(dims) or any(
+        isinstance(dim, int) and dim != size for dim, size in zip(dims, array.shape, strict=True)
+    ):
+        wanted = ", ".join(map(str, dims))
+        raise InvalidArgument(
+            f"Input {tensor.name!r} has shape {list(array.shape)}, but one row is [{wanted}]."
+        )
+    return array
+
+
+def _shapes(row: dict[str, Array]) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in row.items()}
+
+
+def _size_in_bytes(array: Array) -> int:
+    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes

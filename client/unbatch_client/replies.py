@@ -1,0 +1,60 @@
+"""What a server's reply means: a result, or an error of the right class."""
+
+import json
+import re
+
+import httpx
+
+from unbatch_client import errors
+from unbatch_client.codec import JSON_LENGTH_HEADER, Decoder
+from unbatch_client.result import Result
+
+ERRORS_BY_STATUS = {
+    error.status: error
+    for error in (
+        errors.InvalidArgument,
+        errors.Unauthenticated,
+        errors.NotFound,
+        errors.TooLarge,
+        errors.ModelError,
+        errors.Unavailable,
+        errors.DeadlineExceeded,
+    )
+}
+
+_SERVER_TIMING = re.compile(rb"queue;dur=([\d.]+), compute;dur=([\d.]+), batch;desc=(\d+)")
+_DECODER = Decoder()
+
+
+def read_server_timing(header: bytes) -> tuple[float, float, int] | None:
+    """Milliseconds in the queue, milliseconds of compute, and rows in the batch."""
+    found = _SERVER_TIMING.search(header)
+    return (float(found[1]), float(found[2]), int(found[3])) if found else None
+
+
+def read_outputs(body: bytes, json_length: str | bytes | None) -> Result:
+    try:
+        outputs = _DECODER.response(body, None if json_length is None else int(json_length))
+    except (errors.InvalidArgument, ValueError) as error:
+        raise errors.UnbatchError(f"The server's answer can't be read. {error}") from None
+    # Views of the body would be read-only, and perhaps not aligned.
+    return Result({name: array.copy() for name, array in outputs.items()})
+
+
+def read_result(response: httpx.Response) -> Result:
+    headers = dict(response.headers.items())
+    result = read_outputs(response.content, headers.get(JSON_LENGTH_HEADER.lower()))
+    if timing := read_server_timing(headers.get("server-timing", "").encode()):
+        result.queue_ms, result.compute_ms, result.batch_size = timing
+    result.request_id = headers.get("x-request-id")
+    return result
+
+
+def read_error(status: int, body: bytes) -> errors.UnbatchError:
+    try:
+        message = str(json.loads(body)["error"])
+    except (ValueError, KeyError, TypeError):  # a proxy's page, most likely
+        message = f"The server answered {status}: {errors.brief(body.decode(errors='replace'))}"
+    error = ERRORS_BY_STATUS.get(status, errors.UnbatchError)(message)
+    error.status = status
+    return error

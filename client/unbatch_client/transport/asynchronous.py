@@ -1,0 +1,100 @@
+"""The transport under AsyncClient, and the connection that it shares with the load tester."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Self, TypeAlias, cast
+
+import httpx
+
+from unbatch_client.endpoint import Endpoint
+from unbatch_client.transport.idle import IdleConnections
+from unbatch_client.transport.messages import Reply, ReplyReader, write_request
+
+Outcome: TypeAlias = Reply | httpx.TransportError
+
+
+class AsyncConnection(asyncio.Protocol):
+    """Carries one request at a time."""
+
+    _transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._reader = ReplyReader()
+        self._on_outcome: Callable[[Outcome], None] | None = None
+
+    @classmethod
+    async def open(cls, endpoint: Endpoint, timeout_s: float) -> Self:
+        loop = asyncio.get_running_loop()
+        try:
+            async with asyncio.timeout(timeout_s):
+                _, connection = await loop.create_connection(
+                    cls, endpoint.host, endpoint.port, ssl=endpoint.tls
+                )
+        except OSError as error:
+            raise httpx.ConnectError(str(error) or type(error).__name__) from error
+        return connection
+
+    def send(self, request: bytes, on_outcome: Callable[[Outcome], None]) -> None:
+        """Calls `on_outcome` once, later, unless the connection is closed from this end first."""
+        self._on_outcome = on_outcome
+        self._transport.write(request)
+
+    async def exchange(self, request: bytes) -> Reply:
+        arrived: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self.send(request, lambda outcome: None if arrived.cancelled() else arrived.set_result(outcome))
+        try:
+            outcome = await arrived
+        except asyncio.CancelledError:
+            self.close()  # which also tells the server to drop the request
+            raise
+        if isinstance(outcome, Reply):
+            return outcome
+        raise outcome
+
+    def is_reusable(self) -> bool:
+        return not self._transport.is_closing()
+
+    def close(self) -> None:
+        self._on_outcome = None
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            if reply := self._reader.feed(data):
+                self._finish(reply, keep_open=reply.keep_alive)
+        except httpx.TransportError as error:
+            self._finish(error, keep_open=False)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        try:
+            self._finish(self._reader.feed_end(), keep_open=False)
+        except httpx.TransportError as error:
+            self._finish(error, keep_open=False)
+
+    def _finish(self, outcome: Outcome, keep_open: bool) -> None:
+        on_outcome, self._on_outcome = self._on_outcome, None
+        if not (keep_open and on_outcome) and self.is_reusable():
+            self.close()
+        if on_outcome:
+            on_outcome(outcome)
+
+
+class AsyncTransport(httpx.AsyncBaseTransport):
+    """Its caller bounds an exchange by cancelling it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._idle = IdleConnections[AsyncConnection]()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        connect_timeout_s = request.extensions["timeout"]["connect"]
+        connection = self._idle.take() or await AsyncConnection.open(self._endpoint, connect_timeout_s)
+        reply = await connection.exchange(write_request(request))
+        self._idle.put(connection)
+        return reply.to_httpx()
+
+    async def aclose(self) -> None:
+        self._idle.close()

@@ -1,0 +1,42 @@
+"""Connections that are waiting for their next request."""
+
+import os
+import time
+from collections import deque
+from typing import Generic, Protocol, TypeVar
+
+# Routers forget a quiet connection without telling either end, and Unbatch closes one after 75 s.
+MAX_IDLE_S = 60
+
+
+class Reusable(Protocol):
+    def is_reusable(self) -> bool: ...
+    def close(self) -> None: ...
+
+
+Connection = TypeVar("Connection", bound=Reusable)
+
+
+class IdleConnections(Generic[Connection]):
+    """A stack, newest first. Threads may share it, since a deque's pop and append are atomic."""
+
+    def __init__(self) -> None:
+        self._stack: deque[tuple[Connection, float, int]] = deque()
+
+    def put(self, connection: Connection) -> None:
+        self._stack.append((connection, time.monotonic() + MAX_IDLE_S, os.getpid()))
+
+    def take(self) -> Connection | None:
+        while True:
+            try:
+                connection, expires_at, owner_pid = self._stack.pop()
+            except IndexError:
+                return None
+            # A forked child that used its parent's socket could read the parent's answers.
+            if owner_pid == os.getpid() and time.monotonic() < expires_at and connection.is_reusable():
+                return connection
+            connection.close()
+
+    def close(self) -> None:
+        while connection := self.take():
+            connection.close()
