@@ -19,6 +19,10 @@ class Pack:
     row_count: int
     inputs: dict[str, Array]
 
+    @property
+    def size_in_bytes(self) -> int:
+        return _size_in_bytes(self.inputs)
+
     def __str__(self) -> str:
         last_row = self.first_row + self.row_count - 1
         return f"row {last_row}" if self.row_count == 1 else f"rows {self.first_row} to {last_row}"
@@ -45,7 +49,7 @@ class Packer:
             raise InvalidArgument(f"Row {self._packed_rows + len(self._rows)}: {error}") from None
         packs = self.flush() if self._rows and _shapes(arrays) != _shapes(self._rows[0]) else []
         self._rows.append(arrays)
-        self._bytes += sum(map(_size_in_bytes, arrays.values()))
+        self._bytes += _size_in_bytes(arrays)
         if len(self._rows) == self._max_rows or self._bytes >= self._max_bytes:
             packs += self.flush()
         return packs
@@ -121,5 +125,7 @@ def _shapes(row: dict[str, Array]) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in row.items()}
 
 
-def _size_in_bytes(array: Array) -> int:
-    return sum(map(len, array.flat)) if array.dtype == object else array.nbytes
+def _size_in_bytes(arrays: dict[str, Array]) -> int:
+    return sum(
+        sum(map(len, array.flat)) if array.dtype == object else array.nbytes for array in arrays.values()
+    )

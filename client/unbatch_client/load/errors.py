@@ -1,0 +1,5 @@
+"""The error that ends the command with a message instead of a traceback."""
+
+
+class LoadError(Exception):
+    """The test can't be run as asked."""

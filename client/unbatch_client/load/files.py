@@ -1,0 +1,113 @@
+"""Inputs from .npy, .npz and JSON Lines files, as rows that fit the model."""
+
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unbatch_client.datatypes import Array
+from unbatch_client.errors import InvalidArgument
+from unbatch_client.load.errors import LoadError
+from unbatch_client.metadata import ModelMetadata
+from unbatch_client.packing import row_arrays
+from unbatch_client.values import NonFiniteToken, from_json
+
+
+class FileRows:
+    def __init__(self, path: Path, model: ModelMetadata) -> None:
+        self._path = path
+        self._model = model
+        # Data sets come with ids and labels. These are shown, in case one is a misspelt optional input.
+        self._ignored: set[str] = set()
+
+    def __str__(self) -> str:
+        return self._path.name + (f", ignoring {sorted(self._ignored)}" if self._ignored else "")
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        suffix = self._path.suffix.lower()
+        if suffix in (".npy", ".npz"):
+            return self._numpy_rows()
+        if suffix in (".jsonl", ".ndjson", ".json", ".txt", ""):
+            return self._json_rows()
+        raise LoadError(f"{self._path} is not a .npy, .npz or JSON Lines (.jsonl) file.")
+
+    def _json_rows(self) -> Iterator[dict[str, Array]]:
+        try:
+            with self._path.open(encoding="utf-8-sig") as lines:
+                for number, line in enumerate(lines, 1):
+                    if line.strip():
+                        yield self._checked(f"line {number}", self._parse_line, line)
+        except UnicodeDecodeError as error:
+            raise LoadError(f"{self._path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+
+    def _parse_line(self, line: str) -> dict[str, Array]:
+        try:
+            record = json.loads(line.rstrip(), parse_constant=NonFiniteToken)
+        except json.JSONDecodeError as error:
+            cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+            raise InvalidArgument(f"{cause}. Each line must be one whole JSON value.") from None
+        except (ValueError, RecursionError) as error:
+            raise InvalidArgument(f"The JSON can't be read: {error}.") from None
+        row = {}
+        for name, value in self._inputs_among(self._model.by_name(record)).items():
+            tensor = self._model.inputs[name]
+            # Tables are exported with null for a missing value.
+            if value is None and tensor.optional:
+                continue
+            try:
+                row[name] = from_json(value, tensor.datatype)
+            except ValueError as error:
+                raise InvalidArgument(f"Input {name!r} {error}.") from None
+        return row
+
+    def _numpy_rows(self) -> Iterator[dict[str, Array]]:
+        try:
+            arrays = {name: self._rows_first(name, array) for name, array in self._read_arrays().items()}
+        except InvalidArgument as error:
+            raise LoadError(f"{self._path}: {error}") from None
+        row_counts = {name: len(array) for name, array in arrays.items()}
+        if len(set(row_counts.values())) > 1:
+            raise LoadError(f"{self._path}: its arrays hold different numbers of rows: {row_counts}.")
+        for index, row in enumerate(zip(*arrays.values(), strict=True)):
+            yield self._checked(f"row {index}", dict, zip(arrays, row, strict=True))
+
+    def _read_arrays(self) -> dict[str, Any]:
+        try:
+            saved = np.load(self._path, mmap_mode="r")
+            if isinstance(saved, np.ndarray):
+                fields = saved.dtype.names
+                named = {name: saved[name] for name in fields} if fields else self._model.by_name(saved)
+                return self._inputs_among(named)
+            with saved:
+                is_unnamed = saved.files == ["arr_0"]
+                return self._inputs_among(self._model.by_name(saved["arr_0"]) if is_unnamed else saved)
+        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise LoadError(
+                f"{self._path} doesn't hold plain NumPy arrays: {str(error).split('. ')[0].rstrip('.')}. "
+                "For strings or rows of different lengths, use JSON Lines."
+            ) from None
+
+    def _rows_first(self, name: str, array: Array) -> Array:
+        tensor = self._model.inputs[name]
+        is_column = tensor.row_dims == (1,) and array.ndim == 1
+        if array.ndim <= len(tensor.row_dims) and not is_column:
+            return array[np.newaxis]  # a single example
+        return np.moveaxis(array, 0 if is_column else tensor.batch_axis or 0, 0)
+
+    def _inputs_among(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        self._ignored |= record.keys() - self._model.inputs.keys()
+        inputs = {name: record[name] for name in self._model.inputs if name in record}
+        if not inputs:
+            raise InvalidArgument(f"It has {list(record)}, but the model's inputs are {self._model.inputs}.")
+        return inputs
+
+    def _checked(
+        self, place: str, read: Callable[[Any], Mapping[str, object]], source: object
+    ) -> dict[str, Array]:
+        try:
+            return row_arrays(self._model, read(source))
+        except InvalidArgument as error:
+            raise LoadError(f"{self._path}, {place}: {error}") from None

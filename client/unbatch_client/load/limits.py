@@ -1,0 +1,32 @@
+"""Telling when a run measured the generator instead of the server."""
+
+import time
+from pathlib import Path
+
+from unbatch_client.load.results import Run
+
+SATURATED_FRACTION = 0.9
+NOTICEABLE_LAG_MS = 5
+NOTICEABLE_FRACTION = 0.01
+
+_SCHEDULER_STATS = Path("/proc/thread-self/schedstat")
+
+
+def busy_s() -> float:
+    """A clock that runs while this thread computes, and on Linux also while it waits for a core."""
+    waited_ns = int(_SCHEDULER_STATS.read_text().split()[1]) if _SCHEDULER_STATS.exists() else 0
+    return time.thread_time() + waited_ns / 1e9
+
+
+def generator_limit(run: Run, held_back: int) -> str | None:
+    """Why the generator was the limit, if it was."""
+    lag_ms = run.send_lag_ms.p99 or 0
+    was_held_back = held_back > NOTICEABLE_FRACTION * run.requests
+    # With arrivals, being busy does no harm for as long as the requests leave on time.
+    if run.generator_busy_fraction >= SATURATED_FRACTION and (run.load.concurrency or was_held_back):
+        return f"it was busy for {min(run.generator_busy_fraction, 1):.0%} of the run"
+    if lag_ms > max(NOTICEABLE_LAG_MS, (run.latency_ms.p99 or 0) / 2):
+        return f"it fell behind its plan, by {lag_ms:,.0f} ms at p99, which the latencies include"
+    if was_held_back:
+        return f"{held_back:,} requests had to wait for a connection; --max-connections allows more"
+    return None

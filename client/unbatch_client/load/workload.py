@@ -1,0 +1,140 @@
+"""The requests of a load test. All are encoded beforehand, so that sending one is a single write."""
+
+import itertools
+import math
+import ssl
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from unbatch_client.client import Client
+from unbatch_client.codec import Parameter, encode_request
+from unbatch_client.endpoint import Endpoint
+from unbatch_client.errors import InvalidArgument, ModelError, UnbatchError
+from unbatch_client.load.arguments import Options
+from unbatch_client.load.errors import LoadError
+from unbatch_client.load.files import FileRows
+from unbatch_client.load.generated import RandomRows
+from unbatch_client.load.verify import Verifier
+from unbatch_client.metadata import ModelMetadata
+from unbatch_client.packing import Pack, Packer
+from unbatch_client.result import Result
+from unbatch_client.transport.messages import write_request
+
+GENERATED_SAMPLES = 256
+FILE_SAMPLES = 100_000
+# Unless --samples asks for more.
+MAX_SAMPLE_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Workload:
+    endpoint: Endpoint
+    requests: list[bytes]  # sent in order, over and over
+    row_counts: list[int]
+    encoding: str
+    description: str
+    verifier: Verifier | None
+
+
+def prepare(options: Options) -> Workload:
+    """Asks the server about the model, builds the requests, and tries them without load."""
+    tls = _trusting(options)
+    try:
+        endpoint = Endpoint(options.url, options.api_key, tls)
+        with Client(options.url, api_key=options.api_key, tls=tls, retries=2) as client:
+            model = client.metadata(options.model)
+            encoding = options.encoding or _best_encoding(client)
+    except ValueError as error:
+        raise LoadError(str(error)) from None
+    packs, description = _samples(options, model)
+    binary = encoding == "binary"
+    with Client(options.url, api_key=options.api_key, tls=tls, binary=binary) as client:
+        # A first request that fails says more, and sooner, than a run made of errors.
+        first_answer = _ask_alone(client, options, packs[0])
+        verifier = _verifier(client, options, packs, first_answer) if options.verify else None
+    parameters: dict[str, Parameter] = dict(options.parameters)
+    if options.send_deadline:
+        parameters["timeout"] = math.ceil(options.deadline_ms * 1000)
+    bodies = (encode_request(pack.inputs, parameters, binary=binary) for pack in packs)
+    requests = [write_request(endpoint.infer(options.model, *body)) for body in bodies]
+    return Workload(endpoint, requests, [pack.row_count for pack in packs], encoding, description, verifier)
+
+
+def _trusting(options: Options) -> ssl.SSLContext | None:
+    try:
+        return ssl.create_default_context(cafile=options.ca_file) if options.ca_file else None
+    except OSError as error:
+        raise LoadError(f"--ca-file {options.ca_file} can't be read as PEM certificates: {error}.") from None
+
+
+def _best_encoding(client: Client) -> str:
+    try:
+        extensions = client.server_metadata().get("extensions") or []
+    except UnbatchError:
+        extensions = []  # a gateway may pass on only a model's own routes
+    return "binary" if "binary_tensor_data" in extensions else "json"
+
+
+def _samples(options: Options, model: ModelMetadata) -> tuple[list[Pack], str]:
+    most_rows = model.max_request_rows if model.is_batched else 1
+    if most_rows and options.rows > most_rows:
+        raise LoadError(
+            f"--rows is {options.rows}, but {model.name!r} takes at most {most_rows} in a request."
+        )
+    source: FileRows | RandomRows
+    rows: Iterable[object]
+    if options.inputs:
+        source = rows = FileRows(options.inputs, model)
+        count = options.samples or FILE_SAMPLES
+    else:
+        source = RandomRows(model, dict(options.dims), dict(options.values), options.seed)
+        rows = source.in_groups_of(options.rows)
+        count = options.samples or GENERATED_SAMPLES
+    max_bytes = math.inf if options.samples else MAX_SAMPLE_BYTES
+    packs = list(itertools.islice(_packs(model, rows, options.rows, max_bytes), count))
+    if not packs:
+        raise LoadError(f"{options.inputs} holds no rows.")
+    return packs, f"{len(packs):,} sample{'s' * (len(packs) > 1)}, {source}"
+
+
+def _packs(model: ModelMetadata, rows: Iterable[object], rows_each: int, max_bytes: float) -> Iterator[Pack]:
+    packer = Packer(model, rows_each, max_bytes=math.inf)
+    total_bytes = 0
+    for row in rows:
+        for pack in packer.add(row):
+            yield pack
+            total_bytes += pack.size_in_bytes
+        if total_bytes > max_bytes:
+            return
+    yield from packer.flush()
+
+
+def _ask_alone(client: Client, options: Options, pack: Pack) -> Result:
+    timeout_micros = math.ceil(options.timeout_s * 1e6)
+    try:
+        return client.infer(
+            options.model, pack.inputs, parameters=dict(options.parameters), timeout_micros=timeout_micros
+        )
+    except UnbatchError as error:
+        source = options.inputs or "the generated inputs"
+        needs_real_inputs = not options.inputs and isinstance(error, InvalidArgument | ModelError)
+        advice = " Shape the inputs with --dim and --values, or give --inputs." if needs_real_inputs else ""
+        raise LoadError(f"Without any load, {pack} of {source} failed: {error}{advice}") from None
+
+
+def _verifier(client: Client, options: Options, packs: list[Pack], first_answer: Result) -> Verifier:
+    progress = tqdm(packs, "Answers alone", unit="request", leave=False, disable=None)
+    verifier = Verifier([_ask_alone(client, options, pack) for pack in progress], options.tolerance)
+    if difference := verifier.difference(0, first_answer):
+        raise LoadError(
+            f"--verify needs a model that repeats itself, but asked twice without load, {difference}. "
+            "For small differences, raise --tolerance."
+        )
+    if not verifier.can_tell_inputs_apart():
+        raise LoadError(
+            "Every input gets the same answer, so --verify couldn't see rows being mixed up. "
+            "Vary the inputs with --values or --inputs."
+        )
+    return verifier
