@@ -128,7 +128,7 @@ async def test_a_method_batches_for_each_instance():
 
 
 @on_virtual_clock
-async def test_a_method_does_not_keep_its_instance_alive():
+async def test_a_method_keeps_neither_its_instance_nor_an_idle_queue():
     scaler = Scaler(2)
     await scaler.scale([1])
     scaler_alive = weakref.ref(scaler)
@@ -137,6 +137,7 @@ async def test_a_method_does_not_keep_its_instance_alive():
     await sleep_until(200)
 
     assert scaler_alive() is None
+    assert Scaler.scale._batchers()._busy == {}
 
 
 @pytest.mark.parametrize("allowed_batch_sizes", [[2], [4]], ids=["split", "whole"])

@@ -50,17 +50,19 @@ async def arrive(batch, leader_at_ms, follower_at_ms):
 
 
 @on_virtual_clock
-async def test_unclaimed_rows_free_their_batch_when_they_expire():
+async def test_unclaimed_rows_free_their_batch_each_at_its_own_time():
     unbatch = Unbatch(timeout_micros=100_000)
-    batch = np.arange(3)
-    batch_alive = weakref.ref(batch)
-    await unbatch(batch, INDEX, 2)
-    del batch
+    batches = []
+    for at_ms in (0, 50):
+        await sleep_until(at_ms)
+        batch = np.arange(2)
+        batches.append(weakref.ref(batch))
+        await unbatch(batch, [[at_ms, 0, 1], [-1, 1, 2]], -1)
+        del batch
 
-    await sleep_until(99)
-    assert batch_alive() is not None
-    await sleep_until(101)
-    assert batch_alive() is None
+    for at_ms, still_held in [(99, 2), (101, 1), (149, 1), (151, 0)]:
+        await sleep_until(at_ms)
+        assert sum(batch() is not None for batch in batches) == still_held
 
 
 @on_virtual_clock
