@@ -20,6 +20,7 @@ from unbatch_client.values import convert, from_json, to_json
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_RANK = 32
+_NO_COPY_BYTES = 2**14
 
 Buffer: TypeAlias = bytes | memoryview
 Parameter: TypeAlias = bool | int | float | str
@@ -82,7 +83,7 @@ class Decoder:
     def check_string_count(self, count: int) -> None:
         if count > self.max_strings:
             raise TooLarge(
-                f"A tensor has {count} strings, but max_strings is {self.max_strings}. Split the request."
+                f"The request has {count} strings, but max_strings is {self.max_strings}. Split the request."
             )
 
     def _parse(self, text: Buffer, message_type: Any) -> Any:
@@ -95,14 +96,14 @@ class Decoder:
         self, role: str, tensors: list[Tensor[Any]], binary: Buffer, flat_numbers: bool
     ) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
-        offset = 0
+        offset = strings = 0
         for tensor in tensors:
             try:
                 if tensor.name in arrays:
                     raise ValueError("is given twice")
                 datatype, count = _declared(tensor)
                 if datatype.is_string:
-                    self.check_string_count(count)
+                    self.check_string_count(strings := strings + count)
                 if tensor.parameters and (size := _binary_size(tensor, len(binary) - offset)) is not None:
                     array = read_binary(binary[offset : offset + size], datatype, tensor.shape)
                     offset += size
@@ -212,8 +213,10 @@ def write_tensor(name: str, array: Array, datatype: Datatype, binary: list[Buffe
     if datatype.is_string:
         strings = convert(array, DATATYPES["bytes"]).ravel().tolist()
         raw = b"".join([len(string).to_bytes(4, "little") + string for string in strings])
-    else:
+    elif array.nbytes < _NO_COPY_BYTES:
         raw = array.tobytes()
+    else:
+        raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     binary.append(raw)
     size = {"binary_data_size": len(raw)}
     return {"name": name, "datatype": datatype.wire_name, "shape": array.shape, "parameters": size}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ class Datatype:
         if self.name == "bfloat16":
             import ml_dtypes  # slow to import, and rarely needed
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return cast(np.dtype[Any], np.dtype(ml_dtypes.bfloat16))
         # NumPy's fixed-width strings lose trailing NULs.
         return np.dtype(object if self.is_string else self.name)
 

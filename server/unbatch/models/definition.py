@@ -1,0 +1,206 @@
+"""The `@model` decorator."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+from unbatch.models.errors import LoadError
+from unbatch.models.parameters import ParameterSpec, declared_type
+from unbatch.models.signature import Signature
+from unbatch.models.spec import TensorSpec
+from unbatch.models.validation import example_request
+from unbatch_client.datatypes import Array
+from unbatch_client.errors import InvalidArgument
+from unbatch_client.values import convert
+
+Implementation = TypeVar("Implementation", bound=Callable[..., Any])
+
+_ATTRIBUTE = "__unbatch_model__"
+_PROVIDED_TO_INIT = ("xp", "worker_index")
+_NAME = re.compile(r"\w[\w.\-]*(/\w[\w.\-]*)*")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A model as its author wrote it. Only a worker, or the author's own process, holds one."""
+
+    implementation: Callable[..., Any]
+    signature: Signature
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    wants_lengths: bool = False
+
+    @property
+    def init_names(self) -> list[str]:
+        return [name for name in self._init_arguments if name not in _PROVIDED_TO_INIT]
+
+    @property
+    def _init_arguments(self) -> dict[str, inspect.Parameter]:
+        return _named_arguments(self.implementation) if inspect.isclass(self.implementation) else {}
+
+    def instantiate(self, init: Mapping[str, Any], xp: Any, worker_index: int) -> Callable[..., Any]:
+        if not inspect.isclass(self.implementation):
+            return self.implementation
+        values = {"xp": xp, "worker_index": worker_index}
+        for name, argument in self._init_arguments.items():
+            if name in init:
+                values[name] = self._read_init(argument, init[name])
+            elif name not in values and argument.default is argument.empty:
+                raise LoadError(f"Model {self.signature.name!r} needs a value: --init {name}=VALUE.")
+        instance: Any = self.implementation(
+            **{name: value for name, value in values.items() if name in self._init_arguments}
+        )
+        return cast(Callable[..., Any], instance)
+
+    def _read_init(self, argument: inspect.Parameter, value: object) -> object:
+        """Flags can only give text, so text is read as the type that the argument declares."""
+        if not isinstance(value, str):
+            return value
+        kind = declared_type(argument, inspect.getattr_static(self.implementation, "__init__"))
+        if kind in (str, None):
+            return value
+        from pydantic import TypeAdapter, ValidationError  # slow to import, and rarely needed
+
+        try:
+            return TypeAdapter(kind).validate_python(value)
+        except ValidationError as error:
+            raise LoadError(f"init {argument.name}={value!r}: {error.errors()[0]['msg']}.") from None
+
+
+def definition_of(candidate: object) -> Definition | None:
+    """Not inherited: a subclass of a model is a model only if it is decorated too."""
+    if inspect.isclass(candidate) or inspect.isfunction(candidate):
+        return vars(candidate).get(_ATTRIBUTE)
+    return None
+
+
+def check_model_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise LoadError(f"{name!r} can't name a model. Use letters, digits, '_', '-', '.' and '/'.")
+    return name
+
+
+def model(
+    *,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    name: str | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    pad: Mapping[str, Any] | None = None,
+    ragged: str | None = None,
+    example: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> Callable[[Implementation], Implementation]:
+    """Makes a function or class over batches servable. It stays callable as plain Python.
+
+    docs/models.md describes the arguments, and docs/settings.md the settings.
+    """
+    if settings:
+        from unbatch.models.settings import ModelSettings  # slow to import
+
+        ModelSettings.check(settings, "@unbatch.model")
+
+    def decorate(implementation: Implementation) -> Implementation:
+        model_name = check_model_name(name or implementation.__name__.lower().strip("<>"))
+        try:
+            input_specs = {key: TensorSpec.parse(spec) for key, spec in inputs.items()}
+            parameters, wants_lengths = _read_call(implementation, input_specs, bool(pad or ragged))
+            signature = Signature(
+                model_name,
+                input_specs,
+                {key: TensorSpec.parse(spec) for key, spec in outputs.items()},
+                parameters,
+                _read_values("defaults", defaults or {}, input_specs, may_be_a_row=True),
+                {key: value.item() for key, value in _read_values("pad", pad or {}, input_specs).items()},
+                ragged,
+            )
+            if example is not None:
+                signature = _with_example(signature, example)
+        except ValueError as error:
+            raise LoadError(f"Model {model_name!r}: {error}") from None
+        marked = _markable(implementation)
+        setattr(marked, _ATTRIBUTE, Definition(marked, signature, settings, wants_lengths))
+        return cast(Implementation, marked)
+
+    return decorate
+
+
+def _markable(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """Something to mark as a model, so that one function or class can be decorated twice."""
+    if inspect.isclass(implementation):
+        is_marked = definition_of(implementation)
+        return type(implementation.__name__, (implementation,), {}) if is_marked else implementation
+
+    @functools.wraps(implementation, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return implementation(*args, **kwargs)
+
+    return call
+
+
+def _named_arguments(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    return {
+        name: argument
+        for name, argument in inspect.signature(function).parameters.items()
+        if argument.kind in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY)
+    }
+
+
+def _read_call(
+    implementation: Callable[..., Any], inputs: Mapping[str, TensorSpec], has_lengths: bool
+) -> tuple[dict[str, ParameterSpec], bool]:
+    """The call's parameters, and whether it asks for `lengths`."""
+    call, self_argument = implementation, ()
+    if inspect.isclass(implementation):
+        if not any("__call__" in vars(base) for base in implementation.__mro__):
+            raise ValueError("The class needs a __call__ method that takes the inputs.")
+        call, self_argument = implementation.__call__, (None,)  # type: ignore[assignment]
+    if inspect.iscoroutinefunction(call):
+        raise ValueError("It runs in a process of its own, so write it with def, not async def.")
+
+    arguments = {name: argument for name, argument in _named_arguments(call).items() if name not in inputs}
+    lengths = ["lengths"] if has_lengths and "lengths" in arguments else []
+    parameters = {
+        name: ParameterSpec.of(argument, call)
+        for name, argument in arguments.items()
+        if argument.kind is argument.KEYWORD_ONLY and name not in lengths
+    }
+    try:
+        inspect.signature(call).bind(*self_argument, **dict.fromkeys([*inputs, *parameters, *lengths]))
+    except TypeError as error:
+        raise ValueError(f"It must take its inputs ({', '.join(inputs)}) by name: {error}.") from None
+    return parameters, bool(lengths)
+
+
+def _read_values(
+    argument: str, values: Mapping[str, Any], inputs: Mapping[str, TensorSpec], *, may_be_a_row: bool = False
+) -> dict[str, Array]:
+    arrays = {}
+    for name, value in values.items():
+        if name not in inputs:
+            raise ValueError(f"{argument} lists {name!r}, which is not an input.")
+        try:
+            array = arrays[name] = convert(value, inputs[name].datatype)
+        except ValueError as error:
+            raise ValueError(f"{argument}[{name!r}] {error}.") from None
+        if array.ndim and not (may_be_a_row and inputs[name].fits_row(array.shape)):
+            expected = f"a scalar or one row of {inputs[name]}" if may_be_a_row else "a scalar"
+            raise ValueError(f"{argument}[{name!r}] has shape {list(array.shape)}, but must be {expected}.")
+    return arrays
+
+
+def _with_example(signature: Signature, example: Mapping[str, Any]) -> Signature:
+    try:
+        request = example_request(signature, example)
+    except InvalidArgument as error:
+        raise ValueError(f"The example is not a valid request. {error}") from None
+    # Taken from the request, so that only NumPy arrays and plain values reach the server.
+    return replace(
+        signature,
+        example={
+            **request.inputs,
+            **{name: value for name, value in request.parameters.items() if name in example},
+        },
+    )

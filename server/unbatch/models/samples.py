@@ -1,0 +1,24 @@
+"""Requests made up from a signature."""
+
+from typing import Any
+
+import numpy as np
+
+from unbatch.models.signature import Signature
+from unbatch_client.values import convert
+
+_NAMED_DIMENSION_SIZE = 4
+
+
+def sample_example(signature: Signature) -> dict[str, Any]:
+    """The model's own example if it has one, and otherwise a row of ones."""
+    if signature.example is not None:
+        return dict(signature.example)
+    example: dict[str, Any] = {}
+    for name, spec in signature.inputs.items():
+        value = convert("some text" if spec.datatype.is_string else 1, spec.datatype)
+        example[name] = np.broadcast_to(value, spec.shape(1, {}, _NAMED_DIMENSION_SIZE))
+    for name, parameter in signature.parameters.items():
+        if parameter.required:
+            example[name] = parameter.kind(1) if parameter.kind else parameter.choices[0]
+    return example

@@ -1,0 +1,122 @@
+"""A model's settings, each declared once for the decorator, TOML, the environment and flags."""
+
+import difflib
+from collections.abc import Collection, Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+
+from unbatch.models.errors import LoadError
+
+MAX_MICROS = 2**63 - 1
+
+
+class Settings(BaseSettings):
+    """Sources are merged by the caller, since a model's own table outranks all the usual ones."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="UNBATCH_",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, *_: Any, **__: Any) -> Any:
+        return (init_settings,)
+
+    @classmethod
+    def from_environment(cls) -> dict[str, Any]:
+        return EnvSettingsSource(cls)()
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any], source: str) -> Self:
+        """Validates `values`. `source` tells the user where they came from."""
+        refuse_unknown(values, cls.model_fields, source)
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            given = f"{name} is {values[name]!r}. " if name in values and name != "api_key" else ""
+            raise LoadError(f"{source}: {given}{problem['msg'].removeprefix('Value error, ')}.") from None
+
+
+def refuse_unknown(names: Iterable[str], known: Collection[str], source: str) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"The choices are: {', '.join(known)}."
+            raise LoadError(f"{source}: there is no setting {name!r}. {hint}")
+
+
+def _split_commas(value: object) -> object:
+    return value.strip("[] ").replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _automatic_is_none(value: object) -> object:
+    return None if value in ("auto", "automatic") else value
+
+
+Micros = Annotated[int, Field(ge=0, le=MAX_MICROS)]
+PositiveMicros = Annotated[int, Field(gt=0, le=MAX_MICROS)]
+
+
+class ModelSettings(Settings):
+    max_batch_size: PositiveInt = 64
+    """Rows per batch. Larger requests are split and rejoined."""
+
+    max_batch_elements: PositiveInt | None = None
+    """A budget per batch for variable lengths (tokens, samples, characters), padding included."""
+
+    batch_timeout_micros: Annotated[Micros | None, BeforeValidator(_automatic_is_none)] = None
+    """Run a batch when it is full, or this long after its oldest arrival. Automatic by default."""
+
+    allowed_batch_sizes: Annotated[tuple[PositiveInt, ...], NoDecode, BeforeValidator(_split_commas)] = ()
+    """Fill each batch up to the next of these sizes, such as 8,16,32."""
+
+    timeout_micros: PositiveMicros = 60_000_000
+    """The deadline of a request that states none."""
+
+    max_compute_micros: Annotated[PositiveMicros | None, BeforeValidator(_automatic_is_none)] = None
+    """A batch that runs longer is a hang, and its worker is replaced. Automatic by default."""
+
+    max_queued_rows: PositiveInt = 2**22
+    """Rows that may wait for a batch."""
+
+    max_queued_bytes: PositiveInt = 2**30
+    """Bytes of tensors that may wait for a batch."""
+
+    workers: PositiveInt = 1
+    """Model processes."""
+
+    backend: str = "numpy"
+    """numpy, cupy, or the name of a plug-in."""
+
+    isolate_failures: bool = True
+    """Retry a failed batch in parts. Turn this off for a model with side effects."""
+
+    check_independence: bool = True
+    """At warm-up, serve a model unbatched if its answers depend on their neighbours."""
+
+    @model_validator(mode="after")
+    def _check_allowed_batch_sizes(self) -> Self:
+        sizes = list(self.allowed_batch_sizes)
+        if sizes != sorted(set(sizes)):
+            raise ValueError(f"allowed_batch_sizes must increase, but is {sizes}")
+        if sizes and sizes[0] > self.max_rows:
+            raise ValueError(
+                f"allowed_batch_sizes {sizes} are all above max_batch_size {self.max_batch_size}"
+            )
+        return self
+
+    @property
+    def max_rows(self) -> int:
+        """The largest batch that both max_batch_size and allowed_batch_sizes permit."""
+        sizes = self.allowed_batch_sizes
+        if sizes and "max_batch_size" not in self.model_fields_set:
+            return sizes[-1]
+        return max((size for size in sizes if size <= self.max_batch_size), default=self.max_batch_size)

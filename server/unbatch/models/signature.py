@@ -1,0 +1,88 @@
+"""What a model takes and gives. A worker reports this to the server, so it holds no user code."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from unbatch.models.parameters import ParameterSpec
+from unbatch.models.spec import TensorSpec
+from unbatch_client.datatypes import DATATYPES, Array
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    name: str
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    parameters: Mapping[str, ParameterSpec] = field(default_factory=dict)
+    defaults: Mapping[str, Array] = field(default_factory=dict)
+    pad: Mapping[str, Any] = field(default_factory=dict)
+    ragged: str | None = None
+    example: Mapping[str, Any] | None = None  # inputs, and any parameters, by name
+    platform: str = "python"
+
+    def __post_init__(self) -> None:
+        if not self.inputs or not self.outputs:
+            raise ValueError("A model needs at least one input and one output.")
+        if self.pad and self.ragged:
+            raise ValueError("Use pad or ragged, not both.")
+        for name in self.pad:
+            if not self.inputs[name].dim_names:
+                raise ValueError(f"pad lists {name!r}, which has no named dimension.")
+        for name, spec in self.inputs.items():
+            if self.pad and name not in self.pad and set(spec.dim_names) & set(self.mixed_dims):
+                raise ValueError(f"Input {name!r} has a padded dimension, so pad needs a value for it.")
+        if self.ragged and self.ragged not in self.input_dims:
+            raise ValueError(f"ragged is {self.ragged!r}, but no input has a dimension of that name.")
+        for name, spec in (*self.inputs.items(), *self.outputs.items()):
+            if self.ragged and spec.dims.count(self.ragged) > 1:
+                raise ValueError(f"{name!r} names the ragged dimension twice. Use pad instead.")
+        for name in self.varying_outputs:
+            if f"{name}_lengths" in self.outputs:
+                raise ValueError(f"The output name '{name}_lengths' is taken by the lengths of {name!r}.")
+
+    @cached_property
+    def input_dims(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(dim for spec in self.inputs.values() for dim in spec.dim_names))
+
+    @cached_property
+    def mixed_dims(self) -> tuple[str, ...]:
+        """The dimensions whose size may differ among the requests of one batch."""
+        if self.ragged:
+            return (self.ragged,)
+        return tuple(dict.fromkeys(dim for name in self.pad for dim in self.inputs[name].dim_names))
+
+    @cached_property
+    def string_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name, spec in self.inputs.items() if spec.datatype.is_string)
+
+    @cached_property
+    def varying_outputs(self) -> dict[str, list[int]]:
+        """The outputs whose size varies by row, each with the axes of a row that vary."""
+        axes = {
+            name: [
+                at for at, dim in enumerate(spec.dims) if isinstance(dim, str) and dim not in self.input_dims
+            ]
+            for name, spec in self.outputs.items()
+        }
+        return {name: varying for name, varying in axes.items() if varying}
+
+    @cached_property
+    def reply_outputs(self) -> dict[str, TensorSpec]:
+        """The outputs as a caller sees them: with the lengths of those that vary by row."""
+        lengths = {
+            f"{name}_lengths": TensorSpec(DATATYPES["int64"], (len(axes),) if len(axes) > 1 else ())
+            for name, axes in self.varying_outputs.items()
+        }
+        return {**self.outputs, **lengths}
+
+    def is_ragged(self, spec: TensorSpec) -> bool:
+        return self.ragged in spec.dims
+
+    def is_interchangeable_with(self, other: "Signature") -> bool:
+        """Whether a batch made for one would suit the other."""
+        return all(
+            repr(getattr(self, part)) == repr(getattr(other, part))
+            for part in ("inputs", "outputs", "parameters", "pad", "ragged")
+        )

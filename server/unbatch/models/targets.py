@@ -1,0 +1,65 @@
+"""Finds the models in a target. This runs the user's code, so only workers call it."""
+
+import importlib
+import pickle
+import sys
+import types
+from pathlib import Path
+
+from unbatch.models.definition import Definition, definition_of
+from unbatch.models.errors import LoadError
+from unbatch.models.onnx_model import define_onnx_model
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The file or module, and the attribute if there is one."""
+    place, _, attribute = target.rpartition(":")
+    return (place, attribute) if place and attribute.isidentifier() else (target, "")
+
+
+def is_file_target(target: str) -> bool:
+    return split_target(target)[0].endswith((".py", ".onnx"))
+
+
+def load_target(target: str | bytes) -> list[Definition]:
+    """`target` is file.py, file.py:attr, package.module:attr, model.onnx or a pickled definition."""
+    if isinstance(target, bytes):
+        return [pickle.loads(target)]
+    place, attribute = split_target(target)
+    if is_file_target(target) and not Path(place).is_file():
+        raise LoadError(f"There is no file {place}.")
+    if place.endswith(".onnx"):
+        return [define_onnx_model(Path(place))]
+
+    module = _run_file(Path(place).resolve()) if place.endswith(".py") else _import(place)
+    found = {name: model for name, value in vars(module).items() if (model := definition_of(value))}
+    if not found:
+        raise LoadError(f"{place} has no model. Decorate a function or class with @unbatch.model.")
+    if not attribute:
+        return list({id(model): model for model in found.values()}.values())
+    if attribute not in found:
+        raise LoadError(f"{place} has no model called {attribute}. It has {', '.join(found)}.")
+    return [found[attribute]]
+
+
+def _import(name: str) -> types.ModuleType:
+    forms = "A target is file.py, file.py:attr, package.module:attr or model.onnx."
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise LoadError(f"Can't load {name}. {forms}")
+    sys.path.insert(0, "")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise LoadError(f"There is no module {name}. {forms}") from None
+        raise
+
+
+def _run_file(path: Path) -> types.ModuleType:
+    sys.path.insert(0, str(path.parent))
+    module = types.ModuleType(f"{path.stem}_model" if path.stem in sys.modules else path.stem)
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    # Not imported: cached bytecode misses an edit made within a second, and a reload must see it.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

@@ -1,0 +1,176 @@
+"""Checks a caller's inputs and parameters against a signature, before anything is queued."""
+
+import math
+from collections.abc import Hashable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unbatch.models.parameters import SEQUENCE_PARAMETERS
+from unbatch.models.request import Request
+from unbatch.models.signature import Signature
+from unbatch.models.spec import TensorSpec
+from unbatch.ops.rows import stack_along
+from unbatch_client.datatypes import Array
+from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.values import convert
+
+_STRING_OVERHEAD_BYTES = 56  # a Python object and a pointer to it
+_NONE: dict[str, Any] = {}
+
+
+class _Layout(NamedTuple):
+    """All that follows from the inputs' shapes."""
+
+    rows: int
+    is_single: bool
+    sizes: dict[str, int]
+    key: Hashable
+    extent: tuple[int, ...]
+    length: int
+    nbytes: int
+
+
+def make_request(
+    signature: Signature, inputs: Mapping[str, object], parameters: Mapping[str, object] | None = None
+) -> Request:
+    arrays = {}
+    shapes = []
+    for name, value in inputs.items():
+        spec = signature.inputs.get(name)
+        if spec is None:
+            raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}")
+        if type(value) is not np.ndarray or value.dtype is not spec.datatype.dtype or spec.datatype.is_string:
+            try:
+                value = convert(value, spec.datatype)
+            except ValueError as error:
+                raise InvalidArgument(f"Input {name!r} {error}.") from None
+        arrays[name] = value
+        shapes.append((name, value.shape))
+
+    layout = _layout(signature, *shapes)
+    request = Request(arrays, _NONE, *layout)
+    if layout.is_single or signature.defaults:
+        _complete_inputs(signature, request)
+    if parameters or signature.parameters:
+        request.parameters = _check_parameters(signature, parameters or _NONE)
+        # repr tells apart what == doesn't (0.0 and -0.0), and makes NaN equal to itself.
+        request.key = (request.key, repr(request.parameters))
+    for name in signature.string_inputs:
+        _count_strings(request, arrays[name])
+    return request
+
+
+def example_request(signature: Signature, example: Mapping[str, object]) -> Request:
+    """A request from one mapping that holds both inputs and parameters."""
+    parameters = {name: value for name, value in example.items() if name in signature.parameters}
+    inputs = {name: value for name, value in example.items() if name not in parameters}
+    return make_request(signature, inputs, parameters)
+
+
+def _inputs_text(signature: Signature) -> str:
+    listed = ", ".join(f"{name} ({spec})" for name, spec in signature.inputs.items())
+    return f"Model {signature.name!r} takes {listed}."
+
+
+@lru_cache(maxsize=4096)
+def _layout(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) -> _Layout:
+    shapes = dict(named_shapes)
+    for name in signature.inputs:
+        if name not in shapes and (name not in signature.defaults or not shapes):
+            raise InvalidArgument(f"Input {name!r} is missing. {_inputs_text(signature)}")
+
+    sizes: dict[str, int] = {}
+    rows = {name: _match(name, signature.inputs[name], shape, sizes) for name, shape in shapes.items()}
+    if len(set(rows.values())) > 1:
+        counts = (f"{name!r} has {'no batch axis' if n is None else n}" for name, n in rows.items())
+        raise InvalidArgument(f"Inputs must have the same number of rows, but {' and '.join(counts)}.")
+    for name, default in signature.defaults.items():
+        spec = signature.inputs[name]
+        if name not in shapes and default.ndim:
+            _match(name, spec, default.shape, sizes)
+    for name, spec in signature.inputs.items():
+        if not sizes.keys() >= set(spec.dim_names):
+            raise InvalidArgument(f"Input {name!r} ({spec}) is needed, as no other input gives its size.")
+
+    (row_count,) = set(rows.values())
+    is_single, row_count = row_count is None, 1 if row_count is None else row_count
+    key = tuple(sizes[dim] for dim in signature.input_dims if dim not in signature.mixed_dims)
+    extent = tuple(max(sizes[dim], 1) for dim in signature.input_dims)
+    # Counting outputs too stops a small request from asking for an enormous reply.
+    nbytes = max(
+        sum(
+            math.prod(spec.shape(row_count, sizes, 1)) * spec.datatype.dtype.itemsize
+            for spec in specs.values()
+        )
+        for specs in (signature.inputs, signature.outputs)
+    )
+    return _Layout(row_count, is_single, sizes, key, extent, math.prod(extent), nbytes)
+
+
+def _match(name: str, spec: TensorSpec, shape: tuple[int, ...], sizes: dict[str, int]) -> int | None:
+    """The rows in `shape`, or None for a single example. Records the sizes of named dimensions."""
+    row_shape = list(shape)
+    rows = row_shape.pop(spec.batch_axis) if len(shape) == len(spec.dims) + 1 else None
+    if not spec.fits_row(row_shape):
+        batched, single = (
+            ", ".join(map(str, dims)) for dims in (spec.with_batch("rows", spec.dims), spec.dims)
+        )
+        raise InvalidArgument(
+            f"Input {name!r} has shape {list(shape)}, but must be [{batched}], or [{single}] for one example."
+        )
+    for dim, size in zip(spec.dims, row_shape, strict=True):
+        if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+            raise InvalidArgument(
+                f"Input {name!r} has shape {list(shape)}, so {dim} is {size}, "
+                f"but elsewhere {dim} is {sizes[dim]}."
+            )
+    return rows
+
+
+def _complete_inputs(signature: Signature, request: Request) -> None:
+    """Gives a single example its batch axis, and omitted inputs their defaults."""
+    for name, spec in signature.inputs.items():
+        if name not in request.inputs:
+            row = np.broadcast_to(signature.defaults[name], spec.row_shape(request.sizes))
+            shape = spec.shape(request.rows, request.sizes)
+            request.inputs[name] = np.broadcast_to(stack_along([row], spec.batch_axis), shape)
+        elif request.is_single:
+            request.inputs[name] = stack_along([request.inputs[name]], spec.batch_axis)
+
+
+def _check_parameters(signature: Signature, given: Mapping[str, object]) -> dict[str, Any]:
+    for name in given:
+        if name in SEQUENCE_PARAMETERS:
+            raise InvalidArgument(
+                f"Parameter {name!r} belongs to the sequence extension, which is not supported."
+            )
+        if name not in signature.parameters:
+            known = ", ".join(signature.parameters) or "none"
+            raise InvalidArgument(
+                f"There is no parameter {brief(name)}. Model {signature.name!r} takes {known}."
+            )
+    values = {}
+    for name, spec in signature.parameters.items():
+        if name not in given and spec.required:
+            raise InvalidArgument(f"Parameter {name!r} is missing.")
+        values[name] = spec.check(given[name]) if name in given else spec.default
+    return values
+
+
+def _count_strings(request: Request, strings: Array) -> None:
+    # A default is one string repeated, perhaps very many times.
+    distinct = strings[tuple(slice(None) if stride else slice(1) for stride in strings.strides)]
+    lengths = list(map(len, distinct.flat))
+    longest = max(max(lengths, default=1), 1)
+    request.extent += (longest,)
+    request.length *= longest
+    request.nbytes += sum(lengths) + _STRING_OVERHEAD_BYTES * len(lengths)
+
+
+def check_count(name: str, value: object) -> int:
+    """A timeout or a priority."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**64:
+        raise InvalidArgument(f"{name} is {brief(value)}, but must be a whole number, 0 or more.")
+    return math.ceil(value)
