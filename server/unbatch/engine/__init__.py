@@ -1,0 +1,1 @@
+"""Serving models in an asyncio program: submit, dispatch, scatter and retry."""

@@ -37,7 +37,7 @@ class Rendezvous(Generic[Value]):
         self._clock = clock_of(self._loop)
         self._waiters: dict[int, tuple[float, _Waiter[Value]]] = {}
         self._deadlines: list[tuple[float, int]] = []  # a heap that also holds ids which have ended
-        self._alarm = Alarm(self._expire)
+        self._alarm = Alarm(self.expire)
 
     def __len__(self) -> int:
         return len(self._waiters)
@@ -72,6 +72,9 @@ class Rendezvous(Generic[Value]):
             entry[1].set_exception(error)
         return entry is not None
 
+    def futures(self) -> list[asyncio.Future[Value]]:
+        return [waiter for _, waiter in self._waiters.values()]
+
     def close(self) -> None:
         """Takes the timer off the loop. Call it when nobody is waiting."""
         self._deadlines.clear()
@@ -82,7 +85,8 @@ class Rendezvous(Generic[Value]):
         if self._on_abandoned:
             self._on_abandoned(id, cancelled)
 
-    def _expire(self) -> None:
+    def expire(self) -> None:
+        """Fails every waiter that is past its deadline, without waiting for the timer's next tick."""
         now = self._clock()
         while self._deadlines:
             deadline, id = self._deadlines[0]

@@ -1,0 +1,59 @@
+"""The batches that are running now, and the watch kept on them."""
+
+import math
+import time
+
+import msgspec
+
+from unbatch.engine.batches import Batch
+from unbatch.ops.timing import Alarm
+from unbatch.workers.process import WorkerProcess
+
+FIRST_BATCH_LIMIT_S = 300.0  # it may compile kernels or fill caches
+_LEAST_LIMIT_S = 20.0
+_TIMES_THE_SLOWEST = 20
+
+
+class Flight(msgspec.Struct):
+    batch: Batch
+    size: int
+    started_at: float
+    hung_at: float
+
+
+class Flights:
+    """Kills a worker whose batch runs past max_compute_micros."""
+
+    def __init__(self, max_compute_micros: int | None) -> None:
+        self.running: dict[WorkerProcess, Flight] = {}
+        self._limit_s = max_compute_micros / 1e6 if max_compute_micros else None
+        self._slowest_s = 0.0
+        self._alarm = Alarm(self._kill_hung)
+
+    def start(self, worker: WorkerProcess, batch: Batch, size: int, now: float) -> None:
+        limit_s = self._limit_s or max(
+            _TIMES_THE_SLOWEST * self._slowest_s,
+            _LEAST_LIMIT_S if worker.batches_run else FIRST_BATCH_LIMIT_S,
+        )
+        worker.batches_run += 1
+        self.running[worker] = Flight(batch, size, now, now + limit_s)
+        if now + limit_s < self._alarm.due_at:
+            self._alarm.set(now + limit_s)
+
+    def finish(self, worker: WorkerProcess, now: float) -> Flight:
+        flight = self.running.pop(worker)
+        if worker.is_alive:
+            self._slowest_s = max(self._slowest_s, now - flight.started_at)
+        return flight
+
+    def close(self) -> None:
+        self._alarm.close()
+
+    def _kill_hung(self) -> None:
+        now = time.monotonic()
+        for worker, flight in self.running.items():
+            if now >= flight.hung_at:
+                limit_s = flight.hung_at - flight.started_at
+                worker.kill(f"It ran for longer than max_compute_micros ({limit_s:.3g} s).")
+                flight.hung_at = math.inf
+        self._alarm.set(min((flight.hung_at for flight in self.running.values()), default=math.inf))

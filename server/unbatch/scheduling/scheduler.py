@@ -1,0 +1,208 @@
+"""The policy: when the next batch is due, who is in it, and who can no longer be served in time.
+
+Invariants:
+- A batch holds requests of one key, within max_batch_size and max_batch_elements.
+- A stricter priority always leads. Within a priority, every flow leads within a few turns.
+- A guess about patience only reorders. Only a deadline gets a request refused.
+- The caller asks who is hopeless only while every worker is busy. An idle worker always runs
+  something, so a wrong estimate is corrected instead of locking everyone out.
+"""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from itertools import chain
+
+from unbatch.models.request import Request
+from unbatch.models.settings import ModelSettings
+from unbatch.models.signature import Signature
+from unbatch.ops.timing import batch_due_at
+from unbatch.scheduling.cost import CostModel
+from unbatch.scheduling.linger import Linger
+from unbatch.scheduling.memory_limit import MemoryLimit
+from unbatch.scheduling.packing import Packer
+from unbatch.scheduling.patience import Patience
+from unbatch.scheduling.queue import Flow, Queue, flow_of
+
+_MAX_TURNS_MISSED = 3
+
+
+class Scheduler:
+    def __init__(self, signature: Signature, settings: ModelSettings) -> None:
+        self.queue = Queue()
+        self.cost = CostModel()
+        self.packer = Packer(signature, settings)
+        self.memory = MemoryLimit(settings.max_rows)
+        self._patience = Patience()
+        self._linger = Linger()
+        self._signature = signature
+        self._max_rows = settings.max_rows
+        self._workers = settings.workers
+        self._batch_timeout_micros = settings.batch_timeout_micros
+        self._last_batch_took_all = True
+
+    def add(self, request: Request) -> None:
+        request.flow = flow_of(request, request.rows > self._max_rows)
+        request.queued_at = request.arrived_at
+        self.queue.add(request)
+        self._linger.on_arrival(request.arrived_at)
+
+    def on_hang_up(self, request: Request, now: float) -> None:
+        if request.timeout_micros is None:
+            self._patience.on_hang_up(now - request.arrived_at, now)
+
+    def on_batch_done(self, batch: list[Request], size: int, duration_s: float, now: float) -> None:
+        self.cost.observe(size, duration_s)
+        self._linger.on_answered(len(batch), now, self.cost.fixed_s)
+
+    def due_at(self, now: float, idle_workers: int) -> float:
+        """When a free worker should take a batch. The queue must not be empty."""
+        if self._batch_timeout_micros is not None:
+            oldest_arrival = min(flow.oldest.arrived_at for flow in self.queue.flows.values())
+            due_at = batch_due_at(oldest_arrival, False, self._batch_timeout_micros)
+            return batch_due_at(
+                oldest_arrival, now >= due_at or bool(self._full_keys(now)), self._batch_timeout_micros
+            )
+        until = self._linger.until
+        if until <= now or idle_workers > 1 or not self._last_batch_took_all or self._full_keys(now):
+            return -math.inf
+        # Waiting must not cost anyone their deadline.
+        flows = self.queue.flows.values()
+        slowest_s = self.cost.at_worst_s(self._max_rows * max(flow.oldest.length for flow in flows))
+        return min(until, min(flow.oldest.deadline for flow in flows) - slowest_s)
+
+    def take_batch(self, now: float, idle_workers: int = 1) -> list[Request]:
+        """Removes the next batch from the queue. Call it when one is due."""
+        flows = self._flows_in_turn()
+        key = self._leading_key(flows, now)
+        max_rows = self.memory.max_rows(now)
+        if idle_workers > 1 and self._batch_timeout_micros is None:
+            fair_share = -(-self.queue.rows // idle_workers)
+            max_rows = min(max_rows, max(fair_share, flows[0].oldest.rows))
+
+        def candidates() -> Iterable[Request]:
+            return chain.from_iterable(self._in_order(flow, key, now) for flow in flows if key in flow.lanes)
+
+        batch = self._choose(candidates, max_rows, now)
+        for request in batch:
+            queued = self.queue.remove(request)
+            if queued and queued is not request:
+                rest = queued.piece(self._signature, request.rows, queued.rows)
+                rest.queued_at = now
+                self.queue.add(rest)
+        for flow in flows:
+            flow.turns_missed = (
+                0 if flow is flows[0] else flow.turns_missed + (flow.priority == flows[0].priority)
+            )
+        self._last_batch_took_all = not self.queue.rows
+        return batch
+
+    def earliest_finish(self, request: Request, worker_free_at: float) -> float:
+        """The soonest that a new request could be answered, behind the others of its lane."""
+        flow = self.queue.flows.get(flow_of(request, request.rows > self._max_rows))
+        ahead = len(flow.lanes.get(request.key, ())) if flow and not flow.has_no_stated_deadline else 0
+        # Some of those ahead may be dropped yet, so one batch of them is left out of the count.
+        rounds = max(0, ahead // (self._max_rows * self._workers) - 1)
+        return worker_free_at + rounds * self.cost.at_best_s(self._max_rows) + self._alone_s(request)
+
+    def take_hopeless(self, worker_free_at: float) -> list[Request]:
+        """Removes the requests that would miss their deadline even if they ran next, and alone."""
+        hopeless = []
+        for flow in list(self.queue.flows.values()):
+            while flow.requests and (oldest := flow.oldest).deadline < worker_free_at + self._alone_s(oldest):
+                self.queue.remove(oldest)
+                hopeless.append(oldest)
+        return hopeless
+
+    def _alone_s(self, request: Request) -> float:
+        return self.cost.at_best_s(min(request.rows, self._max_rows) * request.length)
+
+    def _flows_in_turn(self) -> list[Flow]:
+        flows = list(self.queue.flows.values())
+        if len(flows) > 1:
+            flows.sort(
+                key=lambda flow: (
+                    flow.priority,
+                    -flow.turns_missed if flow.turns_missed >= _MAX_TURNS_MISSED else 0,
+                    flow.urgency,
+                )
+            )
+        return flows
+
+    def _leading_key(self, flows: list[Flow], now: float) -> Hashable:
+        leader = flows[0]
+        if self._batch_timeout_micros is None:
+            if len(leader.lanes) > 1 and leader.has_no_stated_deadline:
+                return next(iter(self._patience.order(leader.requests, now, self._batch_s(leader)))).key
+            return leader.oldest.key
+        for flow in flows:
+            if now >= batch_due_at(flow.oldest.arrived_at, False, self._batch_timeout_micros):
+                return flow.oldest.key
+        return self._full_keys(now)[0]
+
+    def _in_order(self, flow: Flow, key: Hashable, now: float) -> Iterable[Request]:
+        if flow.has_no_stated_deadline:
+            return self._patience.order(flow.lanes[key], now, self._batch_s(flow))
+        return flow.lanes[key].values()
+
+    def _batch_s(self, flow: Flow) -> float:
+        return self.cost.expected_s(min(self.queue.rows, self._max_rows) * flow.oldest.length)
+
+    def _full_keys(self, now: float) -> list[Hashable]:
+        """The keys that have a whole batch waiting."""
+        max_rows = self.memory.max_rows(now) if self.packer.shares_batches else 1
+        if self.queue.rows < max_rows and self.packer.max_elements == math.inf:
+            return []
+        rows: Counter[Hashable] = Counter()
+        elements: Counter[Hashable] = Counter()
+        for flow in self.queue.flows.values():
+            for request in flow.requests.values():
+                key = request.key
+                rows[key] += request.rows
+                elements[key] += request.rows * request.length
+                if rows[key] >= max_rows or elements[key] >= self.packer.max_elements:
+                    return [key]
+        return []
+
+    def _choose(
+        self, candidates: Callable[[], Iterable[Request]], max_rows: int, now: float
+    ) -> list[Request]:
+        """The usual batch if it will be in time. Otherwise either hurry it, or pass over the late."""
+        packer, cost = self.packer, self.cost
+        usual = packer.fill(candidates(), max_rows, cost.overhead_elements)
+        usual_s = cost.at_worst_s(packer.size(usual))
+        if min([request.deadline for request in usual]) >= now + usual_s:
+            return usual
+
+        hurried = self._largest_in_time(usual, now)
+        if hurried:
+            # It is worth running if it harms nobody: those next in line can wait for the batch after.
+            taken = {request.id for request in hurried}
+            rest = (request for request in candidates() if request.id not in taken)
+            following = packer.fill(rest, max_rows, cost.overhead_elements)
+            if not following:
+                return hurried
+            finish = now + cost.expected_s(packer.size(hurried)) + cost.at_worst_s(packer.size(following))
+            if all(request.deadline >= finish for request in following):
+                return hurried
+
+        with_time = (request for request in candidates() if request.deadline >= now + usual_s)
+        unhurried = packer.fill(with_time, max_rows, cost.overhead_elements)
+        return max(unhurried, hurried, key=len) or usual
+
+    def _largest_in_time(self, batch: list[Request], now: float) -> list[Request]:
+        """The longest start of `batch` that would finish in time, leaving out any who can't even alone."""
+        size, expected_s = self.packer.size, self.cost.expected_s
+        able = [request for request in batch if request.deadline >= now + expected_s(size([request]))]
+
+        def is_late(count: int) -> bool:
+            # Each request added eats into the margin of the most urgent, so additions are judged warily.
+            return min(request.deadline for request in able[:count]) < now + self._wary_s(able[:count])
+
+        return able[: 1 + bisect_left(range(2, len(able) + 1), True, key=is_late)]
+
+    def _wary_s(self, batch: list[Request]) -> float:
+        """The expected cost, plus a margin if the batch costs noticeably more than its first request."""
+        alone_s, together_s = (self.cost.expected_s(self.packer.size(part)) for part in (batch[:1], batch))
+        return alone_s + 1.5 * (together_s - alone_s)

@@ -1,0 +1,130 @@
+"""Messages between the server and one worker, through shared memory.
+
+Each direction has one anonymous file, passed by descriptor: it doesn't count against Docker's
+small /dev/shm, and it vanishes with its processes, however they die. The two sides take turns.
+The sender lays out tensors, then a pickle, and rings a socket with the pickle's place. What
+the receiver gets stays valid until it answers.
+"""
+
+import math
+import mmap
+import os
+import pickle
+import socket
+import struct
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from unbatch_client.datatypes import DATATYPES, Array, Datatype
+
+_BELL = struct.Struct("QQ")  # the pickle's start and end
+_ALIGNMENT = 64
+_LARGE_BUFFER_BYTES = 2**16
+_KEPT_BYTES = 2**25
+
+
+def create_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("unbatch")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class _Region:
+    """A shared file that grows as needed. Views made before it grew stay valid."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.memory: Any = b""
+
+    def reach(self, end: int) -> None:
+        if end > len(self.memory):
+            size = os.fstat(self.descriptor).st_size
+            if end > size:
+                size = 1 << max(end.bit_length(), 16)  # pages cost nothing until they are written
+                os.ftruncate(self.descriptor, size)
+            self.memory = mmap.mmap(self.descriptor, size)
+
+
+class Channel:
+    def __init__(self, bell: socket.socket, outgoing: int, incoming: int) -> None:
+        self.bell = bell
+        self._outgoing = _Region(outgoing)
+        self._incoming = _Region(incoming)
+        self._end = 0
+        self._tensors: list[tuple[str, str, tuple[int, ...], int]] = []
+
+    def allocate(self, name: str, datatype: Datatype, shape: tuple[int, ...]) -> Array:
+        """An uninitialised tensor that will go with the next message."""
+        start = self._reserve(math.prod(shape) * datatype.dtype.itemsize)
+        self._tensors.append((name, datatype.name, shape, start))
+        return np.ndarray(shape, datatype.dtype, self._outgoing.memory, start)
+
+    def discard(self) -> None:
+        """Forgets the tensors allocated so far."""
+        self._end = 0
+        self._tensors = []
+
+    def send(self, message: object) -> None:
+        buffers: list[tuple[int, int]] = []
+
+        def set_aside_if_large(buffer: pickle.PickleBuffer) -> bool:
+            """NumPy copies without holding the interpreter lock, and pickle doesn't."""
+            raw = np.frombuffer(buffer.raw(), np.uint8)
+            if len(raw) < _LARGE_BUFFER_BYTES:
+                return True
+            start = self._reserve(len(raw))
+            np.ndarray(len(raw), np.uint8, self._outgoing.memory, start)[:] = raw
+            buffers.append((start, len(raw)))
+            return False
+
+        try:
+            body = pickle.dumps(message, 5, buffer_callback=set_aside_if_large)
+            envelope = pickle.dumps((body, buffers, self._tensors), 5)
+            start = self._reserve(len(envelope))
+            self._outgoing.memory[start : self._end] = envelope
+            ring = _BELL.pack(start, self._end)
+        finally:
+            self.discard()
+        self.bell.send(ring)
+
+    def wait(self) -> tuple[int, int]:
+        """Where the next message lies. Raises EOFError once the other side has gone."""
+        try:
+            ring = self.bell.recv(_BELL.size)
+        except ConnectionError:
+            raise EOFError from None
+        if len(ring) != _BELL.size:
+            raise EOFError
+        return _BELL.unpack(ring)
+
+    def read(self, start: int, end: int) -> tuple[Any, dict[str, Array]]:
+        """A message, which owns its memory, and its tensors, which are views of the shared memory."""
+        self._incoming.reach(end)
+        memory = self._incoming.memory
+        body, buffers, tensors = pickle.loads(memory[start:end])
+        copies = [np.ndarray(size, np.uint8, memory, at).copy() for at, size in buffers]
+        views = {
+            name: np.ndarray(shape, DATATYPES[kind].dtype, memory, at) for name, kind, shape, at in tensors
+        }
+        return pickle.loads(body, buffers=copies), views
+
+    def release_spare_memory(self) -> None:
+        """Gives back what an unusually large message used. Call it only between exchanges."""
+        for region in (self._outgoing, self._incoming):
+            if len(region.memory) > _KEPT_BYTES and hasattr(mmap, "MADV_REMOVE"):
+                region.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
+
+    def close(self) -> None:
+        self.bell.close()
+        for region in (self._outgoing, self._incoming):
+            os.close(region.descriptor)
+            region.descriptor, region.memory = -1, b""
+
+    def _reserve(self, nbytes: int) -> int:
+        start = -(-self._end // _ALIGNMENT) * _ALIGNMENT
+        self._end = start + nbytes
+        self._outgoing.reach(self._end + 1)
+        return start

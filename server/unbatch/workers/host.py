@@ -1,0 +1,99 @@
+"""The commands that a worker carries out. This is the only place where a user's model runs."""
+
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from unbatch.backends import Backend, BackendUnavailable, open_backend
+from unbatch.models.definition import Definition
+from unbatch.models.errors import LoadError
+from unbatch.models.targets import load_target
+from unbatch.workers.channel import Channel
+from unbatch.workers.messages import LENGTHS, Cause, Description, Failure
+from unbatch.workers.outputs import BadOutput, OutputReader
+from unbatch_client.datatypes import Array
+from unbatch_client.errors import InvalidArgument, UnbatchError
+
+_OWN_CODE = str(Path(__file__).parent.parent)
+_MAX_MESSAGE_CHARS = 1000
+# PyTorch, CuPy, ONNX Runtime, TensorFlow and JAX each say it in their own way.
+_OUT_OF_MEMORY = ("outofmemory", "out of memory", "allocate memory", "bad_alloc", "resource_exhausted")
+
+
+class Host:
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._definitions: list[Definition] = []
+        self._backend: Backend | None = None
+        self._tensors: dict[str, Array] = {}
+
+    def serve(self) -> None:
+        """Answers commands until the server goes away."""
+        while True:
+            place = self._channel.wait()
+            try:
+                (command, *arguments), self._tensors = self._channel.read(*place)
+                self._channel.send(getattr(self, command)(*arguments))
+            except Exception as error:
+                self._channel.discard()
+                self._channel.send(self._failure(error))
+
+    def describe(self, target: str | bytes, import_path: list[str]) -> list[Description]:
+        sys.path[:] = import_path
+        self._definitions = load_target(target)
+        return [Description(model.signature, model.settings, model.init_names) for model in self._definitions]
+
+    def load(self, position: int, init: Mapping[str, Any], backend_name: str, worker_index: int) -> None:
+        self._definition = self._definitions[position]
+        self._backend = open_backend(backend_name, worker_index)
+        self._model = self._definition.instantiate(init, self._backend.xp, worker_index)
+        self._outputs = OutputReader(self._definition.signature, self._backend)
+
+    def run(
+        self, rows: int, sizes: dict[str, int], plain_arguments: dict[str, Any]
+    ) -> tuple[dict[str, Any], float]:
+        """Runs one batch. Numeric outputs go back as tensors. Returns the others, and the time."""
+        assert self._backend
+        lengths = self._tensors.pop(LENGTHS, None)
+        arguments = {name: self._backend.to_device(array) for name, array in self._tensors.items()}
+        if lengths is not None and self._definition.wants_lengths:
+            arguments["lengths"] = self._backend.to_device(lengths.copy())
+        outputs = self._outputs.read(self._model(**arguments, **plain_arguments), rows, sizes, lengths)
+
+        others = {}
+        for name, value in outputs.items():
+            datatype = self._definition.signature.outputs[name].datatype
+            if isinstance(value, list) or datatype.is_string:
+                others[name] = value
+            else:
+                self._channel.allocate(name, datatype, value.shape)[...] = value
+        return others, time.monotonic()
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Runs one of the server's own functions that is too slow for its event loop."""
+        try:
+            return function(*arguments)
+        except UnbatchError as error:
+            return error
+
+    def _failure(self, error: Exception) -> Failure:
+        is_ours = isinstance(error, LoadError | BackendUnavailable | BadOutput | InvalidArgument)
+        message = str(error) if is_ours else f"{type(error).__name__}: {error}"
+        report = traceback.TracebackException.from_exception(error)
+        while report.stack and report.stack[0].filename.startswith(_OWN_CODE):
+            del report.stack[0]
+        traceback.clear_frames(error.__traceback__)  # they hold the arrays that recover() should free
+
+        if self._backend and not self._backend.recover():
+            cause = Cause.CRASHED
+        elif isinstance(error, InvalidArgument):
+            cause = Cause.INVALID_ARGUMENT
+        elif isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
+            cause = Cause.OUT_OF_MEMORY
+        else:
+            cause = Cause.RAISED
+        printable = message[:_MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
+        return Failure(cause, printable, "" if is_ours else "".join(report.format()))

@@ -1,0 +1,129 @@
+"""Starts a model's workers, and replaces any that die."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from unbatch.models.errors import LoadError
+from unbatch.models.signature import Signature
+from unbatch.workers.messages import Description, Failure
+from unbatch.workers.process import WorkerProcess
+
+log = logging.getLogger("unbatch")
+
+_FIRST_BACKOFF_S = 0.5
+_MAX_BACKOFF_S = 30
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is needed to start one of a model's workers."""
+
+    target: str | bytes
+    position: int  # among the target's models
+    signature: Signature
+    init: Mapping[str, Any]
+    backend: str
+    workers: int
+    threads: int
+
+
+async def describe(worker: WorkerProcess, target: str | bytes) -> list[Description]:
+    """Has a fresh worker import a target."""
+    what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
+    descriptions: list[Description] = check_loaded(await worker.ask("describe", target, sys.path), what)
+    return descriptions
+
+
+def check_loaded(reply: Any, what: str) -> Any:
+    if isinstance(reply, Failure):
+        detail = f"\n{reply.traceback.rstrip()}" if reply.traceback else f" {reply.message}"
+        raise LoadError(f"{what} failed.{detail}")
+    return reply
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        recipe: Recipe,
+        warm_up: Callable[[WorkerProcess], Awaitable[None]],
+        on_ready: Callable[[], None],
+        on_lost: Callable[[], None],
+    ) -> None:
+        self.idle: list[WorkerProcess] = []  # whoever takes a worker puts it back, if it still lives
+        self.ready: set[WorkerProcess] = set()
+        self.is_failing_to_load = False
+        self._recipe = recipe
+        self._warm_up = warm_up
+        self._on_ready = on_ready
+        self._on_lost = on_lost
+        self._starting: set[asyncio.Task[None]] = set()
+
+    async def start(self, imported: WorkerProcess | None) -> None:
+        """`imported` is a worker that has described the target already, and needn't do it again."""
+        await asyncio.gather(
+            *(self._spawn(self._start(at, None if at else imported)) for at in range(self._recipe.workers))
+        )
+
+    async def stop(self) -> None:
+        stopping = [worker.stop() for worker in self.ready]
+        for worker in self.ready:
+            worker.on_exit = None
+        self.idle.clear()
+        self.ready.clear()
+        for task in self._starting:
+            task.cancel()
+        await asyncio.gather(*stopping, *self._starting, return_exceptions=True)
+
+    def _spawn(self, work: Any) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._starting.add(task)
+        task.add_done_callback(self._starting.discard)
+        return task
+
+    async def _start(self, index: int, imported: WorkerProcess | None = None) -> None:
+        recipe = self._recipe
+        worker = imported or WorkerProcess(recipe.threads)
+        try:
+            if not imported:
+                found = (await describe(worker, recipe.target))[recipe.position : recipe.position + 1]
+                if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
+                    raise LoadError("The model's signature has changed on disk. Send SIGHUP to load it.")
+            loading = f"Loading model {recipe.signature.name!r}"
+            check_loaded(
+                await worker.ask("load", recipe.position, recipe.init, recipe.backend, index), loading
+            )
+            await self._warm_up(worker)
+            if not worker.is_alive:
+                raise LoadError(f"{loading} failed. The worker died during warm-up.")
+        except BaseException:
+            await worker.stop()
+            raise
+        worker.on_exit = partial(self._on_exit, worker, index)
+        self.ready.add(worker)
+        self.idle.append(worker)
+        self.is_failing_to_load = False
+        self._on_ready()
+
+    def _on_exit(self, worker: WorkerProcess, index: int, end: Failure) -> None:
+        log.warning("Replacing worker %d of model %r. %r", index, self._recipe.signature.name, end.message)
+        self.ready.discard(worker)
+        if worker in self.idle:
+            self.idle.remove(worker)
+        self._on_lost()
+        self._spawn(self._replace(index))
+
+    async def _replace(self, index: int) -> None:
+        backoff_s = _FIRST_BACKOFF_S
+        while True:
+            try:
+                return await self._start(index)
+            except (LoadError, OSError) as error:
+                self.is_failing_to_load = True
+                log.error("%s\nTrying again in %g s.", error, backoff_s)
+            await asyncio.sleep(backoff_s)
+            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
