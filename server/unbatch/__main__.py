@@ -1,0 +1,5 @@
+import sys
+
+from unbatch.cli import main
+
+sys.exit(main())

@@ -1,0 +1,51 @@
+"""`unbatch.Server`: the HTTP server on a thread of its own, for tests and notebooks."""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+import uvloop
+
+from unbatch.api.gateway import Gateway
+from unbatch.api.service import serve
+from unbatch.api.settings import ServerSettings, split_settings
+from unbatch.engine.plan import Plan
+
+
+class Server:
+    """Use it with `with`. It is ready on entry, and drains on exit."""
+
+    url: str
+
+    def __init__(self, *models: object, init: Mapping[str, Any] | None = None, **settings: Any) -> None:
+        """`models` are decorated functions or classes, or targets as on the command line."""
+        for_server, for_models = split_settings(settings, "Arguments")
+        self._settings = ServerSettings.check(ServerSettings.from_environment() | for_server, "Settings")
+        self._plan = Plan.from_python(models, init, for_models)
+
+    def __enter__(self) -> Self:
+        self._started: concurrent.futures.Future[str] = concurrent.futures.Future()
+        self._stop: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._thread = threading.Thread(target=lambda: uvloop.run(self._run()), name="unbatch", daemon=True)
+        self._thread.start()
+        try:
+            self.url = self._started.result()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop.set_result(None)
+        self._thread.join()
+
+    async def _run(self) -> None:
+        try:
+            await serve(self._plan, self._settings, self._on_ready, asyncio.wrap_future(self._stop))
+        except Exception as error:
+            self._started.set_exception(error)
+
+    def _on_ready(self, _: Gateway, url: str) -> None:
+        self._started.set_result(url)

@@ -1,0 +1,55 @@
+"""Sends each request down the fast path or to FastAPI, and holds what all connections share."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from unbatch.api import v2
+from unbatch.api.asgi import call_asgi
+from unbatch.api.inference import Inference, as_unbatch_error
+from unbatch.api.limits import Limits
+from unbatch.api.messages import Cancellable, HttpRequest, Respond, error_reply
+from unbatch.api.settings import ServerSettings
+from unbatch.api.transcoder import Transcoder
+from unbatch.engine.plan import Plan
+from unbatch.engine.repository import Repository
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+
+class Gateway:
+    app: "ASGIApp"
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.limits = Limits(settings)
+        self.repository = Repository()
+        self.transcoder = Transcoder(settings, self.limits)
+        self.scheme = "https" if settings.tls_cert else "http"
+        self.date_line = b""
+        self.is_draining = False
+        self._fast_routes: dict[bytes, str] = {}
+
+    @property
+    def is_ready(self) -> bool:
+        return self.repository.is_ready and not self.is_draining
+
+    async def load(self, plan: Plan) -> None:
+        await self.repository.load(plan)
+        self._fast_routes = {
+            path.encode(): name for name in self.repository.models for path in v2.infer_paths(name)
+        }
+
+    def handle(self, request: HttpRequest, respond: Respond) -> Cancellable:
+        """`respond` is called once, perhaps before this returns, unless the result is cancelled first."""
+        model_name = self._fast_routes.get(request.url)
+        if model_name and request.method == b"POST":
+            return Inference(self, v2, model_name, request, respond).start()
+        return asyncio.create_task(self._call_app(request, respond))
+
+    async def _call_app(self, request: HttpRequest, respond: Respond) -> None:
+        try:
+            reply = await call_asgi(self.app, request, self.scheme)
+        except Exception as error:
+            reply = error_reply(as_unbatch_error(error, request))
+        respond(reply)

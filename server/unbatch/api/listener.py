@@ -1,0 +1,83 @@
+"""uvicorn, set up to listen for our connections and to keep watch on them."""
+
+import contextlib
+import resource
+import socket
+import time
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, cast
+
+import uvicorn
+
+from unbatch.api.connection import Connection
+from unbatch.api.gateway import Gateway
+from unbatch.api.settings import ServerSettings
+from unbatch.models.errors import LoadError
+
+_TICKS_PER_CHECK = 3  # uvicorn ticks ten times a second
+_STALL_TIMEOUT_WHEN_FULL_S = 1.0
+_SPARE_DESCRIPTORS = 1024
+
+
+def bind(settings: ServerSettings) -> socket.socket:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * settings.max_connections + _SPARE_DESCRIPTORS  # refusing a connection takes one too
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise LoadError(
+            f"Can't listen on {settings.host} port {settings.port}: {error.strerror}. "
+            "Try another --host or --port."
+        ) from None
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, gateway: Gateway) -> None:
+        settings = gateway.settings
+        config = uvicorn.Config(
+            gateway.app,
+            http=cast(Any, partial(Connection, gateway)),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            server_header=False,
+            backlog=settings.max_connections,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise LoadError(
+                f"Can't use tls_cert and tls_key, which must be a matching PEM pair: {error}"
+            ) from None
+        super().__init__(config)
+        self._gateway = gateway
+
+    @property
+    def connections(self) -> list[Connection]:
+        return cast(list[Connection], list(self.server_state.connections))
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would stop listening before the models had drained, and exit non-zero
+
+    async def on_tick(self, counter: int) -> bool:
+        should_exit = await super().on_tick(counter)
+        gateway = self._gateway
+        gateway.date_line = b"".join(b"%b: %b\r\n" % header for header in self.server_state.default_headers)
+        if counter % _TICKS_PER_CHECK == 0:
+            stall_timeout_s = gateway.settings.stall_timeout_seconds
+            if gateway.limits.ran_out_of_room:  # stalled clients must not keep it from the others
+                gateway.limits.ran_out_of_room = False
+                stall_timeout_s = min(stall_timeout_s, _STALL_TIMEOUT_WHEN_FULL_S)
+            now = time.monotonic()
+            for connection in self.connections:
+                connection.check_progress(now, stall_timeout_s)
+        return should_exit

@@ -1,0 +1,77 @@
+"""The settings of the server as a whole. A model's own are in models/settings.py."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, FilePath, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, model_validator
+
+from unbatch.models.settings import ModelSettings, Settings, refuse_unknown
+from unbatch_client.json_text import MAX_JSON_DEPTH
+
+
+class ServerSettings(Settings):
+    host: str = "127.0.0.1"
+    """The address to listen on. 0.0.0.0 opens the server to the network."""
+
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    """0 picks a free port."""
+
+    api_key: SecretStr | None = None
+    """A bearer token that every route but health requires. Prefer UNBATCH_API_KEY to the flag."""
+
+    tls_cert: FilePath | None = None
+    """A PEM certificate chain, to serve HTTPS."""
+
+    tls_key: FilePath | None = None
+    """Its private key, unless that is in the same file."""
+
+    max_body_bytes: PositiveInt = 2**26
+    """A request's body, before and after decompression."""
+
+    max_header_bytes: PositiveInt = 2**16
+    """A request's URL and headers."""
+
+    max_json_depth: Annotated[int, Field(ge=8, le=500)] = MAX_JSON_DEPTH
+    """How deeply a request's JSON may nest."""
+
+    max_strings: PositiveInt = 2**18
+    """String elements in one request."""
+
+    max_buffered_bytes: PositiveInt = 2**30
+    """Large bodies and unsent replies, over all connections."""
+
+    max_connections: PositiveInt = 10_000
+    """Open connections."""
+
+    stall_timeout_seconds: PositiveFloat = 30
+    """How long a client may stall while it sends a request or reads a reply."""
+
+    keep_alive_seconds: PositiveFloat = 75
+    """How long an idle connection stays open. Keep it above your clients' and proxies' own."""
+
+    shutdown_delay_seconds: NonNegativeFloat = 0
+    """After SIGTERM, keep serving this long with readiness failing, for a load balancer to notice."""
+
+    shutdown_grace_seconds: NonNegativeFloat = 25
+    """Then give accepted requests this long to finish."""
+
+    log_format: Literal["text", "json"] = "text"
+    """text, or json for one object per line."""
+
+    reload: bool = False
+    """Load the models again when their files change."""
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.tls_key and not self.tls_cert:
+            raise ValueError("tls_key needs tls_cert too")
+        if self.api_key is not None and not self.api_key.get_secret_value().strip():
+            raise ValueError("api_key is blank")
+        return self
+
+
+def split_settings(values: Mapping[str, Any], source: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The server's settings, and the models'. Refuses a name that is neither."""
+    refuse_unknown(values, [*ModelSettings.model_fields, *ServerSettings.model_fields], source)
+    server = {name: value for name, value in values.items() if name in ServerSettings.model_fields}
+    return server, {name: value for name, value in values.items() if name not in server}

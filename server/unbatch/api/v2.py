@@ -1,0 +1,149 @@
+"""Infer in the Open Inference Protocol (v2). The other v2 routes are in v2_routes.py."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from unbatch.api.messages import JSON_TYPE
+from unbatch.api.messages import error_reply as error_reply
+from unbatch.engine.answers import Outputs
+from unbatch.models.request import Request
+from unbatch.models.signature import Signature
+from unbatch.models.validation import check_count, make_request
+from unbatch_client.codec import (
+    JSON_LENGTH_HEADER,
+    Buffer,
+    Decoder,
+    RequestedOutput,
+    read_binary,
+    write_tensor,
+)
+from unbatch_client.datatypes import Array
+from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.values import convert
+
+VERSION = "1"  # every model has just the one
+
+_BINARY_HEADERS = (
+    b"content-type: application/octet-stream\r\n" + JSON_LENGTH_HEADER.lower().encode() + b": %d\r\n"
+)
+_EXTENSIONS_WE_LACK = {"classification": "classification", "shared_memory_region": "shared memory"}
+_MAX_LABEL_CHARS = 128
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Wanted(msgspec.Struct, gc=False):
+    """What the caller asked of the reply."""
+
+    id: str | None
+    outputs: dict[str, bool]  # whether each is binary
+
+
+def infer_paths(model_name: str) -> list[str]:
+    return [f"/v2/models/{model_name}/infer", f"/v2/models/{model_name}/versions/{VERSION}/infer"]
+
+
+def decode(
+    signature: Signature, body: Buffer, json_length: int | None, decoder: Decoder
+) -> tuple[Request, Wanted]:
+    if json_length == 0:
+        request = make_request(signature, _raw_input(signature, body))
+        return request, Wanted(None, dict.fromkeys(signature.reply_outputs, True))
+
+    message, arrays = decoder.request(body, json_length)
+    binary = False
+    if parameters := message.parameters:
+        binary = _flag("binary_data_output", parameters.pop("binary_data_output", False))
+    if parameters:
+        timeout_micros, priority = (
+            _pop_timeout(parameters),
+            check_count("priority", parameters.pop("priority", 0)),
+        )
+        request = make_request(signature, arrays, parameters)
+        request.timeout_micros, request.priority = timeout_micros, priority
+    else:
+        request = make_request(signature, arrays)
+    if message.id:
+        request.label = message.id[:_MAX_LABEL_CHARS]
+    if message.outputs:
+        return request, Wanted(message.id, _requested_outputs(signature, message.outputs, binary))
+    return request, Wanted(message.id, dict.fromkeys(signature.reply_outputs, binary))
+
+
+def is_binary(context: Wanted, output_name: str) -> bool:
+    return context.outputs.get(output_name, True)
+
+
+def encode(signature: Signature, context: Wanted, outputs: Outputs) -> tuple[bytes, Sequence[Buffer]]:
+    chunks: list[Buffer] = []
+    tensors = []
+    for name, binary in context.outputs.items():
+        datatype = signature.reply_outputs[name].datatype
+        try:
+            tensor = write_tensor(name, outputs[name], datatype, chunks if binary else None)
+        except ValueError as error:
+            raise InvalidArgument(f"Output {name!r} {error}. Ask for it with binary_data.") from None
+        if binary and datatype.name == "str":
+            tensor["parameters"]["content_type"] = "str"
+        tensors.append(tensor)
+    message = {"model_name": signature.name, "model_version": VERSION, "outputs": tensors}
+    if context.id is not None:
+        message["id"] = context.id
+    text = _encode_json(message)
+    return (_BINARY_HEADERS % len(text), [text, *chunks]) if chunks else (JSON_TYPE, [text])
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InvalidArgument(f"Parameter {name!r} is {brief(value)}, but must be true or false.")
+    return value
+
+
+def _pop_timeout(parameters: dict[str, Any]) -> int | None:
+    tritons = check_count("timeout", parameters.pop("timeout", 0)) or None  # there, 0 means the default
+    if "timeout_micros" not in parameters:
+        return tritons
+    ours = check_count("timeout_micros", parameters.pop("timeout_micros"))
+    return min(ours, tritons or ours)
+
+
+def _requested_outputs(
+    signature: Signature, requested: list[RequestedOutput], binary: bool
+) -> dict[str, bool]:
+    outputs = {}
+    for output in requested:
+        if output.name not in signature.reply_outputs:
+            known = ", ".join(signature.reply_outputs)
+            raise InvalidArgument(
+                f"There is no output {brief(output.name)}. Model {signature.name!r} gives {known}."
+            )
+        parameters = output.parameters or {}
+        for parameter, extension in _EXTENSIONS_WE_LACK.items():
+            if parameters.get(parameter):
+                raise InvalidArgument(
+                    f"Output {output.name!r} uses the {extension} extension, which is not supported."
+                )
+        outputs[output.name] = _flag("binary_data", parameters.get("binary_data", binary))
+    # Without its lengths, a padded output can't be told from its padding.
+    for name in signature.varying_outputs:
+        if name in outputs:
+            outputs.setdefault(f"{name}_lengths", outputs[name])
+    return outputs
+
+
+def _raw_input(signature: Signature, body: Buffer) -> dict[str, Array]:
+    """A body with no JSON is one row of the model's only input."""
+    (name, spec), *others = signature.inputs.items()
+    if others or len(spec.dim_names) > 1:
+        raise InvalidArgument(
+            f"{JSON_LENGTH_HEADER} is 0, which needs a model with one input and at most one named dimension."
+        )
+    try:
+        if spec.datatype.is_string:
+            return {name: convert(bytes(body), spec.datatype).reshape(spec.shape(1, {}, 1))}
+        step_bytes = math.prod(spec.row_shape({}, 1)) * spec.datatype.dtype.itemsize
+        return {name: read_binary(body, spec.datatype, spec.shape(1, {}, len(body) // max(step_bytes, 1)))}
+    except ValueError as error:
+        raise InvalidArgument(f"Input {name!r} {error}.") from None

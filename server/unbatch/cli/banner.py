@@ -1,0 +1,39 @@
+"""What `unbatch serve` prints when it is ready."""
+
+import shlex
+from collections.abc import Mapping
+
+import msgspec
+
+from unbatch.api.gateway import Gateway
+from unbatch.api.v2_metadata import example_body
+from unbatch.models.signature import Signature
+from unbatch.models.spec import TensorSpec
+
+_MAX_PRINTED_CHARS = 1000
+
+
+def banner(gateway: Gateway, url: str) -> str:
+    signatures = [model.signature for model in gateway.repository.models.values()]
+    lines = [f"Unbatch is serving on {url} (API docs: {url}/docs)", ""]
+    lines += [
+        f"  {each.name}: {_listed(each.inputs)} -> {_listed(each.reply_outputs)}" for each in signatures
+    ]
+    reachable = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    return "\n".join([*lines, "", "Try it:", "", f"  {_curl_command(gateway, reachable, signatures[0])}", ""])
+
+
+def _listed(specs: Mapping[str, TensorSpec]) -> str:
+    return ", ".join(f"{name} {spec}" for name, spec in specs.items())
+
+
+def _curl_command(gateway: Gateway, url: str, signature: Signature) -> str:
+    curl = 'curl -H "Authorization: Bearer $UNBATCH_API_KEY"' if gateway.settings.api_key else "curl"
+    base = f"{url}/v2/models/{signature.name}"
+    body = example_body(signature)
+    if body is None:
+        return f"{curl} {shlex.quote(base)}"
+    infer, text = shlex.quote(f"{base}/infer"), msgspec.json.encode(body).decode()
+    if len(text) > _MAX_PRINTED_CHARS:
+        return f"{curl} -s {shlex.quote(f'{base}/example')} | {curl} -s {infer} -d @-"
+    return f"{curl} {infer} -d {shlex.quote(text)}"

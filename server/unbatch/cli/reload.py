@@ -1,0 +1,41 @@
+"""Loading a new version of the models, on SIGHUP or when their files change."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from unbatch.api.gateway import Gateway
+from unbatch.engine.plan import Plan
+from unbatch.models.errors import LoadError
+from unbatch.models.targets import is_file_target, split_target
+
+log = logging.getLogger("unbatch")
+
+
+async def reload_when_asked(gateway: Gateway, read_plan: Callable[[], Plan], asked: asyncio.Event) -> None:
+    while await asked.wait():
+        asked.clear()
+        log.info("Reloading.")
+        try:
+            await gateway.load(read_plan())
+        except (LoadError, OSError) as error:
+            log.error("The reload failed, and the old version is still serving. %s", error)
+        else:
+            log.info("Reloaded %s.", ", ".join(gateway.repository.models))
+
+
+async def watch_files(plan: Plan, config: Path | None, changed: asyncio.Event) -> None:
+    """Watches the config file, and the Python and ONNX files beside and below each target."""
+    import watchfiles
+
+    targets = [target for target in plan.all_targets if isinstance(target, str)]
+    folders = {Path(split_target(each)[0]).parent if is_file_target(each) else Path() for each in targets}
+    config = config.absolute() if config else None
+    is_code = watchfiles.PythonFilter(extra_extensions=[".onnx"])
+    async for _ in watchfiles.awatch(
+        *{folder.absolute() for folder in folders} | ({config.parent} if config else set()),
+        watch_filter=lambda change, path: is_code(change, path) or Path(path) == config,
+        ignore_permission_denied=True,
+    ):
+        changed.set()

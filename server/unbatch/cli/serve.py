@@ -1,0 +1,87 @@
+"""`unbatch serve`."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+
+import uvloop
+
+from unbatch.api.gateway import Gateway
+from unbatch.api.service import serve
+from unbatch.api.settings import ServerSettings
+from unbatch.cli.banner import banner
+from unbatch.cli.config import add_model_arguments, add_setting_flags, read_config
+from unbatch.cli.logs import set_up_logging
+from unbatch.cli.reload import reload_when_asked, watch_files
+from unbatch.engine.plan import Plan
+from unbatch.models.errors import LoadError
+
+log = logging.getLogger("unbatch")
+
+# Requests make no reference cycles, so frequent collections would find nothing.
+_ALLOCATIONS_PER_COLLECTION = 50_000
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="unbatch serve",
+        usage="%(prog)s [TARGET ...] [--config FILE] [--init NAME=VALUE] [--SETTING VALUE] ...",
+        description="Serves models over HTTP. Each setting is also a TOML key and an UNBATCH_* variable.",
+        allow_abbrev=False,
+    )
+    parser.add_argument(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="file.py, file.py:attr, package.module:attr or model.onnx. Default: the built-in digits model.",
+    )
+    add_model_arguments(parser)
+    add_setting_flags(parser, "server settings", ServerSettings)
+    arguments = parser.parse_intermixed_args(argv)
+    try:
+        plan, settings = read_config(arguments)
+        set_up_logging(settings.log_format)
+        with contextlib.suppress(asyncio.CancelledError):
+            uvloop.run(_run(arguments, plan, settings))
+    except LoadError as error:
+        log.error("%s", error)
+        return 1
+    return 0
+
+
+async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettings) -> None:
+    loop, this_task = asyncio.get_running_loop(), asyncio.current_task()
+    stop: asyncio.Future[None] = loop.create_future()
+    reload_asked = asyncio.Event()
+    background: list[asyncio.Task[None]] = []
+
+    def on_ready(gateway: Gateway, url: str) -> None:
+        gc.freeze()
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        background.append(
+            loop.create_task(reload_when_asked(gateway, lambda: read_config(arguments)[0], reload_asked))
+        )
+        if settings.reload:
+            background.append(loop.create_task(watch_files(plan, arguments.config, reload_asked)))
+        if settings.log_format == "json":
+            log.info("Serving %s on %s.", ", ".join(gateway.repository.models), url)
+        else:
+            print(banner(gateway, url), flush=True)
+
+    def on_stop_signal(number: signal.Signals) -> None:
+        if not stop.done():
+            log.info("Finishing accepted requests. Press Ctrl-C again to stop at once.")
+            stop.set_result(None)
+            for task in background:
+                task.cancel()
+        elif number is signal.SIGINT and this_task:
+            this_task.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, on_stop_signal, number)
+    loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
+    await serve(plan, settings, on_ready, stop)
+    await asyncio.gather(*background, return_exceptions=True)

@@ -1,0 +1,83 @@
+"""Starts the real `unbatch serve` on loopback, and talks to it."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+
+def wait_until(condition, timeout_s=30):
+    """The condition's first true value. The timeout only ends a test that would hang."""
+    give_up_at = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < give_up_at, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class ServerProcess:
+    """`unbatch serve ARGUMENTS` as a context manager. With wait=False it may still be loading on entry."""
+
+    def __init__(self, *arguments, cwd=None, env=None, wait=True, command=(sys.executable, "-m", "unbatch")):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._command = [*command, "serve", *map(str, arguments), "--port", str(self.port)]
+        self._cwd, self._env, self._wait = cwd, os.environ | (env or {}), wait
+
+    def __enter__(self):
+        with contextlib.ExitStack() as stack:
+            self._log_path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "log"
+            with self._log_path.open("w") as log:
+                self.process = subprocess.Popen(
+                    self._command, cwd=self._cwd, env=self._env, stdout=log, stderr=log
+                )
+            stack.callback(self._stop)
+            self.http = stack.enter_context(httpx.Client(base_url=self.url, timeout=30, trust_env=False))
+            if self._wait:
+                wait_until(
+                    lambda: re.search("is serving on|Serving ", self.log) or self.process.poll() is not None
+                )
+                assert self.process.poll() is None, self.log
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+
+    @property
+    def log(self):
+        """Standard output and error so far."""
+        return self._log_path.read_text()
+
+    @property
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
+
+    def _stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(3)
+        self.process.kill()
+        self.process.wait()
+
+
+def tensor(name, datatype, shape, data):
+    return {"name": name, "datatype": datatype, "shape": shape, "data": data}
+
+
+def batch_size(response):
+    return int(re.search(r"batch;desc=(\d+)", response.headers["server-timing"])[1])
