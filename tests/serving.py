@@ -81,3 +81,13 @@ def tensor(name, datatype, shape, data):
 
 def batch_size(response):
     return int(re.search(r"batch;desc=(\d+)", response.headers["server-timing"])[1])
+
+
+def make_certificate(folder):
+    """A self-signed certificate for 127.0.0.1, and its key."""
+    command = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 1 "
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem", folder / "key.pem"
