@@ -9,7 +9,7 @@ from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from unbatch.api import v2, v2_routes
+from unbatch.api import metrics, v2, v2_routes
 from unbatch.api.gateway import Gateway
 from unbatch.api.messages import error_reply
 from unbatch.api.routing import ReplyResponse
@@ -21,7 +21,9 @@ def create_app(gateway: Gateway) -> FastAPI:
     # tritonclient doesn't follow redirects, and takes only {"error": text} for an error.
     app = FastAPI(title="Unbatch", version=version("unbatch"), redirect_slashes=False, redoc_url=None)
     app.state.gateway = gateway
+    app.state.metrics = metrics.create_registry(gateway)
     app.include_router(v2_routes.router)
+    app.include_router(metrics.router)
     app.openapi = lambda: _describe_api(app, gateway)  # type: ignore[method-assign]
 
     @app.exception_handler(UnbatchError)
