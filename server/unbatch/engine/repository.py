@@ -3,12 +3,14 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.plan import Plan
 from unbatch.engine.stats import Stats
 from unbatch.models.settings import ModelSettings
+from unbatch.models.targets import read_source
 from unbatch.workers.pool import describe
 from unbatch.workers.process import WorkerProcess
 from unbatch.workers.threads import threads_per_worker
@@ -38,18 +40,25 @@ class Repository:
         """Loads the plan's models beside the current ones, then switches. A failure changes nothing."""
         # What a target holds is known only once a worker imports it. That worker goes on to serve.
         workers = ModelSettings.check(plan.settings, "Settings").workers * len(plan.all_targets)
-        importers = {target: WorkerProcess(threads_per_worker(workers)) for target in plan.all_targets}
-        loaded: list[Dispatcher] = []
+        sources = {target: read_source(target) for target in plan.all_targets}
+        importers: dict[str | bytes, WorkerProcess] = {}
+        loaded: dict[Dispatcher, WorkerProcess | None] = {}
         try:
-            found = await _all(describe(worker, target) for target, worker in importers.items())
-            starting = []
-            for recipe, settings in plan.resolve(dict(zip(importers, found, strict=True))):
-                loaded.append(Dispatcher(recipe, settings, self._stats[recipe.signature.name]))
-                suits = recipe.target in importers and importers[recipe.target].threads == recipe.threads
-                starting.append(loaded[-1].start(importers.pop(recipe.target) if suits else None))
-            await _all([*starting, *(worker.stop() for worker in importers.values())])
+            for target in sources:
+                importers[target] = WorkerProcess(threads_per_worker(workers))
+            found = await _all(describe(importers[target], target, sources[target]) for target in sources)
+            spare = dict(importers)
+            for recipe, settings in plan.resolve(dict(zip(sources, found, strict=True))):
+                recipe = replace(recipe, source=sources[recipe.target])
+                model = Dispatcher(recipe, settings, self._stats[recipe.signature.name])
+                suits = recipe.target in spare and spare[recipe.target].threads == recipe.threads
+                loaded[model] = spare.pop(recipe.target) if suits else None
+            starting = [model.start(importer) for model, importer in loaded.items()]
+            await _all([*starting, *(worker.stop() for worker in spare.values())])
         except BaseException:
-            await _all([model.stop() for model in loaded] + [worker.stop() for worker in importers.values()])
+            # Shielded, as being cancelled now would leave processes behind.
+            stopping = [model.stop() for model in loaded] + [worker.stop() for worker in importers.values()]
+            await asyncio.shield(asyncio.gather(*stopping))
             raise
 
         replaced, self.models = self.models, {model.signature.name: model for model in loaded}

@@ -22,7 +22,8 @@ async def run_batch(
     limit_s = max(FIRST_BATCH_LIMIT_S, (settings.max_compute_micros or 0) / 1e6)
     worker.batches_run += 1
     try:
-        reply, tensors = await asyncio.wait_for(worker.exchange(batch.write, batch.nbytes), limit_s)
+        async with asyncio.timeout(limit_s):  # wait_for can swallow a cancellation
+            reply, tensors = await worker.exchange(batch.write, batch.nbytes)
     except TimeoutError:
         failure = Failure(Cause.CRASHED, f"It ran for longer than {limit_s:g} s.")
         worker.kill(failure.message)

@@ -1,4 +1,4 @@
-"""Finds the models in a target. This runs the user's code, so only workers call it."""
+"""Finds the models in a target. Loading runs the user's code, so only workers do it."""
 
 import importlib
 import pickle
@@ -21,17 +21,26 @@ def is_file_target(target: str) -> bool:
     return split_target(target)[0].endswith((".py", ".onnx"))
 
 
-def load_target(target: str | bytes) -> list[Definition]:
-    """`target` is file.py, file.py:attr, package.module:attr, model.onnx or a pickled definition."""
+def read_source(target: str | bytes) -> bytes | None:
+    """What a file.py target holds now. None for any other target."""
+    path = Path(split_target(target)[0]) if isinstance(target, str) else None
+    return path.read_bytes() if path and path.suffix == ".py" and path.is_file() else None
+
+
+def load_target(target: str | bytes, source: bytes | None = None) -> list[Definition]:
+    """`target` is file.py, file.py:attr, package.module:attr, model.onnx or a pickled definition.
+
+    `source` is run in place of whatever file.py holds by now.
+    """
     if isinstance(target, bytes):
         return [pickle.loads(target)]
     place, attribute = split_target(target)
-    if is_file_target(target) and not Path(place).is_file():
+    if source is None and is_file_target(target) and not Path(place).is_file():
         raise LoadError(f"There is no file {place}.")
     if place.endswith(".onnx"):
         return [define_onnx_model(Path(place))]
 
-    module = _run_file(Path(place).resolve()) if place.endswith(".py") else _import(place)
+    module = _run_file(Path(place).resolve(), source) if place.endswith(".py") else _import(place)
     found = {name: model for name, value in vars(module).items() if (model := definition_of(value))}
     if not found:
         raise LoadError(f"{place} has no model. Decorate a function or class with @unbatch.model.")
@@ -55,11 +64,11 @@ def _import(name: str) -> types.ModuleType:
         raise
 
 
-def _run_file(path: Path) -> types.ModuleType:
+def _run_file(path: Path, source: bytes | None) -> types.ModuleType:
     sys.path.insert(0, str(path.parent))
     module = types.ModuleType(f"{path.stem}_model" if path.stem in sys.modules else path.stem)
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
     # Not imported: cached bytecode misses an edit made within a second, and a reload must see it.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    exec(compile(source or path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module

@@ -41,9 +41,11 @@ class Host:
                 self._channel.discard()
                 self._channel.send(self._failure(error))
 
-    def describe(self, target: str | bytes, import_path: list[str]) -> list[Description]:
+    def describe(
+        self, target: str | bytes, source: bytes | None, import_path: list[str]
+    ) -> list[Description]:
         sys.path[:] = import_path
-        self._definitions = load_target(target)
+        self._definitions = load_target(target, source)
         return [Description(model.signature, model.settings, model.init_names) for model in self._definitions]
 
     def load(self, position: int, init: Mapping[str, Any], backend_name: str, worker_index: int) -> None:

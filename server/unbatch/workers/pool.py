@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,12 +30,16 @@ class Recipe:
     backend: str
     workers: int
     threads: int
+    source: bytes | None = None  # of a file.py target, so that a replacement runs the same version
 
 
-async def describe(worker: WorkerProcess, target: str | bytes) -> list[Description]:
+async def describe(
+    worker: WorkerProcess, target: str | bytes, source: bytes | None = None
+) -> list[Description]:
     """Has a fresh worker import a target."""
     what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
-    descriptions: list[Description] = check_loaded(await worker.ask("describe", target, sys.path), what)
+    reply = await worker.ask("describe", target, source, sys.path)
+    descriptions: list[Description] = check_loaded(reply, what)
     return descriptions
 
 
@@ -79,7 +83,7 @@ class WorkerPool:
             task.cancel()
         await asyncio.gather(*stopping, *self._starting, return_exceptions=True)
 
-    def _spawn(self, work: Any) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._starting.add(task)
         task.add_done_callback(self._starting.discard)
@@ -90,7 +94,7 @@ class WorkerPool:
         worker = imported or WorkerProcess(recipe.threads)
         try:
             if not imported:
-                found = (await describe(worker, recipe.target))[recipe.position : recipe.position + 1]
+                found = (await describe(worker, recipe.target, recipe.source))[recipe.position :]
                 if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
                     raise LoadError("The model's signature has changed on disk. Send SIGHUP to load it.")
             loading = f"Loading model {recipe.signature.name!r}"
@@ -122,7 +126,7 @@ class WorkerPool:
         while True:
             try:
                 return await self._start(index)
-            except (LoadError, OSError) as error:
+            except Exception as error:  # whatever it was, giving up would leave the model dead
                 self.is_failing_to_load = True
                 log.error("%s\nTrying again in %g s.", error, backoff_s)
             await asyncio.sleep(backoff_s)
