@@ -31,10 +31,7 @@ class Flights:
         self._alarm = Alarm(self._kill_hung)
 
     def start(self, worker: WorkerProcess, batch: Batch, size: int, now: float) -> None:
-        limit_s = self._limit_s or max(
-            _TIMES_THE_SLOWEST * self._slowest_s,
-            _LEAST_LIMIT_S if worker.batches_run else FIRST_BATCH_LIMIT_S,
-        )
+        limit_s = self._limit_s or self._automatic_limit_s(worker, batch)
         worker.batches_run += 1
         self.running[worker] = Flight(batch, size, now, now + limit_s)
         if now + limit_s < self._alarm.due_at:
@@ -48,6 +45,13 @@ class Flights:
 
     def close(self) -> None:
         self._alarm.close()
+
+    def _automatic_limit_s(self, worker: WorkerProcess, batch: Batch) -> float:
+        # A request that hung one worker is the first batch of the next, and must not hold it for minutes.
+        # The slowest batch seen includes a first batch, so it allows for a slow start.
+        is_suspect = self._slowest_s and batch.requests[0].crashes
+        least_s = _LEAST_LIMIT_S if worker.batches_run or is_suspect else FIRST_BATCH_LIMIT_S
+        return max(least_s, _TIMES_THE_SLOWEST * self._slowest_s)
 
     def _kill_hung(self) -> None:
         now = time.monotonic()

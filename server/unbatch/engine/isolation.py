@@ -14,22 +14,25 @@ _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 def parts_to_retry(signature: Signature, batch: list[Request], failure: Failure) -> list[list[Request]]:
-    """The batches to run instead of one that failed. None means that its only request is to blame."""
+    """The batches to run instead of one that failed. No batches means that its only request is to blame."""
     if failure.lost_worker:
         # Halving would cost a restart at every level. And a worker can die of something else, so
         # it takes a second death to convict a request.
         for request in batch:
             request.crashes += 1
-        return [[request] for request in batch] if len(batch) > 1 or batch[0].crashes == 1 else []
-    if len(batch) > 1:
+        if len(batch) > 1:
+            return [[request] for request in batch]
+        if batch[0].crashes > 1:
+            return []
+    elif len(batch) > 1:
         # A power of two at most half the batch: nobody is computed more than log2(size) + 1 times.
         size = 1 << (len(batch).bit_length() - 2)
         return [batch[start : start + size] for start in range(0, len(batch), size)]
     (request,) = batch
-    if failure.cause is Cause.OUT_OF_MEMORY and request.rows > 1:
+    if failure.cause in (Cause.OUT_OF_MEMORY, Cause.KILLED_FOR_MEMORY) and request.rows > 1:
         half = request.rows // 2
         return [[request.piece(signature, 0, half)], [request.piece(signature, half, request.rows)]]
-    return []
+    return [batch] if failure.lost_worker else []
 
 
 def error_for(request: Request, failure: Failure, model_name: str, *, ran_alone: bool) -> UnbatchError:
