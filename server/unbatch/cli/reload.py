@@ -14,15 +14,27 @@ log = logging.getLogger("unbatch")
 
 
 async def reload_when_asked(gateway: Gateway, read_plan: Callable[[], Plan], asked: asyncio.Event) -> None:
-    while await asked.wait():
+    """Each reload cancels the one before, so that a version which hangs as it loads can be corrected."""
+    await asked.wait()
+    while True:
         asked.clear()
-        log.info("Reloading.")
-        try:
-            await gateway.load(read_plan())
-        except (LoadError, OSError) as error:
-            log.error("The reload failed, and the old version is still serving. %s", error)
-        else:
-            log.info("Reloaded %s.", ", ".join(gateway.repository.models))
+        async with asyncio.TaskGroup() as tasks:
+            reloading = tasks.create_task(_reload(gateway, read_plan))
+            await asked.wait()
+            reloading.cancel()
+
+
+async def _reload(gateway: Gateway, read_plan: Callable[[], Plan]) -> None:
+    log.info("Reloading.")
+    try:
+        await gateway.load(read_plan())
+    except Exception as error:
+        is_explained = isinstance(error, LoadError | OSError)
+        log.error(
+            "The reload failed, and the old version is still serving. %s", error, exc_info=not is_explained
+        )
+    else:
+        log.info("Reloaded %s.", ", ".join(gateway.repository.models))
 
 
 async def watch_files(plan: Plan, config: Path | None, changed: asyncio.Event) -> None:
@@ -33,9 +45,13 @@ async def watch_files(plan: Plan, config: Path | None, changed: asyncio.Event) -
     folders = {Path(split_target(each)[0]).parent if is_file_target(each) else Path() for each in targets}
     config = config.absolute() if config else None
     is_code = watchfiles.PythonFilter(extra_extensions=[".onnx"])
-    async for _ in watchfiles.awatch(
+    changes = watchfiles.awatch(
         *{folder.absolute() for folder in folders} | ({config.parent} if config else set()),
         watch_filter=lambda change, path: is_code(change, path) or Path(path) == config,
         ignore_permission_denied=True,
-    ):
-        changed.set()
+    )
+    try:
+        async for _ in changes:
+            changed.set()
+    except (OSError, RuntimeError) as error:
+        log.error("Can't watch the models' files, so only SIGHUP will reload them: %s", error)

@@ -64,8 +64,6 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
         background.append(
             loop.create_task(reload_when_asked(gateway, lambda: read_config(arguments)[0], reload_asked))
         )
-        if settings.reload:
-            background.append(loop.create_task(watch_files(plan, arguments.config, reload_asked)))
         if settings.log_format == "json":
             log.info("Serving %s on %s.", ", ".join(gateway.repository.models), url)
         else:
@@ -83,5 +81,7 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_stop_signal, number)
     loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
+    if settings.reload:  # from now, so that an edit made while the models load is not missed
+        background.append(loop.create_task(watch_files(plan, arguments.config, reload_asked)))
     await serve(plan, settings, on_ready, stop)
     await asyncio.gather(*background, return_exceptions=True)
