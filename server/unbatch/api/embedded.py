@@ -28,6 +28,7 @@ class Server:
     def __enter__(self) -> Self:
         self._started: concurrent.futures.Future[str] = concurrent.futures.Future()
         self._stop: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._late_error: Exception | None = None
         self._thread = threading.Thread(target=lambda: uvloop.run(self._run()), name="unbatch", daemon=True)
         self._thread.start()
         try:
@@ -40,12 +41,17 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._stop.set_result(None)
         self._thread.join()
+        if self._late_error:
+            raise self._late_error
 
     async def _run(self) -> None:
         try:
             await serve(self._plan, self._settings, self._on_ready, asyncio.wrap_future(self._stop))
         except Exception as error:
-            self._started.set_exception(error)
+            if self._started.done():
+                self._late_error = error
+            else:
+                self._started.set_exception(error)
 
     def _on_ready(self, _: Gateway, url: str) -> None:
         self._started.set_result(url)

@@ -3,8 +3,9 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from unbatch.api import v2
+from unbatch.api import tf, v2
 from unbatch.api.asgi import call_asgi
+from unbatch.api.dialect import Dialect
 from unbatch.api.inference import Inference, as_unbatch_error
 from unbatch.api.limits import Limits
 from unbatch.api.messages import Cancellable, HttpRequest, Respond, error_reply
@@ -28,7 +29,7 @@ class Gateway:
         self.scheme = "https" if settings.tls_cert else "http"
         self.date_line = b""
         self.is_draining = False
-        self._fast_routes: dict[bytes, str] = {}
+        self._fast_routes: dict[bytes, tuple[Dialect, str]] = {}
 
     @property
     def is_ready(self) -> bool:
@@ -37,14 +38,18 @@ class Gateway:
     async def load(self, plan: Plan) -> None:
         await self.repository.load(plan)
         self._fast_routes = {
-            path.encode(): name for name in self.repository.models for path in v2.infer_paths(name)
+            path.encode(): (dialect, name)
+            for name in self.repository.models
+            for dialect, paths in ((v2, v2.infer_paths(name)), (tf, tf.predict_paths(name)))
+            for path in paths
         }
 
     def handle(self, request: HttpRequest, respond: Respond) -> Cancellable:
         """`respond` is called once, perhaps before this returns, unless the result is cancelled first."""
-        model_name = self._fast_routes.get(request.url)
-        if model_name and request.method == b"POST":
-            return Inference(self, v2, model_name, request, respond).start()
+        route = self._fast_routes.get(request.url)
+        if route and request.method == b"POST":
+            dialect, model_name = route
+            return Inference(self, dialect, model_name, request, respond).start()
         return asyncio.create_task(self._call_app(request, respond))
 
     async def _call_app(self, request: HttpRequest, respond: Respond) -> None:
@@ -52,4 +57,7 @@ class Gateway:
             reply = await call_asgi(self.app, request, self.scheme)
         except Exception as error:
             reply = error_reply(as_unbatch_error(error, request))
+        finally:
+            # A hang-up reaches the route a turn late, and by then it may have reserved more.
+            self.limits.release(request)
         respond(reply)

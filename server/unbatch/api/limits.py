@@ -30,7 +30,7 @@ class Limits:
         self.api_key = settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
 
     def check_key(self, request: HttpRequest) -> None:
-        if self.api_key is None or request.url.partition(b"?")[0] in _OPEN_PATHS:
+        if self.api_key is None or _is_health_check(request):
             return
         scheme, _, token = request.headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self.api_key):
@@ -68,3 +68,10 @@ class Limits:
     def release(self, request: HttpRequest) -> None:
         self.buffered_bytes -= request.budgeted_bytes
         request.budgeted_bytes = 0
+
+
+def _is_health_check(request: HttpRequest) -> bool:
+    """It has no body, or anyone without the key could use up max_buffered_bytes."""
+    headers = request.headers
+    has_body = b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
+    return not has_body and request.url.partition(b"?")[0] in _OPEN_PATHS
