@@ -2,7 +2,8 @@
 
 import math
 import os
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -13,15 +14,28 @@ _THREAD_VARIABLES = (
 )
 
 
-def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores this process may run on, within a container's CPU limit."""
+def usable_cores() -> int:
+    """The cores this process may run on, within a container's or a service's CPU limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, v1
-        if (cgroup / files[0]).exists():
-            quota, period = " ".join((cgroup / file).read_text() for file in files).split()
-            if quota.isdigit():
-                return min(cores, math.ceil(int(quota) / int(period)))
-    return cores
+    return min([cores, *map(math.ceil, cpu_limits())])
+
+
+def cpu_limits(root: Path = Path("/")) -> Iterator[float]:
+    """The limits, in cores, of this process's cgroup and of those above it. All of them apply."""
+    for membership in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = membership.split(":", 2)
+        if not controllers:  # cgroup v2
+            mount, files = "sys/fs/cgroup", ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = "sys/fs/cgroup/cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
+            continue
+        # A container may be told its path on the host, yet find its own group at the mount's top.
+        group = PurePosixPath(path.lstrip("/"))
+        for folder in (group, *group.parents):
+            match " ".join(_read(root / mount / folder / file) for file in files).split():
+                case [quota_micros, period_micros] if quota_micros.isdigit():  # no limit is "max" or -1
+                    yield int(quota_micros) / int(period_micros)
 
 
 def threads_per_worker(workers: int) -> int:
@@ -31,7 +45,15 @@ def threads_per_worker(workers: int) -> int:
 
 def worker_environment(threads: int) -> dict[str, str]:
     """The server's environment, less its API key. Thread counts that the user set are kept."""
-    counts = dict.fromkeys(_THREAD_VARIABLES, os.environ.get("OMP_NUM_THREADS", str(threads)).split(",")[0])
-    environment = {**counts, "PYTHONUNBUFFERED": "1", **os.environ}
-    environment.pop("UNBATCH_API_KEY", None)
-    return environment
+    count = os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or str(threads)
+    counts = {name: os.environ.get(name) or count for name in _THREAD_VARIABLES}
+    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **counts}
+    # Settings are read from variables in any case of letters.
+    return {name: value for name, value in environment.items() if name.upper() != "UNBATCH_API_KEY"}
+
+
+def _read(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""
