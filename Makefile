@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test lint constraints
+.PHONY: serve test test-clients lint constraints
 
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
@@ -9,11 +9,28 @@ serve: .venv/serve-installed
 test: .venv/dev-installed
 	$(BIN)/pytest $(ARGS)
 
+# kserve pins an older protobuf than tritonclient allows, so these tests have their own environment.
+test-clients: .venv/serve-installed .clients/installed
+	.clients/venv/bin/pytest tests/slow/clients $(ARGS)
+
+.clients/installed: tests/slow/clients/install.sh
+	PYTHON=$(PYTHON) $< .clients
+	touch $@
+
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# These need Linux and wrk. They install each server under .peers/, or the folder named in PEER_VENVS.
+.PHONY: bench bench-scaling bench-scheduling bench-gpu
+
+bench: .venv/dev-installed
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+bench-scaling bench-scheduling bench-gpu: bench-%: .venv/dev-installed
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # Pins the versions that are installed now.
 constraints:

@@ -1,0 +1,1 @@
+"""What the benchmarks share: starting servers, loading them and reporting."""

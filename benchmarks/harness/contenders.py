@@ -1,0 +1,133 @@
+"""The servers under test, and how each is started and spoken to. Each has one model process."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import environments
+from benchmarks.harness.environments import ROOT
+from benchmarks.harness.triton import triton_command, triton_library_path
+from benchmarks.harness.wire import HOST, Post, row_post, v2_post
+from benchmarks.servers.setup import Setup
+from unbatch.workers.threads import threads_per_worker
+
+MODEL_FILE = ROOT / "benchmarks" / "servers" / "on_unbatch.py"
+
+_INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
+
+
+def blas_threads() -> dict[str, str]:
+    """As many as Unbatch gives its worker. BLAS's own default fights the HTTP process for cores."""
+    return dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads_per_worker(1)))
+
+
+class Contender:
+    name: str
+    key: str  # names its environment, and its module in servers/
+    package: str
+    path = "/predict"
+    tunings: Sequence[Mapping[str, Any]] = ()  # changes to a Setup, among which its best is found
+
+    def __init__(self, extra_requirements: Sequence[str] = ()) -> None:
+        self._extra_requirements = extra_requirements
+
+    @cached_property
+    def venv(self) -> Path:
+        return environments.install(self.key, self._extra_requirements)
+
+    @property
+    def python(self) -> str:
+        return str(self.venv / "bin" / "python")
+
+    def versions(self) -> str:
+        own, numpy = (environments.version(self.venv, package) for package in (self.package, "numpy"))
+        return f"{self.package} {own}, NumPy {numpy}"
+
+    def command(self, setup: Setup) -> AbstractContextManager[list[str]]:
+        return nullcontext([self.python, "-m", f"benchmarks.servers.on_{self.key}"])
+
+    def environment(self, setup: Setup) -> dict[str, str]:
+        return {
+            **{name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
+            **setup.as_environment(),
+            **self._own_variables(),
+            "PATH": f"{self.venv / 'bin'}{os.pathsep}{os.defpath}",
+            "PYTHONPATH": str(ROOT),
+            "LANG": "C.UTF-8",
+            "DO_NOT_TRACK": "1",
+        }
+
+    def post(self, wire: str, x: Any) -> Post:
+        return row_post(self.path, wire, x)
+
+    def _own_variables(self) -> dict[str, str]:
+        return blas_threads()
+
+
+class Unbatch(Contender):
+    name = "Unbatch"
+    key = package = "unbatch"
+
+    def __init__(self, extra_requirements: Sequence[str] = (), arguments: Sequence[str] = ()) -> None:
+        super().__init__(extra_requirements)
+        self._arguments = arguments
+
+    def program(self) -> list[str]:
+        return [str(self.venv / "bin" / "unbatch")]
+
+    def command(self, setup: Setup) -> AbstractContextManager[list[str]]:
+        flags = [f"--host={HOST}", f"--port={setup.port}", f"--backend={setup.backend}", *self._arguments]
+        if setup.max_batch_size != Setup.max_batch_size:
+            flags.append(f"--max-batch-size={setup.max_batch_size}")
+        return nullcontext([*self.program(), "serve", str(MODEL_FILE), *flags])
+
+    def post(self, wire: str, x: Any) -> Post:
+        return v2_post("model", wire, x)
+
+    def _own_variables(self) -> dict[str, str]:
+        return {}
+
+
+class Triton(Contender):
+    name, key, package = "Triton", "pytriton", "nvidia-pytriton"
+    tunings = ({"wait_ms": 0}, {"wait_ms": 1})
+
+    def versions(self) -> str:
+        return f"{super().versions()} (Triton 2.51, whose bundle needs this older, slower NumPy)"
+
+    def command(self, setup: Setup) -> AbstractContextManager[list[str]]:
+        return triton_command(self.venv, setup)
+
+    def post(self, wire: str, x: Any) -> Post:
+        return v2_post("model", wire, x)
+
+    def _own_variables(self) -> dict[str, str]:
+        return {**blas_threads(), "LD_LIBRARY_PATH": triton_library_path(self.venv)}
+
+
+class Mosec(Contender):
+    name = key = package = "mosec"
+    path = "/inference"
+    tunings = ({"wait_ms": 0}, {"wait_ms": 1})
+
+
+class LitServe(Contender):
+    name = "LitServe"
+    key = package = "litserve"
+    tunings = ({"wait_ms": 1}, {"wait_ms": 0, "fast_queue": True})
+
+
+class FastApi(Contender):
+    name = "FastAPI"
+    key = package = "fastapi"
+
+
+PEERS: dict[str, type[Contender]] = {
+    "triton": Triton,
+    "mosec": Mosec,
+    "litserve": LitServe,
+    "fastapi": FastApi,
+}

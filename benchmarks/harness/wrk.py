@@ -1,0 +1,41 @@
+"""Closed-loop load from wrk, which takes far less of the machine than a Python client would."""
+
+import contextlib
+import json
+import math
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness.report import Figures
+from benchmarks.harness.wire import HOST, Post
+
+WARM_UP_S = 0.4
+
+
+def run_wrk(port: int, post: Post, connections: int, seconds: float) -> Figures:
+    """Successful replies `per_s`, latency as `p50_ms` and `p99_ms`, and `errors`."""
+    if not shutil.which("wrk"):
+        raise SystemExit("The benchmarks need wrk. On Debian or Ubuntu: apt install wrk")
+    with tempfile.NamedTemporaryFile() as request_file:
+        request_file.write(bytes(post))
+        request_file.flush()
+        options = ["--threads=1", f"--connections={connections}", f"--duration={math.ceil(seconds)}"]
+        options += ["--timeout=20", f"--script={Path(__file__).with_name('post.lua')}"]
+        command = ["wrk", *options, f"http://{HOST}:{port}", "--", request_file.name]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
+            if seconds % 1:  # wrk takes only whole seconds, but it reports when it is interrupted
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    wrk.wait(seconds)
+                wrk.send_signal(signal.SIGINT)
+            output, _ = wrk.communicate()
+    if wrk.returncode:
+        raise RuntimeError(f"wrk ended with code {wrk.returncode}: {output}")
+    return dict(json.loads(output.splitlines()[-1]))
+
+
+def warm_speed(port: int, post: Post, connections: int, seconds: float) -> Figures:
+    run_wrk(port, post, connections, WARM_UP_S)
+    return run_wrk(port, post, connections, seconds)

@@ -1,0 +1,1 @@
+"""The same workloads written for each server. These files run in that server's own environment."""

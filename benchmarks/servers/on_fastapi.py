@@ -1,0 +1,22 @@
+"""FastAPI with no batching and no validation: the function is called on the event loop."""
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+
+from benchmarks.servers.row_codec import RowCodec
+from benchmarks.servers.setup import Setup
+from benchmarks.servers.workloads import host_function
+
+setup = Setup.from_environment()
+function, codec = host_function(setup.workload, setup.backend), RowCodec(setup)
+app = FastAPI()
+
+
+@app.post("/predict")
+async def predict(request: Request) -> Response:
+    row = codec.decode(await request.body())
+    return Response(codec.encode(function(row[None])[0]))
+
+
+if __name__ == "__main__":
+    uvicorn.run(app, host="127.0.0.1", port=setup.port, access_log=False, log_level="warning")
