@@ -1,0 +1,11 @@
+from pathlib import Path
+
+import pytest
+
+from tests.serving import ServerProcess
+
+
+@pytest.fixture(scope="package")
+def server():
+    with ServerProcess(Path(__file__).with_name("served_models.py")) as server:
+        yield server

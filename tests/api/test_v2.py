@@ -1,0 +1,132 @@
+"""The protocol's details, with bodies written by hand."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from tests.serving import tensor
+
+
+def echo(server, name, datatype, data, shape=(1, 1)):
+    """`data` is JSON text, so that it can hold what json.dumps wouldn't write."""
+    message = {"inputs": [tensor(name, datatype, shape, "DATA")], "outputs": [{"name": f"same_{name}"}]}
+    return server.http.post("/v2/models/echo/infer", content=json.dumps(message).replace('"DATA"', data))
+
+
+@pytest.mark.parametrize(
+    ("name", "datatype", "data", "expected"),
+    [
+        ("float32", "INT64", "[3]", 3.0),
+        ("float32", "FP32", "[3]", 3.0),
+        ("float32", "FP64", "[0.1]", float(np.float32(0.1))),
+        ("float32", "FP32", "[[0.5]]", 0.5),
+        ("float32", "FP32", "[NaN]", "NaN"),
+        ("float32", "FP32", "[null]", "NaN"),
+        ("float32", "FP32", '["-Infinity"]', "-Infinity"),
+        ("float32", "FP64", "[Infinity]", "Infinity"),
+        ("float64", "FP64", "[100000000000000000000000]", 1e23),
+        ("uint8", "INT64", "[255]", 255),
+        ("uint8", "UINT8", "[2.0]", 2),
+        ("int64", "INT64", "[[9007199254740993]]", 2**53 + 1),
+        ("bfloat16", "FP32", "[1.5]", 1.5),
+    ],
+)
+def test_a_value_that_fits_is_accepted(server, name, datatype, data, expected):
+    assert echo(server, name, datatype, data).json()["outputs"][0]["data"] == [expected]
+
+
+@pytest.mark.parametrize(
+    ("name", "datatype", "data", "message"),
+    [
+        ("uint8", "UINT8", "[1.5]", "holds 1.5, which doesn't fit uint8"),
+        ("uint8", "UINT8", "[300]", "holds 300"),
+        ("uint8", "INT32", "[-1]", "holds -1"),
+        ("uint8", "UINT8", "[true]", "holds True"),
+        ("int64", "INT64", "[9223372036854775808]", "holds 9223372036854775808"),
+        ("int64", "FP64", "[9223372036854775808]", "holds 9.2"),
+        ("int64", "INT64", "[null]", "holds None"),
+        ("int64", "INT64", "[NaN]", "holds nan"),
+        ("float32", "FP32", "[1e39]", "holds 1e+39, which doesn't fit float32"),
+        ("float32", "FP64", "[1e39]", "holds 1e+39"),
+        ("float64", "FP64", "[1e999]", "holds a number too large"),
+        ("float16", "FP16", "[70000]", "holds 70000"),
+        ("float32", "FP32", '["1"]', "holds '1'"),
+        ("float32", "BYTES", '["1"]', "holds b'1'"),
+        ("str", "BYTES", "[1]", "holds 1"),
+        ("str", "BYTES", '["\\ud800"]', "not valid Unicode"),
+        ("float32", "FP32", "[1, 2]", "has 2 values, but its shape [1, 1] needs 1"),
+        ("float32", "FLOAT", "[1]", "has datatype 'FLOAT'"),
+    ],
+)
+def test_a_value_that_does_not_fit_is_a_400_that_names_it(server, name, datatype, data, message):
+    response = echo(server, name, datatype, data)
+
+    assert (response.status_code, response.headers["content-type"]) == (400, "application/json")
+    assert response.json()["error"].startswith(f"Input '{name}' ")
+    assert message in response.json()["error"]
+
+
+def test_nested_data_must_match_its_shape(server):
+    assert "is nested as [1, 2]" in echo(server, "int8", "INT8", "[[1, 2]]", (2, 1)).json()["error"]
+
+
+def test_every_reply_says_how_its_time_was_spent(server):
+    timing = r"queue;dur=\d+\.\d+, compute;dur=\d+\.\d+, batch;desc=(\d+)"
+
+    assert (
+        re.fullmatch(timing, echo(server, "int8", "INT8", "[1, 2]", (2, 1)).headers["server-timing"])[1]
+        == "2"
+    )
+    assert re.fullmatch(timing, echo(server, "int8", "INT8", "[999]").headers["server-timing"])[1] == "0"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "headers", "status"),
+    [
+        ({"timeout_micros": 1}, {}, 504),
+        ({"timeout": 1}, {}, 504),
+        ({"timeout": 0}, {}, 200),
+        ({"timeout_micros": 10**9}, {"Timeout-Micros": "1"}, 504),
+        ({"timeout_micros": -1}, {}, 400),
+        ({}, {"Timeout-Micros": "soon"}, 400),
+        ({"priority": "high"}, {}, 400),
+    ],
+)
+def test_the_ways_to_state_a_deadline(server, parameters, headers, status):
+    message = {"inputs": [tensor("x", "INT64", [1, 1], [1])], "parameters": parameters}
+
+    assert server.http.post("/v2/models/negate/infer", json=message, headers=headers).status_code == status
+
+
+def test_a_raw_tensor_needs_no_json(server):
+    headers = {"Inference-Header-Content-Length": "0"}
+    response = server.http.post("/v2/models/negate/infer", content=np.arange(3).tobytes(), headers=headers)
+
+    json_length = int(response.headers["inference-header-content-length"])
+    assert json.loads(response.content[:json_length])["outputs"][0]["shape"] == [1, 3]
+    assert np.frombuffer(response.content[json_length:], np.int64).tolist() == [0, -1, -2]
+
+
+def test_a_padded_output_comes_with_its_lengths_even_unasked(server):
+    message = {
+        "inputs": [tensor("x", "FP32", [2, 4], [0, 0, 0, 0, 0, 101, 102, 0])],
+        "outputs": [{"name": "big"}],
+    }
+    outputs = server.http.post("/v2/models/team/affine/infer", json=message).json()["outputs"]
+
+    assert {each["name"]: each["data"] for each in outputs} == {
+        "big": [0, 0, 101, 102],
+        "big_lengths": [0, 2],
+    }
+
+
+def test_the_examples_in_the_api_docs_work(server):
+    assert "/openapi.json" in server.http.get("/docs").text
+    paths = server.http.get("/openapi.json").json()["paths"]
+
+    for name in ("echo", "team/affine", "negate"):
+        path = f"/v2/models/{name}/infer"
+        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        assert server.http.post(path, json=example).json()["model_name"] == name
