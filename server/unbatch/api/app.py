@@ -1,19 +1,17 @@
 """The FastAPI application: every protocol's routes, their errors, and /docs."""
 
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.openapi.utils import get_openapi
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from unbatch.api import metrics, v2, v2_routes
+from unbatch.api import metrics, openai_routes, tf_routes, triton_routes, unsupported, v2_routes
 from unbatch.api.gateway import Gateway
 from unbatch.api.messages import error_reply
+from unbatch.api.openapi import describe_api
 from unbatch.api.routing import ReplyResponse
-from unbatch.api.v2_metadata import example_body
 from unbatch_client.errors import InvalidArgument, UnbatchError, brief
 
 
@@ -22,9 +20,10 @@ def create_app(gateway: Gateway) -> FastAPI:
     app = FastAPI(title="Unbatch", version=version("unbatch"), redirect_slashes=False, redoc_url=None)
     app.state.gateway = gateway
     app.state.metrics = metrics.create_registry(gateway)
-    app.include_router(v2_routes.router)
-    app.include_router(metrics.router)
-    app.openapi = lambda: _describe_api(app, gateway)  # type: ignore[method-assign]
+    # The order matters: a model's name may hold slashes, so v2's metadata route matches any below it.
+    for module in (unsupported, tf_routes, openai_routes, triton_routes, v2_routes, metrics):
+        app.include_router(module.router)
+    app.openapi = lambda: describe_api(app, gateway)  # type: ignore[method-assign]
 
     @app.exception_handler(UnbatchError)
     async def on_error(_: Request, error: UnbatchError) -> Response:
@@ -40,18 +39,3 @@ def create_app(gateway: Gateway) -> FastAPI:
         return JSONResponse({"error": text}, error.status_code, error.headers)
 
     return app
-
-
-def _describe_api(app: FastAPI, gateway: Gateway) -> dict[str, Any]:
-    """Gives each model an infer route of its own, so that its example works as it stands."""
-    schema = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    generic = schema["paths"].pop(v2_routes.INFER_PATH.replace(":path", ""))["post"]
-    own_routes = {}
-    for name, model in gateway.repository.models.items():
-        content = {
-            "application/json": {"schema": {"type": "object"}, "example": example_body(model.signature)}
-        }
-        own = {"summary": f"Run {name}", "operationId": f"run_{name}", "parameters": []}
-        own_routes[v2.infer_paths(name)[0]] = {"post": generic | own | {"requestBody": {"content": content}}}
-    schema["paths"] = own_routes | schema["paths"]
-    return schema

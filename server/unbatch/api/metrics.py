@@ -4,7 +4,6 @@ The only labels are a served model's name and fixed words, so callers can't add 
 """
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Annotated
@@ -79,7 +78,7 @@ class _ServerCollector(Collector):
         family = CounterMetricFamily("unbatch_requests", "Requests that ended.", labels=["model", "outcome"])
         for name, model in self._gateway.repository.models.items():
             # Every outcome is there from the start, or rate() would miss its first occurrence.
-            counts = Counter(dict.fromkeys(_OUTCOMES.values(), 0), hung_up=model.stats.hang_ups)
+            counts = dict.fromkeys(_OUTCOMES.values(), 0) | {"hung_up": model.stats.hang_ups}
             for status, count in model.stats.replies_by_status.items():
                 counts[_OUTCOMES.get(status, "model_error")] += count
             for outcome, count in counts.items():

@@ -30,8 +30,12 @@ TheGateway = Annotated[Gateway, Depends(_gateway)]
 TheHttpRequest = Annotated[HttpRequest, Depends(_http)]
 
 
-async def _model_name(model: str) -> str:
+async def _model_name(gateway: TheGateway, model: str) -> str:
     """A name may hold slashes, so the path's optional /versions/1 is parted from it here."""
+    if model in gateway.repository.models:
+        return model
+    if "/labels/" in model:
+        raise NotFound("Version labels are not supported. Leave /labels/LABEL out of the path.")
     name, has_version, version = model.partition("/versions/")
     if has_version and version != VERSION:
         raise NotFound(f"There is no version {brief(version)}. A model has only version {VERSION}.")

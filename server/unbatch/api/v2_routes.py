@@ -13,7 +13,14 @@ from unbatch.api.v2_metadata import example_body, model_config, model_metadata
 from unbatch_client.errors import NotFound
 
 INFER_PATH = "/v2/models/{model:path}/infer"
-_EXTENSIONS = ["binary_tensor_data", "model_configuration", "parameters", "schedule_policy"]
+_EXTENSIONS = [
+    "binary_tensor_data",
+    "model_configuration",
+    "model_repository",
+    "parameters",
+    "schedule_policy",
+    "statistics",
+]
 
 router = APIRouter(tags=["Open Inference Protocol"])
 
@@ -35,6 +42,11 @@ async def ready(gateway: TheGateway) -> Response:
     return _readiness(gateway.is_ready)
 
 
+@router.get("/v2/models")
+async def model_names(gateway: TheGateway) -> dict[str, list[str]]:
+    return {"models": list(gateway.repository.models)}
+
+
 @router.post(INFER_PATH)
 async def run_model(gateway: TheGateway, name: ModelName, http: TheHttpRequest) -> Response:
     """Runs a model on JSON or binary tensors. The `Server-Timing` header says how the time was spent."""
@@ -48,7 +60,7 @@ async def model_ready(gateway: TheGateway, model: TheModel) -> Response:
 
 @router.get("/v2/models/{model:path}/config")
 async def config(model: TheModel) -> dict[str, Any]:
-    return model_config(model.signature, model.settings)
+    return model_config(model.signature, model.settings, model.warm_up.unbatched_reason)
 
 
 @router.get("/v2/models/{model:path}/example")

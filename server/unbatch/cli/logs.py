@@ -12,8 +12,8 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "message": super().format(record),
         }
-        if request_id := getattr(record, "request_id", None):
-            entry["request_id"] = request_id
+        if label := getattr(record, "request_id", None):
+            entry["request_id"] = label.partition(" ")[0]  # the id in a v2 request's body may follow it
         return json.dumps(entry)
 
 
@@ -22,4 +22,5 @@ def set_up_logging(log_format: str) -> None:
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
     handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
     logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("unbatch").setLevel(logging.INFO)
