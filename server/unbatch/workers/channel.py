@@ -21,7 +21,7 @@ from unbatch_client.datatypes import DATATYPES, Array, Datatype
 
 _BELL = struct.Struct("QQ")  # the pickle's start and end
 _ALIGNMENT = 64
-_LARGE_BUFFER_BYTES = 2**16
+_FRAME_BYTES = 2**16  # as in pickle
 _KEPT_BYTES = 2**25
 
 
@@ -48,6 +48,43 @@ class _Region:
             self.memory = mmap.mmap(self.descriptor, size)
 
 
+class _Stream:
+    """A region as a file, so that a thread can pickle much without keeping the interpreter lock.
+
+    pickle calls it for each frame, when other threads get a turn, and NumPy copies large values unlocked.
+    """
+
+    def __init__(self, region: _Region, position: int) -> None:
+        self._region = region
+        self.position = position
+
+    def write(self, data: Any) -> None:
+        raw = data if type(data) is bytes else pickle.PickleBuffer(data).raw()
+        start = self._advance(len(raw))
+        if len(raw) < _FRAME_BYTES:
+            self._region.memory[start : self.position] = raw
+        else:
+            np.ndarray(len(raw), np.uint8, self._region.memory, start)[:] = np.frombuffer(raw, np.uint8)
+
+    def readinto(self, buffer: memoryview) -> int:
+        start = self._advance(len(buffer))
+        np.frombuffer(buffer, np.uint8)[:] = np.ndarray(len(buffer), np.uint8, self._region.memory, start)
+        return len(buffer)
+
+    def read(self, nbytes: int) -> Any:
+        start = self._advance(nbytes)
+        return self._region.memory[start : self.position]
+
+    def readline(self) -> bytes:
+        raise NotImplementedError  # pickle requires it, but only its old protocols call it
+
+    def _advance(self, nbytes: int) -> int:
+        start = self.position
+        self.position += nbytes
+        self._region.reach(self.position)
+        return start
+
+
 class Channel:
     def __init__(self, bell: socket.socket, outgoing: int, incoming: int) -> None:
         self.bell = bell
@@ -68,24 +105,10 @@ class Channel:
         self._tensors = []
 
     def send(self, message: object) -> None:
-        buffers: list[tuple[int, int]] = []
-
-        def set_aside_if_large(buffer: pickle.PickleBuffer) -> bool:
-            """NumPy copies without holding the interpreter lock, and pickle doesn't."""
-            raw = np.frombuffer(buffer.raw(), np.uint8)
-            if len(raw) < _LARGE_BUFFER_BYTES:
-                return True
-            start = self._reserve(len(raw))
-            np.ndarray(len(raw), np.uint8, self._outgoing.memory, start)[:] = raw
-            buffers.append((start, len(raw)))
-            return False
-
         try:
-            body = pickle.dumps(message, 5, buffer_callback=set_aside_if_large)
-            envelope = pickle.dumps((body, buffers, self._tensors), 5)
-            start = self._reserve(len(envelope))
-            self._outgoing.memory[start : self._end] = envelope
-            ring = _BELL.pack(start, self._end)
+            stream = _Stream(self._outgoing, start := self._end)
+            pickle.dump((message, self._tensors), stream, 5)
+            ring = _BELL.pack(start, stream.position)
         finally:
             self.discard()
         self.bell.send(ring)
@@ -104,12 +127,14 @@ class Channel:
         """A message, which owns its memory, and its tensors, which are views of the shared memory."""
         self._incoming.reach(end)
         memory = self._incoming.memory
-        body, buffers, tensors = pickle.loads(memory[start:end])
-        copies = [np.ndarray(size, np.uint8, memory, at).copy() for at, size in buffers]
+        if end - start < _FRAME_BYTES:
+            message, tensors = pickle.loads(memory[start:end])
+        else:
+            message, tensors = pickle.load(_Stream(self._incoming, start))
         views = {
             name: np.ndarray(shape, DATATYPES[kind].dtype, memory, at) for name, kind, shape, at in tensors
         }
-        return pickle.loads(body, buffers=copies), views
+        return message, views
 
     def release_spare_memory(self) -> None:
         """Gives back what an unusually large message used. Call it only between exchanges."""
