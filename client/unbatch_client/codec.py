@@ -20,6 +20,7 @@ from unbatch_client.values import convert, from_json, to_json
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_RANK = 32
+MAX_FIELD_CHARS = 2**20  # of a request's id, and of each parameter
 _NO_COPY_BYTES = 2**14
 
 Buffer: TypeAlias = bytes | memoryview
@@ -65,6 +66,8 @@ class Decoder:
             message, flat_numbers = _decode_flat_request(text), True
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             message, flat_numbers = self._parse(text, InferRequest[Any]), False
+        if len(text) > MAX_FIELD_CHARS:
+            _check_field_lengths(message)
         return message, self._arrays("Input", message.inputs, binary, flat_numbers)
 
     def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
@@ -129,6 +132,15 @@ def _cut(body: Buffer, json_length: int) -> tuple[Buffer, Buffer]:
         raise InvalidArgument(f"{JSON_LENGTH_HEADER} is {json_length}, but the body has {len(body)} bytes.")
     view = memoryview(body)
     return view[:json_length], view[json_length:]
+
+
+def _check_field_lengths(message: InferRequest[Any]) -> None:
+    for name, value in (("id", message.id), *(message.parameters or {}).items()):
+        if isinstance(value, str) and len(value) > MAX_FIELD_CHARS:
+            raise TooLarge(
+                f"{brief(name)} has {len(value)} characters, but the limit is {MAX_FIELD_CHARS}. "
+                "Send long text as an input."
+            )
 
 
 def _declared(tensor: Tensor[Any]) -> tuple[Datatype, int]:

@@ -29,6 +29,7 @@ from unbatch_client.errors import InvalidArgument, TooLarge, brief
 QUICK_JSON_BYTES = 2**18
 _QUICK_JSON_VALUES = 2**15
 _QUICK_STRINGS = 2**12
+_QUICK_STRING_BYTES = 2**21
 
 _JSON_BYTES_PER_VALUE = 16
 _JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
@@ -86,17 +87,17 @@ class Transcoder:
 
     def is_quick_to_encode(self, dialect: Dialect, context: Any, outputs: Outputs) -> bool:
         for name, array in outputs.items():
-            if array.size > _QUICK_STRINGS and (
-                array.dtype.hasobject
-                or (array.size > _QUICK_JSON_VALUES and not dialect.is_binary(context, name))
-            ):
+            if array.dtype.hasobject:
+                if array.size > _QUICK_STRINGS or _encoded_bytes(array) > _QUICK_STRING_BYTES:
+                    return False
+            elif array.size > _QUICK_JSON_VALUES and not dialect.is_binary(context, name):
                 return False
         return True
 
     async def encode(
         self, dialect: Dialect, signature: Signature, context: Any, outputs: Outputs
     ) -> tuple[bytes, Sequence[Buffer]]:
-        nbytes = _JSON_BYTES_PER_VALUE * sum(array.size for array in outputs.values())
+        nbytes = sum(map(_encoded_bytes, outputs.values()))
         header_lines, body = await self.offloader.run(
             nbytes, _encode, dialect.encode, signature, context, outputs
         )
@@ -113,6 +114,14 @@ def whole_number_header(http: HttpRequest, name: bytes) -> int | None:
             f"The header {name.decode().title()} is {given}, but must be a whole number, 0 or more."
         )
     return int(value)
+
+
+def _encoded_bytes(array: Array) -> int:
+    """Roughly. Strings are measured unless their number alone makes them large."""
+    nbytes = _JSON_BYTES_PER_VALUE * array.size
+    if array.dtype.hasobject and nbytes <= THREAD_COPY_BYTES:
+        nbytes += sum(map(len, array.flat))
+    return nbytes
 
 
 def _has_large_json(body: Buffer, json_length: int | None) -> bool:
