@@ -86,6 +86,12 @@ def test_worker_restarts_are_counted(http):
     assert (metric(http, "workers", model="embed"), metric(http, "ready")) == (1, 1)
 
 
+def test_a_request_refused_before_its_model_is_known_is_counted(http):
+    before = metric(http, "http_refusals_total", status="431")
+    assert http.post(PREDICT, headers={"X-Long": "a" * 2**16}).status_code == 431
+    assert metric(http, "http_refusals_total", status="431") == before + 1
+
+
 def test_callers_cannot_add_series(http):
     def series():
         return [(each.name, each.labels) for each in samples(http)]

@@ -179,6 +179,7 @@ class Connection(asyncio.Protocol):
 
     def _send_refusal(self, request: HttpRequest, error: UnbatchError) -> None:
         self._refusal = None
+        self._limits.refusals_by_status[error.status] += 1
         self._write(request, error_reply(error), keep_alive=False)
         # Closing while the client is still sending would reset the connection, and lose the reply.
         self._discard_until = self._discard_until or time.monotonic() + _DISCARD_S

@@ -1,6 +1,7 @@
 """The checks that every request passes before any route sees it."""
 
 import hmac
+from collections import Counter
 
 from unbatch.api.messages import HttpRequest
 from unbatch.api.settings import ServerSettings
@@ -27,6 +28,7 @@ class Limits:
         self.unchecked_body_bytes = min(_SMALL_BODY_BYTES, self.max_body_bytes)
         self.buffered_bytes = 0
         self.ran_out_of_room = False
+        self.refusals_by_status: Counter[int] = Counter()
         self.api_key = settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
 
     def check_key(self, request: HttpRequest) -> None:

@@ -27,6 +27,7 @@ _OUTCOMES = {
     503: "unavailable",
     504: "deadline_exceeded",
 }
+_REFUSAL_STATUSES = (400, 401, 408, 413, 431, 503)
 
 router = APIRouter(tags=["Monitoring"])
 
@@ -69,6 +70,7 @@ class _ServerCollector(Collector):
         yield gauge("workers_ready", "Workers loaded and warmed up.", lambda m: len(m.pool.ready))
         yield counter("worker_restarts", "Workers that died or hung.", lambda m: m.stats.worker_restarts)
 
+        yield self._refusals()
         yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", gateway.is_ready)
         yield GaugeMetricFamily(
             "unbatch_buffered_bytes", "Large bodies and unsent replies held.", gateway.limits.buffered_bytes
@@ -83,6 +85,14 @@ class _ServerCollector(Collector):
                 counts[_OUTCOMES.get(status, "model_error")] += count
             for outcome, count in counts.items():
                 family.add_metric([name, outcome], count)
+        return family
+
+    def _refusals(self) -> Metric:
+        text = "Requests refused before their model was known."
+        family = CounterMetricFamily("unbatch_http_refusals", text, labels=["status"])
+        counts = self._gateway.limits.refusals_by_status
+        for status in sorted({*_REFUSAL_STATUSES, *counts}):
+            family.add_metric([str(status)], counts[status])
         return family
 
     def _busy_s(self, model: Dispatcher) -> float:
