@@ -64,7 +64,9 @@ class Report:
         """Prints the hardware and the versions. That installs whichever contenders are missing."""
         versions = {contender.name: contender.versions() for contender in contenders}
         self.keep("versions", versions)
-        print(f"{self._saved['hardware']}. The load comes from the same machine.\n")
+        busy_percent = psutil.cpu_percent(interval=0.5)
+        self.keep("busy_percent_before", busy_percent)
+        print(f"{self._saved['hardware']}, {busy_percent:.0f}% busy beforehand. It also makes the load.\n")
         print(*(f"- {name}: {text}" for name, text in versions.items()), sep="\n", flush=True)
 
     def table(self, title: str, rows: Sequence[Mapping[str, object]]) -> None:

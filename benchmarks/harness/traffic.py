@@ -10,6 +10,7 @@ import itertools
 import random
 import select
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ import httptools
 from benchmarks.harness.wire import HOST
 
 _NO_REPLY_S = 60.0
+_TOLERATED_LAG_S = 0.02
 
 
 @dataclass(slots=True)
@@ -95,16 +97,24 @@ class Traffic:
         """Returns when every call has ended."""
         gc.disable()  # a collection would stall the arrivals
         self._started_at = time.perf_counter()
+        lag_s = 0.0
         try:
             while self._timers or len(self._idle) < len(self._connections):
                 self._receive_until_next_timer()
-                while self._timers and self._timers[0][0] <= self._now():
-                    heapq.heappop(self._timers)[2]()
+                while self._timers and self._timers[0][0] <= (now := self._now()):
+                    planned_at, _, action = heapq.heappop(self._timers)
+                    lag_s = max(lag_s, now - planned_at)
+                    action()
         finally:
             gc.enable()
             for connection in list(self._connections.values()):
                 self._close(connection)
             self._poller.close()
+        if lag_s > _TOLERATED_LAG_S:
+            print(
+                f"The load generator fell {lag_s:.3f} s behind, which counts against the server.",
+                file=sys.stderr,
+            )
 
     def _now(self) -> float:
         return time.perf_counter() - self._started_at

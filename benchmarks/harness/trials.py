@@ -8,13 +8,13 @@ from typing import TypeVar
 from benchmarks.harness.contenders import Contender
 from benchmarks.harness.launcher import check_answers, launch
 from benchmarks.harness.report import Figures, Report, progress
-from benchmarks.harness.wrk import warm_speed
+from benchmarks.harness.wrk import run_wrk, warm_up
 from benchmarks.servers.setup import Setup
 from benchmarks.servers.workloads import random_rows
 
 Variant = TypeVar("Variant", str, int)
 
-_TUNING_S = 0.8
+_MIN_TUNING_S = 0.8
 
 
 def in_rounds(
@@ -42,14 +42,15 @@ def trial(contender: Contender, setup: Setup, connections: int, seconds: float) 
         start = {"startup_s": server.startup_s, "idle_pss_mb": server.pss_mb()}
         check_answers(contender, setup, server)
         post = contender.post(setup.wire, random_rows(setup.workload, 1))
-        return {**warm_speed(server.port, post, connections, seconds), **start, "pss_mb": server.pss_mb()}
+        warm_up(server.port, post, connections)
+        return {**run_wrk(server.port, post, connections, seconds), **start, "pss_mb": server.pss_mb()}
 
 
 def tuned(report: Report, label: str, contender: Contender, setup: Setup, connections: int) -> Setup:
     """Tries each of a peer's tunings briefly, and keeps the fastest."""
     if not contender.tunings:
         return setup
-    seconds = min(report.arguments.seconds, _TUNING_S)
+    seconds = max(_MIN_TUNING_S, report.arguments.seconds / 3)
     tried = [
         (trial(contender, replace(setup, **tuning), connections, seconds)["per_s"], tuning)
         for tuning in contender.tunings

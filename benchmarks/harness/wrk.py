@@ -12,7 +12,11 @@ from pathlib import Path
 from benchmarks.harness.report import Figures
 from benchmarks.harness.wire import HOST, Post
 
-WARM_UP_S = 0.4
+_WARM_UP_S = 0.4
+
+
+class NoAnswers(Exception):
+    """The run was over before the first reply."""
 
 
 def run_wrk(port: int, post: Post, connections: int, seconds: float) -> Figures:
@@ -33,9 +37,13 @@ def run_wrk(port: int, post: Post, connections: int, seconds: float) -> Figures:
             output, _ = wrk.communicate()
     if wrk.returncode:
         raise RuntimeError(f"wrk ended with code {wrk.returncode}: {output}")
-    return dict(json.loads(output.splitlines()[-1]))
+    figures: Figures = json.loads(output.splitlines()[-1])
+    if not figures["per_s"] and not figures["errors"]:
+        raise NoAnswers(f"Nothing was answered in {seconds} s. Raise --seconds.")
+    return figures
 
 
-def warm_speed(port: int, post: Post, connections: int, seconds: float) -> Figures:
-    run_wrk(port, post, connections, WARM_UP_S)
-    return run_wrk(port, post, connections, seconds)
+def warm_up(port: int, post: Post, connections: int) -> None:
+    with contextlib.suppress(NoAnswers):
+        run_wrk(port, post, connections, _WARM_UP_S)
+    post.send(port)  # answered once the server is through with the requests that wrk abandoned
