@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test test-clients lint constraints
+.PHONY: serve test test-clients test-deployment lint constraints
 
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
@@ -17,6 +17,11 @@ test-clients: .venv/serve-installed .clients/installed
 	PYTHON=$(PYTHON) $< .clients
 	touch $@
 
+# Needs Debian, micromamba and root: it installs packages, and builds and runs the image.
+test-deployment: .venv/dev-installed
+	tests/slow/deployment/install.sh .peers/deployment
+	$(BIN)/pytest tests/slow/deployment $(ARGS)
+
 lint: .venv/dev-installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,12 +29,12 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # These need Linux and wrk. They install each server under .peers/, or the folder named in PEER_VENVS.
-.PHONY: bench bench-scaling bench-scheduling bench-gpu
+.PHONY: bench bench-replicas bench-scaling bench-scheduling bench-gpu
 
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
-bench-scaling bench-scheduling bench-gpu: bench-%: .venv/dev-installed
+bench-replicas bench-scaling bench-scheduling bench-gpu: bench-%: .venv/dev-installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # Pins the versions that are installed now.
