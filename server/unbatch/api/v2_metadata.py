@@ -32,7 +32,9 @@ def model_metadata(signature: Signature) -> dict[str, Any]:
     }
 
 
-def model_config(signature: Signature, settings: ModelSettings) -> dict[str, Any]:
+def model_config(
+    signature: Signature, settings: ModelSettings, unbatched_reason: str | None
+) -> dict[str, Any]:
     """In Triton's terms. There a positive max_batch_size means that the batch axis comes first."""
     is_batch_first = not any(
         spec.batch_axis for spec in (*signature.inputs.values(), *signature.outputs.values())
@@ -46,6 +48,7 @@ def model_config(signature: Signature, settings: ModelSettings) -> dict[str, Any
     batching: dict[str, Any] = {"preferred_batch_size": settings.allowed_batch_sizes}
     if settings.batch_timeout_micros is not None:
         batching["max_queue_delay_microseconds"] = settings.batch_timeout_micros
+    unbatched = {"unbatched_reason": {"string_value": unbatched_reason}}
     return {
         "name": signature.name,
         "platform": signature.platform,
@@ -57,7 +60,7 @@ def model_config(signature: Signature, settings: ModelSettings) -> dict[str, Any
         ],
         "output": [tensor(name, spec) for name, spec in signature.reply_outputs.items()],
         "instance_group": [{"count": settings.workers}],
-        "dynamic_batching": batching,
+        **({"parameters": unbatched} if unbatched_reason else {"dynamic_batching": batching}),
     }
 
 

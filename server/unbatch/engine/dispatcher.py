@@ -19,7 +19,7 @@ from unbatch.engine.batches import Batch, Share
 from unbatch.engine.flights import Flight, Flights
 from unbatch.engine.isolation import error_for, parts_to_retry
 from unbatch.engine.stats import Stats
-from unbatch.engine.warm_up import run_example
+from unbatch.engine.warm_up import WarmUp
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.ops.rendezvous import Rendezvous
@@ -38,6 +38,7 @@ class Dispatcher:
         self.settings = settings
         self.stats = stats
         self.scheduler = Scheduler(self.signature, settings)
+        self.warm_up = WarmUp(self.signature, settings)
         self.pool = WorkerPool(recipe, self._warm_up, self._dispatch, self._count_restart)
         self.flights = Flights(settings.max_compute_micros)
         self._loop = asyncio.get_running_loop()
@@ -232,7 +233,8 @@ class Dispatcher:
         return max(now, min(ends, default=now))
 
     async def _warm_up(self, worker: WorkerProcess) -> None:
-        await run_example(worker, self.signature, self.settings)
+        await self.warm_up.run(worker)
+        self.scheduler.packer.shares_batches = not self.warm_up.unbatched_reason
 
     def _count_restart(self) -> None:
         self.stats.worker_restarts += 1

@@ -1,48 +1,68 @@
 """What a worker runs before it is called ready."""
 
 import asyncio
+import logging
 
-from unbatch.engine.answers import Assembly, Outputs
-from unbatch.engine.batches import Batch
-from unbatch.engine.flights import FIRST_BATCH_LIMIT_S
-from unbatch.models.request import Request
+from unbatch.engine.independence import Finding, IndependenceCheck
+from unbatch.engine.trials import TrialFailed, Trials
+from unbatch.models.onnx_model import ONNX_PLATFORM
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.models.validation import example_request
-from unbatch.workers.messages import Cause, Failure
-from unbatch.workers.pool import check_loaded
+from unbatch.workers.pool import WorkerSpent, check_loaded
 from unbatch.workers.process import WorkerProcess
 
-
-async def run_batch(
-    worker: WorkerProcess, signature: Signature, settings: ModelSettings, requests: list[Request]
-) -> list[Outputs] | Failure:
-    """Runs exactly this batch on an idle worker, past the queue. The requests must have one key."""
-    batch = Batch(signature, requests, settings.allowed_batch_sizes)
-    limit_s = max(FIRST_BATCH_LIMIT_S, (settings.max_compute_micros or 0) / 1e6)
-    worker.batches_run += 1
-    try:
-        async with asyncio.timeout(limit_s):  # wait_for can swallow a cancellation
-            reply, tensors = await worker.exchange(batch.write, batch.nbytes)
-    except TimeoutError:
-        failure = Failure(Cause.CRASHED, f"It ran for longer than {limit_s:g} s.")
-        worker.kill(failure.message)
-        return failure
-    if isinstance(reply, Failure):
-        return reply
-
-    answers = []
-    for request, share in zip(requests, batch.shares(tensors | reply[0]), strict=True):
-        assembly = Assembly(signature, request)
-        assembly.add(request, share)
-        answers.append(assembly.outputs())
-    return answers
+log = logging.getLogger("unbatch")
 
 
-async def run_example(worker: WorkerProcess, signature: Signature, settings: ModelSettings) -> None:
-    if signature.example is not None:
-        example = example_request(signature, signature.example)
-        if example.rows:
-            request = example.piece(signature, 0, min(example.rows, settings.max_rows))
-            answers = await run_batch(worker, signature, settings, [request])
-            check_loaded(answers, f"Running model {signature.name!r} on its example")
+class WarmUp:
+    """Every worker runs the example. The first also checks independence, while the others wait."""
+
+    def __init__(self, signature: Signature, settings: ModelSettings) -> None:
+        self.unbatched_reason: str | None = None
+        self._signature = signature
+        self._settings = settings
+        # Without an example, a Python model gets no input that its author didn't ask for.
+        can_check = signature.example is not None or signature.platform == ONNX_PLATFORM
+        self._must_check = settings.check_independence and can_check and settings.max_rows > 1
+        self._checking = asyncio.Lock()
+
+    async def run(self, worker: WorkerProcess) -> None:
+        trials = Trials(worker, self._signature, self._settings)
+        await self._run_example(trials)
+        async with self._checking:
+            if self._must_check:
+                self._must_check = False
+                await self._check(trials)
+
+    async def _run_example(self, trials: Trials) -> None:
+        signature = self._signature
+        if signature.example is not None and (example := example_request(signature, signature.example)).rows:
+            try:
+                await trials.run([example.piece(signature, 0, min(example.rows, self._settings.max_rows))])
+            except TrialFailed as error:
+                check_loaded(error.failure, f"Running model {signature.name!r} on its example")
+
+    async def _check(self, trials: Trials) -> None:
+        verdict, name = await IndependenceCheck(trials).run(), self._signature.name
+        if verdict.finding is Finding.DEPENDENT:
+            self.unbatched_reason = verdict.reason
+            log.warning(
+                "Model %r is served unbatched, because its answers depend on their neighbours. %s "
+                "See `unbatch check`. To batch it regardless, set check_independence to false.",
+                name,
+                verdict.reason,
+            )
+        elif verdict.finding is not Finding.INDEPENDENT:
+            advice = (
+                " Run `unbatch check` with --inputs FILE." if verdict.finding is Finding.UNCHECKED else ""
+            )
+            log.log(
+                logging.WARNING if advice else logging.INFO,
+                "Model %r could not be checked for independence, and is served batched. %s%s",
+                name,
+                verdict.reason,
+                advice,
+            )
+        if not trials.has_worker:
+            raise WorkerSpent

@@ -13,6 +13,7 @@ from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.datatypes import DATATYPES
 
+ONNX_PLATFORM = "onnxruntime_onnx"
 _TYPE_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
@@ -26,7 +27,7 @@ def define_onnx_model(path: Path) -> Definition:
         re.sub(r"[^\w.\-]+", "_", path.stem),
         {tensor.name: _spec(tensor, batch_dim) for tensor in inputs},
         {tensor.name: _spec(tensor, batch_dim) for tensor in outputs},
-        platform="onnxruntime_onnx",
+        platform=ONNX_PLATFORM,
     )
 
     class OnnxModel:

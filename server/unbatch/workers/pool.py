@@ -19,6 +19,10 @@ _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
 
 
+class WorkerSpent(Exception):
+    """Raised by a warm-up that lost its worker through no fault of the model. Another is started."""
+
+
 @dataclass(frozen=True)
 class Recipe:
     """All that is needed to start one of a model's workers."""
@@ -104,6 +108,10 @@ class WorkerPool:
             await self._warm_up(worker)
             if not worker.is_alive:
                 raise LoadError(f"{loading} failed. The worker died during warm-up.")
+        except WorkerSpent:
+            await worker.stop()
+            await self._start(index)
+            return
         except BaseException:
             await worker.stop()
             raise

@@ -1,0 +1,164 @@
+"""`unbatch check`."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+import uvloop
+
+from unbatch.api.v2_metadata import model_metadata
+from unbatch.cli.config import add_model_arguments, read_config
+from unbatch.engine.costs import time_batches
+from unbatch.engine.dispatcher import Dispatcher
+from unbatch.engine.independence import Finding, IndependenceCheck, Verdict
+from unbatch.engine.plan import Plan
+from unbatch.engine.repository import Repository
+from unbatch.engine.sampling import Samples
+from unbatch.engine.trials import TrialFailed, Trials
+from unbatch.models.errors import LoadError
+from unbatch.models.request import Request
+from unbatch.models.samples import sample_example, single_rows
+from unbatch.models.signature import Signature
+from unbatch.models.validation import example_request
+from unbatch_client.errors import InvalidArgument
+from unbatch_client.load.errors import LoadError as UnreadableInputs
+from unbatch_client.load.files import FileRows
+from unbatch_client.metadata import ModelMetadata
+
+_MAX_FILE_ROWS = 32
+_DEPENDENT, _UNCHECKED = 1, 2  # exit codes
+_HEADLINES = {
+    Finding.INDEPENDENT: "Independent.",
+    Finding.DEPENDENT: "DEPENDENT: a caller's answer depends on its neighbours.",
+    Finding.RANDOM: "Random, so there is nothing to compare.",
+    Finding.UNCHECKED: "Could not be checked.",
+}
+_ADVICE = {
+    Finding.DEPENDENT: "Usual causes: statistics over the batch, padding with no mask, dynamic quantization.",
+    Finding.UNCHECKED: "If the samples are at fault, give it four or more real rows with --inputs FILE.",
+}
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    try:
+        findings = uvloop.run(_check_all(read_config(arguments)[0], arguments.inputs))
+    except (LoadError, UnreadableInputs) as error:
+        print(error, file=sys.stderr)
+        return _UNCHECKED
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return _DEPENDENT if Finding.DEPENDENT in findings else _UNCHECKED if Finding.UNCHECKED in findings else 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="unbatch check",
+        usage="%(prog)s [TARGET ...] [--inputs FILE] [--config FILE] [--init NAME=VALUE] [--SETTING VALUE]",
+        description="Tests whether a model's answers depend on the other rows of a batch, and times each "
+        "batch size. Exits with 1 if they do, and with 2 if the model could not be checked.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help="As for `unbatch serve`.")
+    parser.add_argument(
+        "--inputs",
+        type=Path,
+        metavar="FILE",
+        help=f"A .npy, .npz or JSON Lines file, whose first {_MAX_FILE_ROWS} rows are the samples. "
+        "Default: the model's example, or rows made up from its spec.",
+    )
+    add_model_arguments(parser)
+    return parser
+
+
+async def _check_all(plan: Plan, inputs: Path | None) -> list[Finding]:
+    overrides = {"check_independence": False, "workers": 1}  # or loading would run the check already
+    tables = {
+        name: replace(table, settings={**table.settings, **overrides}) for name, table in plan.tables.items()
+    }
+    repository = Repository()
+    await repository.load(replace(plan, settings={**plan.settings, **overrides}, tables=tables))
+    try:
+        return [await _check(model, inputs) for model in repository.models.values()]
+    finally:
+        await repository.stop()
+
+
+async def _check(model: Dispatcher, inputs: Path | None) -> Finding:
+    signature, worker = model.signature, model.pool.idle.pop()
+    worker.on_exit = None  # a crash is reported here, and needs no replacement
+    given, source = _read_rows(inputs, signature) if inputs else ([], "its example")
+    trials = Trials(worker, signature, model.settings)
+    check = IndependenceCheck(trials)
+    verdict = await check.run(given)
+
+    print(f"Model {signature.name!r}: {_describe_samples(check.samples, source)}\n")
+    _print_verdict(verdict)
+    if check.samples.alone and trials.has_worker:
+        await _print_costs(trials, list(check.samples.alone))
+    return verdict.finding
+
+
+def _read_rows(path: Path, signature: Signature) -> tuple[list[Request], str]:
+    """The first rows of the file, with the example's parameters, and the file's description."""
+    parameters = {
+        name: value for name, value in sample_example(signature).items() if name in signature.parameters
+    }
+    file = FileRows(path, ModelMetadata.from_json(model_metadata(signature)))
+    try:
+        rows = [example_request(signature, row | parameters) for row in islice(file, _MAX_FILE_ROWS)]
+    except OSError as error:
+        raise LoadError(f"Can't read {path}: {error.strerror}.") from None
+    except InvalidArgument as error:
+        raise LoadError(f"{path}: {error}") from None
+    if not rows:
+        raise LoadError(f"{path} has no rows.")
+    return [single for row in rows for single in single_rows(signature, row)], str(file)
+
+
+def _describe_samples(samples: Samples, source: str) -> str:
+    counts = {
+        f"from {source}": len(samples.alone) - samples.made_up,
+        "made up": samples.made_up,
+        "refused by the model": len(samples.refusals),
+    }
+    return "sample rows: " + (
+        ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "none"
+    )
+
+
+def _print_verdict(verdict: Verdict) -> None:
+    if verdict.differences:
+        width = max(map(len, ["Change from alone", *verdict.differences]))
+        arrangements = next(iter(verdict.differences.values()))
+        print(f"  {'Change from alone':{width}}" + "".join(f"{name:>12}" for name in arrangements))
+        for output, changes in verdict.differences.items():
+            print(f"  {output:{width}}" + "".join(f"{_percent(change):>12}" for change in changes.values()))
+        print()
+    for line in (_HEADLINES[verdict.finding], verdict.reason, _ADVICE.get(verdict.finding)):
+        if line:
+            print(f"  {line}")
+    print(flush=True)
+
+
+def _percent(share: float) -> str:
+    return "<0.001%" if 0 < share < 1e-5 else f"{100 * share:.3g}%"
+
+
+async def _print_costs(trials: Trials, rows: Sequence[Request]) -> None:
+    print(f"  {'Batch size':>10}{'ms/batch':>12}{'rows/s':>12}{'gain':>8}")
+    first_rate = 0.0
+    try:
+        async for size, duration_s in time_batches(trials, rows):
+            rate = size / duration_s
+            first_rate = first_rate or rate
+            print(
+                f"  {size:>10}{duration_s * 1e3:>12.2f}{rate:>12,.0f}{rate / first_rate:>7.1f}x", flush=True
+            )
+    except TrialFailed as error:
+        print(f"  The next size failed: {error}")
+    print()
