@@ -1,5 +1,6 @@
 """uvicorn, set up to listen for our connections and to keep watch on them."""
 
+import asyncio
 import contextlib
 import resource
 import socket
@@ -13,11 +14,13 @@ import uvicorn
 from unbatch.api.connection import Connection
 from unbatch.api.gateway import Gateway
 from unbatch.api.settings import ServerSettings
+from unbatch.api.tls import TlsAdapter
 from unbatch.models.errors import LoadError
 
 _TICKS_PER_CHECK = 3  # uvicorn ticks ten times a second
 _STALL_TIMEOUT_WHEN_FULL_S = 1.0
 _SPARE_DESCRIPTORS = 1024
+_LEAST_BACKLOG = 2048  # beyond the backlog, a client waits for seconds instead of being refused
 
 
 def bind(settings: ServerSettings) -> socket.socket:
@@ -47,7 +50,7 @@ class Listener(uvicorn.Server):
             log_config=None,
             log_level="warning",
             server_header=False,
-            backlog=settings.max_connections,
+            backlog=max(settings.max_connections, _LEAST_BACKLOG),
             ssl_certfile=settings.tls_cert,
             ssl_keyfile=settings.tls_key,
         )
@@ -63,6 +66,24 @@ class Listener(uvicorn.Server):
     @property
     def connections(self) -> list[Connection]:
         return cast(list[Connection], list(self.server_state.connections))
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if not self.config.ssl:
+            await super().startup(sockets)
+            return
+        # uvicorn has no setting for the handshake's timeout, which is a minute.
+        await super().startup([])
+        timeout_s = self._gateway.settings.stall_timeout_seconds
+        self.servers = [
+            await asyncio.get_running_loop().create_server(
+                lambda: TlsAdapter(Connection(self._gateway, server_state=self.server_state), timeout_s),
+                sock=listening,
+                ssl=self.config.ssl,
+                ssl_handshake_timeout=timeout_s,
+                backlog=self.config.backlog,
+            )
+            for listening in sockets or []
+        ]
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
