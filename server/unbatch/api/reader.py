@@ -1,24 +1,19 @@
-"""Turns one connection's bytes into whole requests, within the limits. llhttp does the parsing."""
+"""Turns one connection's bytes into whole requests, within the limits."""
 
 import itertools
 import re
 import secrets
 from collections import deque
 
-import httptools
-
+from unbatch.api.bodies import ChunkedBody, SizedBody
+from unbatch.api.heads import BLANK_LINE, CHUNKED, Head, HeadParser, parse_head
 from unbatch.api.limits import Limits
 from unbatch.api.messages import HttpRequest
-from unbatch_client.errors import InvalidArgument, UnbatchError
 
-_ID_FORMAT = secrets.token_hex(4).encode() + b"-%x"
-_ids = itertools.count(1)
-_is_plain_id = re.compile(rb"[!-~]{1,128}").fullmatch
-_NO_REQUEST = HttpRequest(0)
+new_request_id = map((secrets.token_hex(4).encode() + b"-%x").__mod__, itertools.count(1)).__next__
 
-
-def new_request_id() -> bytes:
-    return _ID_FORMAT % next(_ids)
+_skip_line_ends = re.compile(rb"[\r\n]*").match
+_NO_HEAD_YET = Head()
 
 
 class RequestReader:
@@ -26,111 +21,83 @@ class RequestReader:
         self.complete: deque[HttpRequest] = deque()
         self.partial: HttpRequest | None = None
         self.wants_continue = False
-        self.body_bytes = 0
         self._limits = limits
-        self._now = 0.0
-        self._request = _NO_REQUEST
-        self._head_bytes = 0
-        self._bytes_without_body = 0
-        self._long_body: bytearray | None = None
-        self._start_parser()
+        self._small_bytes = min(limits.max_header_bytes, limits.unchecked_body_bytes)
+        self._head_text = bytearray()
+        self._head_parser: HeadParser | None = None  # only to refuse nonsense without waiting for its end
+        self._body: SizedBody | None = None
+
+    @property
+    def body_bytes(self) -> int:
+        return self._body.nbytes if self._body else 0
 
     def feed(self, data: bytes, now: float) -> None:
         """Raises an UnbatchError if the connection can't go on."""
-        self._now = now
-        self._bytes_without_body += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError as error:
-            if isinstance(error.__context__, UnbatchError):
-                raise error.__context__ from None
-            raise InvalidArgument(f"The request is not valid HTTP: {error}.") from None
-        # The parser holds back an unfinished header, so the callbacks can't count that.
-        if self._bytes_without_body > self._limits.max_header_bytes:
-            raise self._limits.headers_too_large()
+        if self.partial is None and len(data) <= self._small_bytes:
+            text, blank_line, body = data.partition(BLANK_LINE)
+            if text and blank_line and len(body) == (head := parse_head(text)).content_length:
+                # The usual case: one whole request, too small for any limit.
+                self.partial = request = HttpRequest(now, head, head.request_id or new_request_id(), body)
+                if self._limits.api_key:
+                    self._limits.check_key(head)
+                self.complete.append(request)
+                self.partial = None
+                return
+
+        at = 0
+        while at < len(data):
+            at = self._body.feed(data, at) if self._body else self._feed_head(data, at, now)
+            if self.partial and self._body and self._body.is_complete:
+                self.partial.body = self._body.contents()
+                self.complete.append(self.partial)
+                self._start_afresh()
 
     def abandon_partial(self) -> HttpRequest | None:
-        """Frees the unfinished request, if any, and returns its head. Feed nothing more after this."""
+        """Frees the unfinished request, if any, and returns it. Feed nothing more after this."""
         request = self.partial
         if request:
             self._limits.release(request)
-            request.body = b""
-        self.partial = self._long_body = None
-        self.wants_continue = False
+        self._start_afresh()
         return request
 
     def close(self) -> None:
         self.abandon_partial()
         while self.complete:
             self._limits.release(self.complete.pop())
-        del self._parser  # it refers back to us
 
-    def on_message_begin(self) -> None:
-        self.partial = self._request = HttpRequest(self._now)
-        self._head_bytes = self._bytes_without_body = self.body_bytes = 0
-
-    def on_url(self, url: bytes) -> None:
-        self._request.url += url
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self._head_bytes += len(name) + len(value) + 4
-        if not self._request.method:
-            self._request.headers[name.lower()] = value
-        elif self._head_bytes > self._limits.max_header_bytes:  # a trailer, which nothing reads
-            raise self._limits.headers_too_large()
-
-    def on_headers_complete(self) -> None:
-        request, limits = self._request, self._limits
-        headers = request.headers
-        given_id = headers.get(b"x-request-id")
-        request.id = given_id if given_id and _is_plain_id(given_id) else new_request_id()
-        request.method = self._parser.get_method()
-        request.keep_alive = self._parser.should_keep_alive() and (
-            b"connection" not in headers or self._parser.get_http_version() == "1.1"
-        )
-        self._bytes_without_body = 0
-        if self._head_bytes + len(request.url) > limits.max_header_bytes:
+    def _feed_head(self, data: bytes, start: int, now: float) -> int:
+        """Takes what is the head's from `data[start:]`, and returns where that ended."""
+        if self.partial is None:
+            start = _skip_line_ends(data, start).end()  # type: ignore[union-attr]
+            if start == len(data):
+                return start
+            self.partial = HttpRequest(now, _NO_HEAD_YET, b"")
+        limits, text, known_bytes = self._limits, self._head_text, len(self._head_text)
+        blank_line = data.find(BLANK_LINE, start)
+        piece = data[start : len(data) if blank_line < 0 else blank_line + len(BLANK_LINE)]
+        text += piece
+        length = text.find(BLANK_LINE, max(0, known_bytes - 3))  # it may straddle two reads
+        if (len(text) if length < 0 else length) > limits.max_header_bytes:
             raise limits.headers_too_large()
-        if limits.api_key:
-            limits.check_key(request)
-        declared_bytes = int(headers.get(b"content-length", 0))
-        if declared_bytes > limits.unchecked_body_bytes:
-            limits.check_body(declared_bytes)
-        self.wants_continue = b"expect" in headers
+        if length < 0:
+            self._head_parser = self._head_parser or HeadParser()
+            self._head_parser.feed(piece)
+            return len(data)
 
-    def on_body(self, chunk: bytes) -> None:
-        request = self._request
-        self._bytes_without_body = 0
-        self.body_bytes += len(chunk)
-        if self.body_bytes > self._limits.unchecked_body_bytes:
-            self._limits.check_body(self.body_bytes)
-            self._limits.reserve(request, self.body_bytes)
-        if not request.body:
-            request.body = chunk
-        elif self._long_body is None:
-            self._long_body = bytearray(request.body) + chunk
-        else:
-            self._long_body += chunk
+        request = self.partial
+        request.head = head = parse_head(bytes(text[:length]))
+        request.id = head.request_id or new_request_id()
+        limits.check_key(head)
+        limits.check_body(head.content_length)
+        is_chunked = head.content_length == CHUNKED
+        self._body = ChunkedBody(request, limits) if is_chunked else SizedBody(request, limits, head.content_length)
+        self.wants_continue = b"expect" in head.headers
+        return start + length + len(BLANK_LINE) - known_bytes
 
-    def on_message_complete(self) -> None:
-        if self._long_body is not None:
-            self._request.body, self._long_body = memoryview(self._long_body), None
-        self.complete.append(self._request)
-        self._request = _NO_REQUEST  # an idle connection must not keep its last body
-        self.partial = None
+    def _start_afresh(self) -> None:
+        for part in (self._head_parser, self._body):
+            if part:
+                part.close()
+        self.partial = self._head_parser = self._body = None
+        self._head_text.clear()
         self.wants_continue = False
-
-    def _start_parser(self) -> None:
-        self._parser = httptools.HttpRequestParser(self)
-        self._parser.set_dangerous_leniencies(lenient_data_after_close=True)  # still answer the first
-
-    def _decline_upgrade(self, rest: bytes) -> None:
-        """Java and curl offer HTTP/2 on an ordinary POST, and the parser then skips its body."""
-        request = self.complete.pop()
-        if request.headers.pop(b"upgrade", None) is None or self.complete:
-            raise InvalidArgument("This server speaks only HTTP/1.1, and is not a proxy.")
-        lines = [b"%b %b HTTP/1.1" % (request.method, request.url), *map(b": ".join, request.headers.items())]
-        self._start_parser()
-        self.feed(b"\r\n".join([*lines, b"", rest]), self._now)
