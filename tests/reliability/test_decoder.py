@@ -1,0 +1,27 @@
+"""Whatever the bytes, a decoder gives a request or a 4xx."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.reliability.bodies import damaged_bodies
+from tests.reliability.decoding import SAMPLES, count_acceptances
+
+seeded = settings(derandomize=True, database=None, deadline=None)
+
+
+@pytest.mark.parametrize(("body", "json_length"), SAMPLES, ids=range(len(SAMPLES)))
+def test_the_samples_are_valid_before_they_are_damaged(body, json_length):
+    assert count_acceptances(body, json_length)
+
+
+@settings(seeded, max_examples=100)
+@given(st.binary(), st.none() | st.integers(0, 20))
+def test_any_bytes(body, json_length):
+    count_acceptances(body, json_length)
+
+
+@settings(seeded, max_examples=600)
+@given(damaged_bodies(SAMPLES))
+def test_valid_requests_with_any_part_changed(sample):
+    count_acceptances(*sample)
