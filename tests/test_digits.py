@@ -34,7 +34,6 @@ def test_it_works_from_a_wheel_built_from_a_git_url_and_needs_no_scikit_learn(tm
         "-m",
         "pip",
         "install",
-        "--no-compile",
         "--no-deps",
         "--target",
         site,
@@ -42,10 +41,11 @@ def test_it_works_from_a_wheel_built_from_a_git_url_and_needs_no_scikit_learn(tm
     ]
     subprocess.run(install, check=True, capture_output=True)
     (site / "sklearn.py").write_text("raise ImportError")
+    with (site / "unbatch" / "demo" / "digits.py").open("a") as source:
+        source.write("print('This is the installed copy.')")
 
     with ServerProcess(
         cwd=tmp_path, env={"PYTHONPATH": str(site)}, command=[site / "bin" / "unbatch"]
     ) as server:
         assert held_out_accuracy(server.url) >= 0.95
-    # Compiled only if it was this copy that ran.
-    assert list((site / "unbatch" / "demo").rglob("digits*.pyc"))
+        assert "This is the installed copy." in server.log

@@ -8,6 +8,7 @@ import math
 import struct
 import sys
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import msgspec
@@ -104,7 +105,7 @@ class Decoder:
             try:
                 if tensor.name in arrays:
                     raise ValueError("is given twice")
-                datatype, count = _declared(tensor)
+                datatype, count = _declared(tensor.datatype, tensor.shape)
                 if datatype.is_string:
                     self.check_string_count(strings := strings + count)
                 if tensor.parameters and (size := _binary_size(tensor, len(binary) - offset)) is not None:
@@ -143,18 +144,16 @@ def _check_field_lengths(message: InferRequest[Any]) -> None:
             )
 
 
-def _declared(tensor: Tensor[Any]) -> tuple[Datatype, int]:
-    datatype = WIRE_DATATYPES.get(tensor.datatype)
+@lru_cache(maxsize=1024)
+def _declared(wire_name: str, shape: tuple[int, ...]) -> tuple[Datatype, int]:
+    datatype = WIRE_DATATYPES.get(wire_name)
     if datatype is None:
-        raise ValueError(f"has datatype {brief(tensor.datatype)}; use one of {', '.join(WIRE_DATATYPES)}")
-    if len(tensor.shape) > MAX_RANK:
-        raise ValueError(f"has {len(tensor.shape)} dimensions, but the limit is {MAX_RANK}")
-    count = 1
-    for size in tensor.shape:
-        if not 0 <= size < 2**31:
-            raise ValueError(f"has shape {brief(list(tensor.shape))}, but sizes run from 0 to 2**31 - 1")
-        count *= size
-    return datatype, count
+        raise ValueError(f"has datatype {brief(wire_name)}; use one of {', '.join(WIRE_DATATYPES)}")
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"has {len(shape)} dimensions, but the limit is {MAX_RANK}")
+    if not all(0 <= size < 2**31 for size in shape):
+        raise ValueError(f"has shape {brief(list(shape))}, but sizes run from 0 to 2**31 - 1")
+    return datatype, math.prod(shape)
 
 
 def _binary_size(tensor: Tensor[Any], bytes_left: int) -> int | None:

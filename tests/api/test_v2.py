@@ -128,5 +128,5 @@ def test_the_examples_in_the_api_docs_work(server):
 
     for name in ("echo", "team/affine", "negate"):
         path = f"/v2/models/{name}/infer"
-        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        example = paths[path]["post"]["requestBody"]["content"]["application/json"]["examples"][name]["value"]
         assert server.http.post(path, json=example).json()["model_name"] == name

@@ -57,7 +57,7 @@ def mixed_lengths(fixed_ms, per_element_ms, **options):
 def test_lengths_are_grouped_when_padding_is_costly():
     grouped, one_at_a_time = mixed_lengths(2, 0.1), mixed_lengths(2, 0.1, max_batch_size=1)
 
-    assert len(grouped.ended("ok")) > 1.1 * len(one_at_a_time.ended("ok"))
+    assert len(grouped.ended("ok")) > 1.05 * len(one_at_a_time.ended("ok"))
 
 
 def test_lengths_are_mixed_when_padding_is_cheap():

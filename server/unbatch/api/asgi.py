@@ -18,7 +18,7 @@ SCOPE_KEY = "unbatch.request"
 
 async def call_asgi(app: "ASGIApp", request: HttpRequest, scheme: str) -> Reply:
     try:
-        url = httptools.parse_url(request.url)
+        url = httptools.parse_url(request.head.url)
     except httptools.HttpParserInvalidURLError:
         raise InvalidArgument("The URL is not valid.") from None
     path = url.path or b"/"
@@ -27,11 +27,11 @@ async def call_asgi(app: "ASGIApp", request: HttpRequest, scheme: str) -> Reply:
         "asgi": {"version": "3.0", "spec_version": "2.4"},
         "http_version": "1.1",
         "scheme": scheme,
-        "method": request.method.decode(),
+        "method": request.head.method.decode(),
         "path": unquote(path),
         "raw_path": path,
         "query_string": url.query or b"",
-        "headers": list(request.headers.items()),
+        "headers": list(request.head.headers.items()),
         SCOPE_KEY: request,
     }
     reply, body = Reply(500, b"", []), []

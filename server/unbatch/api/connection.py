@@ -10,6 +10,7 @@ import time
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, cast
 
+from unbatch.api.heads import Head
 from unbatch.api.limits import UploadStalled
 from unbatch.api.messages import Cancellable, HttpRequest, Reply, error_reply
 from unbatch.api.reader import RequestReader, new_request_id
@@ -145,7 +146,7 @@ class Connection(asyncio.Protocol):
             self._limits.release(request)
         if self._transport.is_closing():
             return
-        keep_alive = request.keep_alive and not self._gateway.is_draining
+        keep_alive = request.head.keep_alive and not self._gateway.is_draining
         self._write(request, reply, keep_alive)
         reader = self._reader
         if not keep_alive:
@@ -163,7 +164,7 @@ class Connection(asyncio.Protocol):
             request.id,
             b"" if keep_alive else b"connection: close\r\n",
         )
-        if request.method == b"HEAD":
+        if request.head.method == b"HEAD":
             self._transport.write(head)
         elif nbytes < _JOINED_BYTES:
             self._transport.write(b"".join([head, *body]))
@@ -173,7 +174,7 @@ class Connection(asyncio.Protocol):
         self._has_replied = True
 
     def _refuse(self, error: UnbatchError) -> None:
-        request = self._reader.abandon_partial() or HttpRequest(time.monotonic())
+        request = self._reader.abandon_partial() or HttpRequest(time.monotonic(), Head(), b"")
         request.id = request.id or new_request_id()
         self._refusal = request, error.with_traceback(None)
 

@@ -46,8 +46,8 @@ class Gateway:
 
     def handle(self, request: HttpRequest, respond: Respond) -> Cancellable:
         """`respond` is called once, perhaps before this returns, unless the result is cancelled first."""
-        route = self._fast_routes.get(request.url)
-        if route and request.method == b"POST":
+        route = self._fast_routes.get(request.head.url)
+        if route and request.head.method == b"POST":
             dialect, model_name = route
             return Inference(self, dialect, model_name, request, respond).start()
         return asyncio.create_task(self._call_app(request, respond))

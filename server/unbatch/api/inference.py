@@ -14,13 +14,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from unbatch.api.dialect import Dialect
 from unbatch.api.messages import HttpRequest, Reply, Respond
-from unbatch.api.transcoder import whole_number_header
 from unbatch.engine.answers import Outputs
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.ops.timing import Alarm
-from unbatch_client.errors import DeadlineExceeded, UnbatchError
+from unbatch_client.errors import DeadlineExceeded, InvalidArgument, UnbatchError
 
 if TYPE_CHECKING:
     from unbatch.api.gateway import Gateway
@@ -61,7 +60,10 @@ class Inference:
         gateway = self._gateway
         try:
             self._model = model = gateway.repository.find(self._name)
-            gateway.limits.check_room(0)  # replies that nobody reads can use it all up
+            if gateway.limits.buffered_bytes:
+                gateway.limits.check_room(0)  # replies that nobody reads can use it all up
+            if self._http.head.fault:
+                raise InvalidArgument(self._http.head.fault)
             if decoded := gateway.transcoder.decode_if_quick(self._dialect, model.signature, self._http):
                 self._submit(model, *decoded)
             else:
@@ -77,7 +79,7 @@ class Inference:
 
     async def _decode_slowly(self, model: Dispatcher) -> None:
         # A deadline inside the body can't be known yet, but one in a header can.
-        stated_micros = whole_number_header(self._http, b"timeout-micros")
+        stated_micros = self._http.head.timeout_micros
         alarm = Alarm(self._expire)
         if stated_micros is not None:
             alarm.set(self._http.arrived_at + stated_micros / 1e6)
@@ -96,9 +98,9 @@ class Inference:
         http = self._http
         request.arrived_at = http.arrived_at
         request.label = f"{http.id.decode()} ({request.label})" if request.label else http.id.decode()
-        if b"timeout-micros" in http.headers:
-            stated = (whole_number_header(http, b"timeout-micros"), request.timeout_micros)
-            request.timeout_micros = min(micros for micros in stated if micros is not None)
+        if (in_header := http.head.timeout_micros) is not None:
+            in_body = request.timeout_micros
+            request.timeout_micros = in_header if in_body is None else min(in_header, in_body)
         self._request, self._context = request, context
         self._step = future = model.submit(request)
         future.add_done_callback(self._on_answer, context=_NO_CONTEXT)

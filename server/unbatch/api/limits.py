@@ -3,6 +3,7 @@
 import hmac
 from collections import Counter
 
+from unbatch.api.heads import Head
 from unbatch.api.messages import HttpRequest
 from unbatch.api.settings import ServerSettings
 from unbatch_client.errors import TooLarge, Unauthenticated, Unavailable, UnbatchError
@@ -31,10 +32,10 @@ class Limits:
         self.refusals_by_status: Counter[int] = Counter()
         self.api_key = settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
 
-    def check_key(self, request: HttpRequest) -> None:
-        if self.api_key is None or _is_health_check(request):
+    def check_key(self, head: Head) -> None:
+        if self.api_key is None or _is_health_check(head):
             return
-        scheme, _, token = request.headers.get(b"authorization", b"").partition(b" ")
+        scheme, _, token = head.headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self.api_key):
             raise Unauthenticated("The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'.")
 
@@ -44,14 +45,9 @@ class Limits:
         )
 
     def check_body(self, nbytes: int) -> None:
-        for name, limit in (
-            ("max_body_bytes", self.max_body_bytes),
-            ("max_buffered_bytes", self.max_buffered_bytes),
-        ):
-            if nbytes > limit:
-                raise TooLarge(
-                    f"The body has {nbytes} bytes or more, but {name} is {limit}. Split the request."
-                )
+        if nbytes > (limit := min(self.max_body_bytes, self.max_buffered_bytes)):
+            name = "max_body_bytes" if limit == self.max_body_bytes else "max_buffered_bytes"
+            raise TooLarge(f"The body has {nbytes} bytes or more, but {name} is {limit}. Split the request.")
 
     def reserve(self, request: HttpRequest, received_bytes: int) -> None:
         """Counts bytes as they arrive, so that merely declaring a large body takes no room."""
@@ -72,8 +68,6 @@ class Limits:
         request.budgeted_bytes = 0
 
 
-def _is_health_check(request: HttpRequest) -> bool:
+def _is_health_check(head: Head) -> bool:
     """It has no body, or anyone without the key could use up max_buffered_bytes."""
-    headers = request.headers
-    has_body = b"transfer-encoding" in headers or headers.get(b"content-length", b"0") != b"0"
-    return not has_body and request.url.partition(b"?")[0] in _OPEN_PATHS
+    return not head.content_length and head.url.partition(b"?")[0] in _OPEN_PATHS

@@ -5,6 +5,7 @@ from typing import Protocol, TypeAlias
 
 import msgspec
 
+from unbatch.api.heads import Head
 from unbatch_client.codec import Buffer
 from unbatch_client.errors import UnbatchError
 
@@ -14,12 +15,10 @@ _ERROR_HEADERS = {401: b"www-authenticate: Bearer\r\n", 503: b"retry-after: 1\r\
 
 class HttpRequest(msgspec.Struct, gc=False):
     arrived_at: float
-    method: bytes = b""
-    url: bytes = b""
-    headers: dict[bytes, bytes] = {}  # by lower-case name
+    head: Head
+    id: bytes
     body: Buffer = b""
-    id: bytes = b""
-    keep_alive: bool = False
+    is_decompressed: bool = False
     budgeted_bytes: int = 0  # its share of max_buffered_bytes
 
 

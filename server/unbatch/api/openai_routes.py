@@ -11,7 +11,7 @@ from unbatch.api import openai
 from unbatch.api.gateway import Gateway
 from unbatch.api.messages import HttpRequest
 from unbatch.api.routing import ReplyResponse, TheGateway, TheHttpRequest, infer
-from unbatch.api.transcoder import QUICK_JSON_BYTES, whole_number_header
+from unbatch.api.transcoder import QUICK_JSON_BYTES
 from unbatch_client.codec import Decoder
 from unbatch_client.errors import DeadlineExceeded, UnbatchError
 
@@ -42,7 +42,7 @@ async def list_models(gateway: TheGateway) -> dict[str, Any]:
 
 
 def _seconds_left(http: HttpRequest) -> float | None:
-    stated_micros = whole_number_header(http, b"timeout-micros")
+    stated_micros = http.head.timeout_micros
     return None if stated_micros is None else http.arrived_at + stated_micros / 1e6 - time.monotonic()
 
 

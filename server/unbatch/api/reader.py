@@ -90,7 +90,9 @@ class RequestReader:
         limits.check_key(head)
         limits.check_body(head.content_length)
         is_chunked = head.content_length == CHUNKED
-        self._body = ChunkedBody(request, limits) if is_chunked else SizedBody(request, limits, head.content_length)
+        self._body = (
+            ChunkedBody(request, limits) if is_chunked else SizedBody(request, limits, head.content_length)
+        )
         self.wants_continue = b"expect" in head.headers
         return start + length + len(BLANK_LINE) - known_bytes
 

@@ -21,9 +21,9 @@ from unbatch.engine.answers import Outputs
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.workers.process import THREAD_COPY_BYTES
-from unbatch_client.codec import JSON_LENGTH_HEADER, Buffer, Decoder
+from unbatch_client.codec import Buffer, Decoder
 from unbatch_client.datatypes import Array
-from unbatch_client.errors import InvalidArgument, TooLarge, brief
+from unbatch_client.errors import TooLarge
 
 # Each takes a few milliseconds at worst.
 QUICK_JSON_BYTES = 2**18
@@ -32,7 +32,6 @@ _QUICK_STRINGS = 2**12
 _QUICK_STRING_BYTES = 2**21
 
 _JSON_BYTES_PER_VALUE = 16
-_JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 
 
 class Transcoder:
@@ -47,9 +46,9 @@ class Transcoder:
     def decode_if_quick(
         self, dialect: Dialect, signature: Signature, http: HttpRequest
     ) -> tuple[Request, Any] | None:
-        body, json_length = http.body, whole_number_header(http, _JSON_LENGTH)
+        body, json_length = http.body, http.head.json_length
         try:
-            if encoding := http.headers.get(b"content-encoding"):
+            if (encoding := http.head.content_encoding) and not http.is_decompressed:
                 if len(body) > QUICK_JSON_BYTES:
                     return None
                 body = decompress(body, encoding, min(QUICK_JSON_BYTES, self._max_body_bytes))
@@ -62,7 +61,7 @@ class Transcoder:
             return None  # for the quick limits. The real ones are yet to be tried.
 
     async def decode(self, dialect: Dialect, signature: Signature, http: HttpRequest) -> tuple[Request, Any]:
-        body, json_length = await self.plain_body(http), whole_number_header(http, _JSON_LENGTH)
+        body, json_length = await self.plain_body(http), http.head.json_length
         if not _has_large_json(body, json_length):
             with contextlib.suppress(TooLarge):
                 return await asyncio.to_thread(
@@ -75,14 +74,12 @@ class Transcoder:
 
     async def plain_body(self, http: HttpRequest) -> Buffer:
         """Decompresses the body in place. What it grows to counts against max_buffered_bytes."""
-        if b"content-encoding" in http.headers:
+        if (encoding := http.head.content_encoding) and not http.is_decompressed:
             # One at a time, since each may take max_body_bytes before it can be counted.
             async with self._decompressing:
-                encoding = http.headers[b"content-encoding"]
                 body = await asyncio.to_thread(decompress, http.body, encoding, self._max_body_bytes)
             self._limits.reserve(http, len(body))
-            http.body = body
-            del http.headers[b"content-encoding"]
+            http.body, http.is_decompressed = body, True
         return http.body
 
     def is_quick_to_encode(self, dialect: Dialect, context: Any, outputs: Outputs) -> bool:
@@ -102,18 +99,6 @@ class Transcoder:
             nbytes, _encode, dialect.encode, signature, context, outputs
         )
         return header_lines, [chunk.data for chunk in body]
-
-
-def whole_number_header(http: HttpRequest, name: bytes) -> int | None:
-    value = http.headers.get(name)
-    if value is None:
-        return None
-    if not value.strip().isdigit() or len(value) > 20:
-        given = brief(value.decode("latin-1"))
-        raise InvalidArgument(
-            f"The header {name.decode().title()} is {given}, but must be a whole number, 0 or more."
-        )
-    return int(value)
 
 
 def _encoded_bytes(array: Array) -> int:

@@ -2,16 +2,16 @@
 
 The line is fitted by least squares over recent batches, each weighted by 1 / duration². That
 fits relative errors, so small batches count as much as large ones, and it makes one slow batch
-count for almost nothing. Noise only ever slows a batch down, so a faster one is believed at
-once. A lasting slowdown is recognised by several slow batches in a row.
+count for almost nothing. Several surprises in a row, all slow or all fast, mean a lasting change,
+and the fit starts afresh.
 """
 
 import math
 
 _MEMORY = 0.95  # of the fit, per batch
 _ERROR_MEMORY = 0.8
-_SLOW_RATIO = 1.3
-_SLOW_BATCHES_FOR_A_CHANGE = 3
+_SURPRISE_RATIO = 1.3
+_SURPRISES_FOR_A_CHANGE = 3
 _LEAST_COST_S = 20e-6
 _REPLY_TIME_S = 0.002
 
@@ -22,7 +22,7 @@ class CostModel:
         self.per_element_s = 0.0
         self._relative_error = 0.5  # so large that nothing is refused until predictions prove good
         self._largest_size = 0
-        self._slow_batches = 0
+        self._surprises = 0  # in a row: positive if slow, negative if fast
         # Weighted moments of size (x) and duration (y).
         self._weight = self._mean_x = self._mean_y = self._variance = self._covariance = 0.0
 
@@ -47,9 +47,10 @@ class CostModel:
         if self._weight:
             ratio = duration_s / self.expected_s(size)
             self._relative_error += (1 - _ERROR_MEMORY) * (min(abs(ratio - 1), 0.5) - self._relative_error)
-            self._slow_batches = self._slow_batches + 1 if ratio > _SLOW_RATIO else 0
-            if self._slow_batches == _SLOW_BATCHES_FOR_A_CHANGE:
-                self._slow_batches = 0
+            direction = (ratio > _SURPRISE_RATIO) - (ratio < 1 / _SURPRISE_RATIO)
+            self._surprises = direction + (self._surprises if self._surprises * direction > 0 else 0)
+            if abs(self._surprises) == _SURPRISES_FOR_A_CHANGE:
+                self._surprises = 0
                 self._weight = 0
                 self.per_element_s *= ratio
         if size > self._largest_size:

@@ -74,6 +74,13 @@ class Scheduler:
 
     def take_batch(self, now: float, idle_workers: int = 1) -> list[Request]:
         """Removes the next batch from the queue. Call it when one is due."""
+        if self.queue.rows == 1:  # there is nothing to choose, and a lone caller feels every microsecond
+            (flow,) = self.queue.flows.values()
+            (request,) = flow.requests.values()
+            self.queue.remove(request)
+            self._last_batch_took_all = True
+            return [request]
+
         flows = self._flows_in_turn()
         key = self._leading_key(flows, now)
         max_rows = self.memory.max_rows(now)
