@@ -1,0 +1,13 @@
+"""`make test-clients` runs these in kserve's environment, against a server in the project's own."""
+
+import pytest
+
+from tests.docs_examples import REPOSITORY
+from tests.serving import ServerProcess
+
+
+@pytest.fixture(scope="session")
+def server():
+    targets = [REPOSITORY / "tests/protocols/models.py", REPOSITORY / "tests/slow/clients/shout.py"]
+    with ServerProcess(*targets, command=[REPOSITORY / ".venv/bin/unbatch"]) as server:
+        yield server

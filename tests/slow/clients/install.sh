@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs kserve's client into DIRECTORY/venv, and Triton's perf_analyzer as DIRECTORY/perf_analyzer.
+set -euo pipefail
+mkdir -p "$1"
+cd "$1"
+
+"${PYTHON:-python3}" -m venv venv
+venv/bin/pip install --quiet 'kserve==0.21.*' psutil pytest pytest-asyncio
+
+# The platform is stated because, on an older glibc, pip would pick an empty placeholder.
+venv/bin/pip install --quiet --upgrade --target wheel --no-deps --only-binary :all: \
+    --platform "manylinux_2_38_$(uname -m)" perf-analyzer==2.60.0
+command=("$PWD/wheel/perf_analyzer/bin/perf_analyzer")
+chmod +x "${command[0]}"
+
+if ! "${command[@]}" --version &>/dev/null; then
+    if ! command -v micromamba >/dev/null; then
+        echo "perf_analyzer needs glibc 2.38. Install micromamba, and a private copy will be used." >&2
+        exit 1
+    fi
+    micromamba create --quiet --yes --prefix "$PWD/glibc" --channel conda-forge sysroot_linux-64=2.39 libstdcxx
+    libraries="$PWD/glibc/x86_64-conda-linux-gnu/sysroot/lib64"
+    search_path="$libraries:$PWD/glibc/lib:/lib/x86_64-linux-gnu"
+    command=("$libraries/ld-linux-x86-64.so.2" --library-path "$search_path" "${command[@]}")
+fi
+printf '#!/usr/bin/env bash\nexec %s "$@"\n' "${command[*]@Q}" >perf_analyzer
+chmod +x perf_analyzer
+./perf_analyzer --version
