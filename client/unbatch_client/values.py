@@ -24,6 +24,8 @@ class NonFiniteToken(float):
 
 def convert(value: object, datatype: Datatype) -> Array:
     """An array, a scalar or nested lists as an array of `datatype`, copied only if need be."""
+    if type(value) is np.ndarray and value.dtype is datatype.dtype and not datatype.is_string:
+        return value
     is_typed = hasattr(value, "__array__") and not datatype.is_string
     array = np.asarray(value) if is_typed else _as_objects(value)
     if datatype.is_string:
@@ -115,7 +117,7 @@ def _to_strings(array: Array, datatype: Datatype) -> Array:
 def _to_numbers(array: Array, datatype: Datatype) -> Array:
     items = array.ravel().tolist()
     kinds = set(map(type, items))
-    if not kinds <= {int, float}:
+    if not kinds <= {int, float, NonFiniteToken}:
         items = [item.item() if isinstance(item, np.generic) else item for item in items]
         for item in items:
             if not isinstance(item, int | float):

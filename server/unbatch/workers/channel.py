@@ -23,6 +23,7 @@ _BELL = struct.Struct("QQ")  # the pickle's start and end
 _ALIGNMENT = 64
 _FRAME_BYTES = 2**16  # as in pickle
 _KEPT_BYTES = 2**25
+_STEP_BYTES = 2**22  # freeing more at once would hold up the event loop
 
 
 def create_file() -> int:
@@ -46,6 +47,16 @@ class _Region:
                 size = 1 << max(end.bit_length(), 16)  # pages cost nothing until they are written
                 os.ftruncate(self.descriptor, size)
             self.memory = mmap.mmap(self.descriptor, size)
+
+    def release_some(self) -> bool:
+        if len(self.memory) <= _KEPT_BYTES or not hasattr(mmap, "MADV_REMOVE"):
+            return False
+        try:
+            first_used = os.lseek(self.descriptor, _KEPT_BYTES, os.SEEK_DATA)
+            self.memory.madvise(mmap.MADV_REMOVE, first_used, _STEP_BYTES)
+        except (OSError, ValueError):  # no more of it is in use
+            return False
+        return True
 
 
 class _Stream:
@@ -136,11 +147,12 @@ class Channel:
         }
         return message, views
 
-    def release_spare_memory(self) -> None:
-        """Gives back what an unusually large message used. Call it only between exchanges."""
-        for region in (self._outgoing, self._incoming):
-            if len(region.memory) > _KEPT_BYTES and hasattr(mmap, "MADV_REMOVE"):
-                region.memory.madvise(mmap.MADV_REMOVE, _KEPT_BYTES)
+    def release_spare_memory(self) -> bool:
+        """Gives back some of what an unusually large message used, and says whether there was any.
+
+        Call it only between exchanges.
+        """
+        return self._outgoing.release_some() or self._incoming.release_some()
 
     def close(self) -> None:
         self.bell.close()

@@ -21,6 +21,7 @@ from unbatch_client.datatypes import Array
 THREAD_COPY_BYTES = 2**23
 _EXIT_GRACE_S = 2
 _KEEP_SPARE_MEMORY_S = 10
+_BETWEEN_RELEASES_S = 0.02
 
 OnReply: TypeAlias = Callable[[Any, dict[str, Array]], None]
 
@@ -157,8 +158,8 @@ class WorkerProcess:
 
     def _release_spare_memory(self) -> None:
         self._must_release = self._on_reply is not None  # if busy, _reply tries again
-        if not self._must_release:
-            self._channel.release_spare_memory()
+        if not self._must_release and self._channel.release_spare_memory():
+            self._release_alarm.set(time.monotonic() + _BETWEEN_RELEASES_S)
 
     def _on_death(self) -> None:
         self._release_alarm.close()
