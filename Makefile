@@ -37,6 +37,15 @@ bench: .venv/dev-installed
 bench-replicas bench-scaling bench-scheduling bench-gpu: bench-%: .venv/dev-installed
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
+.PHONY: soak bench-responsiveness
+
+# Ten minutes, or as in: make soak ARGS="--minutes 2"
+soak: .venv/dev-installed
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+bench-responsiveness: .venv/dev-installed
+	$(BIN)/python -m benchmarks.responsiveness $(ARGS)
+
 # Pins the versions that are installed now.
 constraints:
 	$(BIN)/pip freeze --exclude-editable > constraints.txt

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.reliability.models import FINE, HOLD
+from tests.reliability.models import FINE, GREEDY, HOLD, ROWS_THAT_FIT_IN_MEMORY
 from tests.reliability.wire import FAST_PATH, Wire, body_of, data_of, post
 from tests.serving import ServerProcess, tensor, wait_until
 
@@ -91,6 +91,16 @@ def assert_only_the_guilty_fail(orders, replies, status=500):
             assert data_of(reply) == right_answer(id)
         else:
             assert reply.status_code == status, reply.text
+
+
+def assert_memory_limit_is_learned(server):
+    for id, reply in enumerate(server.call_together([GREEDY] * 16)):
+        assert data_of(reply) == right_answer(id, GREEDY)
+    assert len(server.batches[0]) == 16
+
+    server.forget_batches()
+    assert_only_the_guilty_fail([FINE] * 16, server.call_together([FINE] * 16))
+    assert set(map(len, server.batches)) == {ROWS_THAT_FIT_IN_MEMORY}
 
 
 def one_among(count, order, position):

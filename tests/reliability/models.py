@@ -14,6 +14,13 @@ FINE, RAISE, REFUSE, DROP_ROW, WRONG_WIDTH, GREEDY, EXIT, SEGFAULT, HANG, RUIN_D
 ROWS_THAT_FIT_IN_MEMORY = 4
 
 
+def ruin_device(xp):
+    if not hasattr(xp, "RawKernel"):
+        return xp.ruin_device()  # the plug-in's stand-in
+    source = 'extern "C" __global__ void stray(size_t address) { *(volatile int*) address = 1; }'
+    return xp.RawKernel(source, "stray")((1,), (1,), (np.uint64(8),))
+
+
 def spin_while(path):
     while path.exists():
         pass
@@ -41,7 +48,7 @@ class Faulty:
         if REFUSE in orders:
             raise unbatch.InvalidArgument(f"a refused row among {ids}")
         if GREEDY in orders and len(x) > ROWS_THAT_FIT_IN_MEMORY:
-            np.empty(2**60, np.uint8)
+            self.xp.empty(2**50, np.uint8)
         if EXIT in orders:
             os._exit(3)
         if SEGFAULT in orders:
@@ -49,7 +56,7 @@ class Faulty:
         if HANG in orders:
             time.sleep(3600)
         if RUIN_DEVICE in orders:
-            self.xp.ruin_device()
+            ruin_device(self.xp)
         return x[1:] if DROP_ROW in orders else x[:, :1] if WRONG_WIDTH in orders else x
 
 

@@ -9,6 +9,7 @@ import pytest
 from tests.reliability.faults import (
     ONLY_FULL_BATCHES,
     FaultyServer,
+    assert_memory_limit_is_learned,
     assert_only_the_guilty_fail,
     one_among,
     right_answer,
@@ -19,7 +20,6 @@ from tests.reliability.models import (
     GREEDY,
     RAISE,
     REFUSE,
-    ROWS_THAT_FIT_IN_MEMORY,
     WRONG_WIDTH,
 )
 from tests.reliability.wire import data_of
@@ -95,13 +95,7 @@ def test_without_isolation_a_batch_runs_once_and_its_error_is_kept_from_everyone
 
 def test_after_running_out_of_memory_the_parts_succeed_and_batches_stay_smaller(tmp_path):
     with FaultyServer(tmp_path, *ONLY_FULL_BATCHES, 16) as server:
-        for id, reply in enumerate(server.call_together([GREEDY] * 16)):
-            assert data_of(reply) == right_answer(id, GREEDY)
-        assert len(server.batches[0]) == 16
-
-        server.forget_batches()
-        assert_only_the_guilty_fail([FINE] * 16, server.call_together([FINE] * 16))
-        assert set(map(len, server.batches)) == {ROWS_THAT_FIT_IN_MEMORY}
+        assert_memory_limit_is_learned(server)
 
 
 def test_one_request_too_large_for_memory_is_computed_in_pieces(tmp_path):

@@ -23,7 +23,8 @@ MAX_BODY_BYTES, MAX_BUFFERED_BYTES, MAX_HEADER_BYTES = 2_000_000, 3_000_000, 200
 def server():
     flags = (
         f"--max-body-bytes {MAX_BODY_BYTES} --max-buffered-bytes {MAX_BUFFERED_BYTES} "
-        f"--max-header-bytes {MAX_HEADER_BYTES} --max-json-depth 10 --max-strings 3 --stall-timeout-seconds 600"
+        f"--max-header-bytes {MAX_HEADER_BYTES} --max-json-depth 10 --max-strings 3 "
+        "--stall-timeout-seconds 600"
     )
     with ServerProcess(*TARGETS, *flags.split()) as server:
         yield server
