@@ -33,7 +33,8 @@ def launch(contender: Contender, setup: Setup) -> Iterator[ServerProcess]:
 def check_answers(contender: Contender, setup: Setup, server: ServerProcess) -> None:
     """Sends different rows at once, and raises unless each gets what NumPy gives it in float64."""
     posts = [contender.post(setup.wire, row[None]) for row in random_rows(setup.workload, _CHECKED_ROWS)]
-    with ThreadPoolExecutor(len(posts)) as threads:
+    refuses_bursts = setup.max_queued or setup.queue_timeout_ms
+    with ThreadPoolExecutor(1 if refuses_bursts else len(posts)) as threads:
         answers = list(threads.map(lambda post: read_numbers(setup.wire, post.send(server.port)), posts))
     np.testing.assert_allclose(
         answers, _right_answers(setup.workload), rtol=1e-4, atol=1e-4, err_msg=f"{contender.name} is wrong"

@@ -1,6 +1,7 @@
 """A server's processes: start them, wait for an answer, weigh them and end them."""
 
 import contextlib
+import fcntl
 import http.client
 import os
 import resource
@@ -29,6 +30,8 @@ def allow_many_connections() -> None:
     """Raises the limit on open files for this process, and for whatever it starts."""
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    # Linux stalls a threaded process each time its table of open files doubles, so it is grown now.
+    os.close(fcntl.fcntl(1, fcntl.F_DUPFD, min(hard_limit, 2**14) - 1))
 
 
 class ServerProcess:

@@ -81,7 +81,7 @@ class Report:
     def keep(self, name: str, data: object) -> None:
         """Saves at once, so that an interrupted run leaves what it had."""
         self._saved[name] = data
-        self._path.write_text(json.dumps(self._saved, indent=1))
+        self._path.write_text(json.dumps(self._saved, indent=1, default=str))
 
     def chart_path(self, name: str) -> Path:
         """Only a run of every case and peer replaces the chart in the docs."""

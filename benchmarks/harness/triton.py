@@ -57,6 +57,6 @@ def _write_model(folder: Path, setup: Setup) -> None:
         instance_group [{{ count: 1 kind: KIND_CPU }}]
         dynamic_batching {{
             max_queue_delay_microseconds: {setup.wait_ms * 1000}
-            default_queue_policy {{ max_queue_size: {setup.max_queued} }}
+            default_queue_policy {{ default_timeout_microseconds: {setup.queue_timeout_ms * 1000} }}
         }}
     """)

@@ -17,7 +17,8 @@ class Setup:
 
     # Only peers are tuned.
     wait_ms: int = 0
-    max_queued: int = 0  # 0 is the peer's default
+    max_queued: int = 0  # mosec's capacity; 0 is its default
+    queue_timeout_ms: int = 0  # Triton refuses a request that has queued this long; 0 is never
     fast_queue: bool = False  # LitServe's ZeroMQ transport
 
     def as_environment(self) -> dict[str, str]:
