@@ -7,7 +7,9 @@ def samples(http):
 
 
 def metric(http, name, **labels):
-    (value,) = (
-        each.value for each in samples(http) if (each.name, each.labels) == (f"unbatch_{name}", labels)
-    )
+    # Parsing every model's lines would be most of these tests' time.
+    name = f"unbatch_{name}"
+    lines = "\n".join(line for line in http.get("/metrics").text.splitlines() if line.startswith(name))
+    found = (sample for family in text_string_to_metric_families(lines) for sample in family.samples)
+    (value,) = (sample.value for sample in found if (sample.name, sample.labels) == (name, labels))
     return value

@@ -98,6 +98,12 @@ def test_a_huge_body_is_parsed_in_another_process_even_to_find_its_model(server,
     assert len(set(server.workers) - processes) == 1
 
 
+def test_a_deadline_holds_while_the_model_is_being_found(client):
+    with pytest.raises(openai.InternalServerError, match="still being decoded") as raised:
+        client.embeddings.create(model="nope", input="a" * 2**19, extra_headers={"Timeout-Micros": "1"})
+    assert raised.value.status_code == 504
+
+
 def test_models(client):
     assert {"embed", "team/count"} <= {model.id for model in client.models.list()}
     assert client.models.retrieve("team/count").id == "team/count"

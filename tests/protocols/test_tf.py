@@ -67,6 +67,7 @@ ANSWERS = [
             ]
         },
     ),
+    ("nonzero", {"instances": [[]]}, {"predictions": [{"kept": [], "kept_lengths": 0}]}),
     ("echo", {"inputs": {"b64": "aGk="}}, {"outputs": {"plain": "hi", "copy_bytes": {"b64": "aGk="}}}),
 ]
 

@@ -1,8 +1,8 @@
 """Bodies that hold plain JSON values, whose types and shapes come from the model: TF's and OpenAI's."""
 
-import contextlib
 import json
 from collections.abc import Mapping
+from types import GenericAlias
 from typing import Any
 
 import msgspec
@@ -16,12 +16,29 @@ from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.json_text import parse_json
 
+_SHALLOW_DEPTH = 8  # the least that max_json_depth can be
+
+
+def _json_within(depth: int) -> Any:
+    """The type of any JSON that nests no deeper than this."""
+    scalar = int | float | str | bool | None
+    if not depth:
+        return scalar
+    inner = _json_within(depth - 1)
+    return scalar | GenericAlias(list, inner) | GenericAlias(dict, (str, inner))
+
+
+_decode_shallow = msgspec.json.Decoder(_json_within(_SHALLOW_DEPTH)).decode
+
 
 def read_object(body: Buffer, json_length: int | None, decoder: Decoder) -> dict[str, Any]:
     # The transcoder believes that header, so ignoring it would let large JSON onto the event loop.
     if json_length not in (None, len(body)):
         raise InvalidArgument(f"{JSON_LENGTH_HEADER} announces binary tensors, which only /v2 routes take.")
-    message = _parse(bytes(body), decoder.max_json_depth)
+    try:
+        message = _decode_shallow(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        message = parse_json(body, decoder.max_json_depth)  # slower, but it reads NaN and explains errors
     if not isinstance(message, dict):
         raise InvalidArgument(f"The body is {brief(message)}, but must be a JSON object.")
     return message
@@ -68,10 +85,3 @@ def unpadded_rows(signature: Signature, outputs: Mapping[str, Array], name: str)
         row[tuple(slice(end.get(axis)) for axis in range(row.ndim))]
         for row, end in zip(rows, ends, strict=True)
     ]
-
-
-def _parse(text: bytes, max_depth: int) -> Any:
-    if text.count(b"[") + text.count(b"{") <= max_depth:  # so it can't be too deep
-        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-            return msgspec.json.decode(text)
-    return parse_json(text, max_depth)
