@@ -7,7 +7,7 @@ them. The header named by JSON_LENGTH_HEADER says where the JSON ends.
 import math
 import struct
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -23,6 +23,7 @@ JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_RANK = 32
 MAX_FIELD_CHARS = 2**20  # of a request's id, and of each parameter
 _NO_COPY_BYTES = 2**14
+_REMEMBERED_HEADER_BYTES = 2**11
 
 Buffer: TypeAlias = bytes | memoryview
 Parameter: TypeAlias = bool | int | float | str
@@ -61,10 +62,12 @@ class Decoder:
         self.max_strings = max_strings
 
     def request(self, body: Buffer, json_length: int | None) -> tuple[InferRequest[Any], dict[str, Array]]:
-        """A request's JSON and its input arrays. Binary numbers are views of `body`."""
+        """A request's JSON, which must not be changed, and its inputs. Binary numbers are views of `body`."""
         text, binary = (body, b"") if json_length is None else _cut(body, json_length)
         try:
-            message, flat_numbers = _decode_flat_request(text), True
+            is_header = binary and len(text) <= _REMEMBERED_HEADER_BYTES
+            message = _decode_header(bytes(text)) if is_header else _decode_flat_request(text)
+            flat_numbers = True
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             message, flat_numbers = self._parse(text, InferRequest[Any]), False
         if len(text) > MAX_FIELD_CHARS:
@@ -102,6 +105,13 @@ class Decoder:
         arrays: dict[str, Array] = {}
         offset = strings = 0
         for tensor in tensors:
+            if flat_numbers and tensor.data and not tensor.parameters and tensor.name not in arrays:
+                try:
+                    pack, dtype = _packer(tensor.datatype, tensor.shape)
+                    arrays[tensor.name] = np.ndarray(tensor.shape, dtype, pack(*tensor.data))
+                    continue
+                except (ValueError, OverflowError, struct.error):
+                    pass  # the general way, below, will convert it or say what is wrong
             try:
                 if tensor.name in arrays:
                     raise ValueError("is given twice")
@@ -112,7 +122,7 @@ class Decoder:
                     array = read_binary(binary[offset : offset + size], datatype, tensor.shape)
                     offset += size
                 else:
-                    array = _read_json(tensor, datatype, count, flat_numbers)
+                    array = _read_json(tensor, datatype, count)
             except ValueError as error:
                 raise InvalidArgument(f"{role} {brief(tensor.name)} {error}.") from None
             arrays[tensor.name] = array
@@ -125,6 +135,7 @@ class Decoder:
 
 # Most messages hold only flat lists of numbers, which msgspec checks while it parses.
 _decode_flat_request = msgspec.json.Decoder(InferRequest[list[int | float]]).decode
+_decode_header = lru_cache(maxsize=256)(_decode_flat_request)  # ahead of binary tensors, it rarely varies
 _decode_flat_response = msgspec.json.Decoder(InferResponse[list[int | float]]).decode
 
 
@@ -156,6 +167,13 @@ def _declared(wire_name: str, shape: tuple[int, ...]) -> tuple[Datatype, int]:
     return datatype, math.prod(shape)
 
 
+@lru_cache(maxsize=1024)
+def _packer(wire_name: str, shape: tuple[int, ...]) -> tuple[Callable[..., bytes], np.dtype[Any]]:
+    """struct is quicker than NumPy at reading a list, and refuses a wrong count or a value that won't fit."""
+    datatype, count = _declared(wire_name, shape)
+    return struct.Struct(f"<{count}{datatype.struct_code}").pack, datatype.dtype
+
+
 def _binary_size(tensor: Tensor[Any], bytes_left: int) -> int | None:
     assert tensor.parameters is not None
     if "shared_memory_region" in tensor.parameters:
@@ -173,17 +191,10 @@ def _binary_size(tensor: Tensor[Any], bytes_left: int) -> int | None:
     return size
 
 
-def _read_json(tensor: Tensor[Any], datatype: Datatype, count: int, flat_numbers: bool) -> Array:
+def _read_json(tensor: Tensor[Any], datatype: Datatype, count: int) -> Array:
     data = tensor.data
     if data is None:
         raise ValueError("has neither data nor binary_data_size")
-    if flat_numbers and datatype.struct_code and len(data) == count:
-        try:
-            # Quicker than NumPy, and it refuses what doesn't fit.
-            packed = struct.pack(f"<{count}{datatype.struct_code}", *data)
-            return np.ndarray(tensor.shape, datatype.dtype, packed)
-        except (struct.error, OverflowError):
-            pass  # from_json names the value
     array = from_json(data, datatype)
     if array.size != count:
         raise ValueError(f"has {array.size} values, but its shape {list(tensor.shape)} needs {count}")

@@ -142,19 +142,11 @@ class Inference:
     def _finish(self, reply: Reply) -> None:
         request, now = self._request, time.monotonic()
         queue_s, compute_s = request.timing_s(now) if request else (0.0, 0.0)
-        reply.header_lines += _SERVER_TIMING % (
-            queue_s * 1e3,
-            compute_s * 1e3,
-            request.batch_size if request else 0,
-        )
-        if self._model:
-            stats = self._model.stats
-            stats.replies_by_status[reply.status] += 1
-            if reply.status == 200:
-                stats.latency_s.observe(now - self._http.arrived_at)
-                stats.queue_s.observe(queue_s)
-                stats.request_compute_s += compute_s
+        batch_size = request.batch_size if request else 0
+        reply.header_lines += _SERVER_TIMING % (queue_s * 1e3, compute_s * 1e3, batch_size)
         self._respond(reply)
+        if self._model:
+            self._model.stats.record_reply(reply.status, now - self._http.arrived_at, queue_s, compute_s)
 
 
 def as_unbatch_error(error: BaseException, http: HttpRequest) -> UnbatchError:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -50,26 +51,23 @@ def decode(
 ) -> tuple[Request, Wanted]:
     if json_length == 0:
         request = make_request(signature, _raw_input(signature, body))
-        return request, Wanted(None, dict.fromkeys(signature.reply_outputs, True))
+        return request, Wanted(None, _all_outputs(signature, True))
 
     message, arrays = decoder.request(body, json_length)
-    binary = False
-    if parameters := message.parameters:
+    if message.parameters:
+        parameters = dict(message.parameters)
         binary = _flag("binary_data_output", parameters.pop("binary_data_output", False))
-    if parameters:
-        timeout_micros, priority = (
-            _pop_timeout(parameters),
-            check_count("priority", parameters.pop("priority", 0)),
-        )
+        timeout_micros = _pop_timeout(parameters)
+        priority = check_count("priority", parameters.pop("priority")) if "priority" in parameters else 0
         request = make_request(signature, arrays, parameters)
         request.timeout_micros, request.priority = timeout_micros, priority
     else:
-        request = make_request(signature, arrays)
+        request, binary = make_request(signature, arrays), False
     if message.id:
         request.label = message.id[:_MAX_LABEL_CHARS]
     if message.outputs:
         return request, Wanted(message.id, _requested_outputs(signature, message.outputs, binary))
-    return request, Wanted(message.id, dict.fromkeys(signature.reply_outputs, binary))
+    return request, Wanted(message.id, _all_outputs(signature, binary))
 
 
 def is_binary(context: Wanted, output_name: str) -> bool:
@@ -102,11 +100,18 @@ def _flag(name: str, value: object) -> bool:
 
 
 def _pop_timeout(parameters: dict[str, Any]) -> int | None:
-    tritons = check_count("timeout", parameters.pop("timeout", 0)) or None  # there, 0 means the default
+    tritons = None
+    if "timeout" in parameters:
+        tritons = check_count("timeout", parameters.pop("timeout")) or None  # there, 0 means the default
     if "timeout_micros" not in parameters:
         return tritons
     ours = check_count("timeout_micros", parameters.pop("timeout_micros"))
     return min(ours, tritons or ours)
+
+
+@lru_cache(maxsize=256)
+def _all_outputs(signature: Signature, binary: bool) -> dict[str, bool]:
+    return dict.fromkeys(signature.reply_outputs, binary)
 
 
 def _requested_outputs(

@@ -113,8 +113,8 @@ class Dispatcher:
         """Gives each idle worker a batch, if one is due."""
         self._will_dispatch = False
         self._batch_alarm.clear()
-        self._rendezvous.expire()
         idle, scheduler, now = self.pool.idle, self.scheduler, time.monotonic()
+        self._rendezvous.expire_if_due(now)
         while idle and self._retries:
             if requests := [request for request in self._retries.popleft() if request.id in self._open]:
                 self._launch(idle.pop(), requests, now)
@@ -131,8 +131,8 @@ class Dispatcher:
 
     def _launch(self, worker: WorkerProcess, requests: list[Request], now: float) -> None:
         batch = Batch(self.signature, requests, self.settings.allowed_batch_sizes)
-        self.flights.start(worker, batch, self.scheduler.packer.size(requests), now)
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
+        self.flights.start(worker, batch, self.scheduler.packer.size(requests), now)
         for request in requests:
             whole = self._open[request.id]
             whole.started_at = whole.started_at or now
@@ -151,12 +151,17 @@ class Dispatcher:
             return
 
         others, finished_at = reply
-        self._record(flight, finished_at - flight.started_at, now)
         if self.scheduler.queue.rows or self._retries:
+            self._record(flight, finished_at, now)
             self._dispatch()  # first, so that the worker computes while the replies go out
-        batch = flight.batch
+            self._scatter(flight.batch, tensors | others, finished_at)
+        else:
+            self._scatter(flight.batch, tensors | others, finished_at)
+            self._loop.call_soon(self._record, flight, finished_at, now)  # once they have gone
+
+    def _scatter(self, batch: Batch, outputs: dict[str, Any], finished_at: float) -> None:
         is_plain = not self.signature.varying_outputs
-        for request, share in zip(batch.requests, batch.shares(tensors | others), strict=True):
+        for request, share in zip(batch.requests, batch.shares(outputs), strict=True):
             whole = self._open.get(request.id)
             if whole is request and is_plain and not request.is_single:
                 request.finished_at = finished_at
@@ -164,8 +169,8 @@ class Dispatcher:
             elif whole:  # otherwise its caller has left
                 self._assemble(whole, request, share, finished_at)
 
-    def _record(self, flight: Flight, duration_s: float, now: float) -> None:
-        requests, stats = flight.batch.requests, self.stats
+    def _record(self, flight: Flight, finished_at: float, now: float) -> None:
+        requests, stats, duration_s = flight.batch.requests, self.stats, finished_at - flight.started_at
         self.scheduler.on_batch_done(requests, flight.size, duration_s, now)
         stats.compute_s.observe(duration_s)
         stats.batch_rows.observe(flight.batch.rows)

@@ -39,3 +39,10 @@ class Stats:
 
     busy_s: float = 0.0  # summed over workers, failed batches included
     worker_restarts: int = 0
+
+    def record_reply(self, status: int, latency_s: float, queue_s: float, compute_s: float) -> None:
+        self.replies_by_status[status] += 1
+        if status == 200:
+            self.latency_s.observe(latency_s)
+            self.queue_s.observe(queue_s)
+            self.request_compute_s += compute_s

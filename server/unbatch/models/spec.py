@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from unbatch_client.datatypes import DATATYPES, Datatype
@@ -41,6 +42,10 @@ class TensorSpec:
     def dim_names(self) -> list[str]:
         return [dim for dim in self.dims if isinstance(dim, str)]
 
+    @cached_property
+    def _is_plain(self) -> bool:
+        return not self.batch_axis and not self.dim_names
+
     def with_batch(self, rows: Size, row_shape: tuple[Size, ...]) -> tuple[Size, ...]:
         return (*row_shape[: self.batch_axis], rows, *row_shape[self.batch_axis :])
 
@@ -48,6 +53,8 @@ class TensorSpec:
         return tuple([sizes.get(dim, unknown) if isinstance(dim, str) else dim for dim in self.dims])
 
     def shape(self, rows: int, sizes: Mapping[str, int], unknown: int = -1) -> tuple[int, ...]:
+        if self._is_plain:
+            return (rows, *self.dims)  # type: ignore[arg-type]
         return self.with_batch(rows, self.row_shape(sizes, unknown))
 
     def fits_row(self, row_shape: Sequence[int]) -> bool:

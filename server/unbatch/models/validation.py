@@ -41,13 +41,11 @@ def make_request(
         spec = signature.inputs.get(name)
         if spec is None:
             raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}")
-        if type(value) is not np.ndarray or value.dtype is not spec.datatype.dtype or spec.datatype.is_string:
-            try:
-                value = convert(value, spec.datatype)
-            except ValueError as error:
-                raise InvalidArgument(f"Input {name!r} {error}.") from None
-        arrays[name] = value
-        shapes.append((name, value.shape))
+        try:
+            array = arrays[name] = convert(value, spec.datatype)
+        except ValueError as error:
+            raise InvalidArgument(f"Input {name!r} {error}.") from None
+        shapes.append((name, array.shape))
 
     layout = _layout(signature, *shapes)
     request = Request(arrays, _NONE, *layout)

@@ -37,7 +37,7 @@ class Rendezvous(Generic[Value]):
         self._clock = clock_of(self._loop)
         self._waiters: dict[int, tuple[float, _Waiter[Value]]] = {}
         self._deadlines: list[tuple[float, int]] = []  # a heap that also holds ids which have ended
-        self._alarm = Alarm(self.expire)
+        self._alarm = Alarm(self._expire)
 
     def __len__(self) -> int:
         return len(self._waiters)
@@ -72,6 +72,12 @@ class Rendezvous(Generic[Value]):
             entry[1].set_exception(error)
         return entry is not None
 
+    def expire_if_due(self, now: float) -> None:
+        """Fails the waiters that are past their deadline, without waiting for the timer's next tick."""
+        if now >= self._alarm.due_at:
+            self._alarm.clear()
+            self._expire()
+
     def futures(self) -> list[asyncio.Future[Value]]:
         return [waiter for _, waiter in self._waiters.values()]
 
@@ -85,8 +91,7 @@ class Rendezvous(Generic[Value]):
         if self._on_abandoned:
             self._on_abandoned(id, cancelled)
 
-    def expire(self) -> None:
-        """Fails every waiter that is past its deadline, without waiting for the timer's next tick."""
+    def _expire(self) -> None:
         now = self._clock()
         while self._deadlines:
             deadline, id = self._deadlines[0]
