@@ -73,6 +73,11 @@ class Traffic:
         self._idle: list[_Connection] = []
         self._started_at = 0.0
 
+    def open_connections(self, count: int) -> None:
+        """Fills the pool beforehand, so that a run doesn't start with a storm of connecting."""
+        self._idle += [self._connect() for _ in range(count)]
+        time.sleep(0.2)  # for the server to accept them
+
     def arrive(self, request: bytes, times: Iterable[float], patience_s: float | None = None) -> list[Call]:
         """Open loop: each call is sent at its time, whatever became of the others."""
         calls = [Call(request, at) for at in times]
@@ -101,7 +106,10 @@ class Traffic:
         try:
             while self._timers or len(self._idle) < len(self._connections):
                 self._receive_until_next_timer()
-                while self._timers and self._timers[0][0] <= (now := self._now()):
+                # Few at a time: replies free connections, and unread ones would have new ones opened.
+                for _ in range(16):
+                    if not self._timers or self._timers[0][0] > (now := self._now()):
+                        break
                     planned_at, _, action = heapq.heappop(self._timers)
                     lag_s = max(lag_s, now - planned_at)
                     action()

@@ -79,7 +79,7 @@ def measure(port: int, model: str, cost: Cost, load: Load, seconds: float) -> Fi
     else:
         calls = traffic.arrive(request, random_arrivals(load.share_of_capacity * cost.capacity_per_s, end))
     traffic.run()
-    latencies_s = [call.latency_s for call in calls if warm_up_s <= call.ended_at < end]
+    latencies_s = [call.latency_s for call in calls if call.ended_at >= warm_up_s]
     return {"mean_ms": 1000 * statistics.mean(latencies_s), "errors": count_errors(calls)}
 
 

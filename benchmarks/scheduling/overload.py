@@ -21,6 +21,7 @@ def run_deadlines(report: Report) -> None:
         deadline_s = 4 * cost.full_batch_s
         with serve_sleeper(Unbatch(), cost) as port:
             traffic = Traffic(port)
+            traffic.open_connections(round(load * cost.capacity_per_s * deadline_s))
             arrivals = random_arrivals(load * cost.capacity_per_s, seconds)
             calls = traffic.arrive(cost.request(deadline_s=deadline_s), arrivals)
             traffic.run()
