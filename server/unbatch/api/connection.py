@@ -26,6 +26,7 @@ _HEAD = b"%b\r\n%b%bcontent-length: %d\r\nx-request-id: %b\r\n%b\r\n"
 _JOINED_BYTES = 2**16
 _SLOWEST_UPLOAD_BYTES_PER_S = 1024
 _DISCARD_S = 5.0
+_READING_TURN_S = 0.002
 
 
 class Connection(asyncio.Protocol):
@@ -39,6 +40,7 @@ class Connection(asyncio.Protocol):
         self._refusal: tuple[HttpRequest, UnbatchError] | None = None  # sent after the earlier replies
         self._discard_until: float | None = None
         self._is_reading = True
+        self._reading_s = 0.0
         self._unsent_bytes = 0  # non-zero while the client is behind in reading
         self._last_backlog = 0
         self._progressed_at = time.monotonic()
@@ -72,6 +74,8 @@ class Connection(asyncio.Protocol):
         except UnbatchError as error:
             self._refuse(error)
         self._advance()
+        if len(data) > _JOINED_BYTES:
+            self._share_the_loop(time.monotonic() - now)
 
     def pause_writing(self) -> None:
         self._unsent_bytes = max(1, self._transport.get_write_buffer_size())
@@ -136,6 +140,14 @@ class Connection(asyncio.Protocol):
         if self._is_reading == bool(waiting) and not self._transport.is_closing():
             self._is_reading = not waiting
             (self._transport.pause_reading if waiting else self._transport.resume_reading)()
+
+    def _share_the_loop(self, reading_s: float) -> None:
+        """The loop reads up to 8 MiB from one socket before it looks at the next."""
+        self._reading_s += reading_s
+        if self._reading_s > _READING_TURN_S and self._is_reading and not self._transport.is_closing():
+            self._reading_s, self._is_reading = 0.0, False
+            self._transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self._advance)
 
     def _respond(self, reply: Reply) -> None:
         request = self._request
