@@ -93,9 +93,8 @@ def problems_at_the_end(server: ServerProcess) -> Iterator[str]:
 
 
 def print_report(tally: Tally, periods: list[Period], period_s: float) -> None:
-    print(
-        "| Period | Answers/s | Server (MiB) | Largest worker (MiB) | Descriptors |\n|---|---:|---:|---:|---:|"
-    )
+    print("| Period | Answers/s | Server (MiB) | Largest worker (MiB) | Descriptors |")
+    print("|---|---:|---:|---:|---:|")
     for at in (1, PERIODS // 2, PERIODS - 1):
         figures = " | ".join(f"{value:,.0f}" for value in vars(periods[at]).values())
         print(f"| {at * period_s:g} to {(at + 1) * period_s:g} s | {figures} |")

@@ -70,8 +70,8 @@ class Decoder:
             flat_numbers = True
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             message, flat_numbers = self._parse(text, InferRequest[Any]), False
-        if len(text) > MAX_FIELD_CHARS:
-            _check_field_lengths(message)
+        if len(text) > MAX_FIELD_CHARS or not flat_numbers:
+            _check_text_fields(message)
         return message, self._arrays("Input", message.inputs, binary, flat_numbers)
 
     def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
@@ -146,13 +146,19 @@ def _cut(body: Buffer, json_length: int) -> tuple[Buffer, Buffer]:
     return view[:json_length], view[json_length:]
 
 
-def _check_field_lengths(message: InferRequest[Any]) -> None:
+def _check_text_fields(message: InferRequest[Any]) -> None:
     for name, value in (("id", message.id), *(message.parameters or {}).items()):
-        if isinstance(value, str) and len(value) > MAX_FIELD_CHARS:
+        if not isinstance(value, str):
+            continue
+        if len(value) > MAX_FIELD_CHARS:
             raise TooLarge(
                 f"{brief(name)} has {len(value)} characters, but the limit is {MAX_FIELD_CHARS}. "
                 "Send long text as an input."
             )
+        try:
+            value.encode()  # Python's JSON parser lets half a surrogate pair through
+        except UnicodeEncodeError:
+            raise InvalidArgument(f"{brief(name)} is {brief(value)}, which is not valid Unicode.") from None
 
 
 @lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ def _signature(inputs, outputs, **options):
 
 SIGNATURES = [
     _signature({"x": "float32[2]"}, {"y": "float32[2]"}),
-    _signature({"x": "int8[n]", "mask": "bool[n]"}, {"y": "float16[n,n]"}, defaults={"mask": True}),
+    _signature({"x": "int8[n]", "mask": "bool[n]"}, {"y": "float32[n,n]"}, defaults={"mask": True}),
     _signature({"x": "uint64[h,batch,w]"}, {"y": "int64[boxes]"}, pad={"x": 0}),
     _signature({"x": "bfloat16[n]"}, {"y": "bfloat16[n]"}, ragged="n"),
     _signature({"x": "str"}, {"y": "float32[2]"}),
@@ -86,6 +86,8 @@ def _is_accepted(dialect, signature, body, json_length):
         for name, spec in signature.inputs.items():
             assert request.inputs[name].shape == spec.shape(request.rows, request.sizes)
             assert request.inputs[name].dtype == spec.datatype.dtype
+        if request.nbytes > 2**30:
+            return False  # the queue refuses it
         # A reply repeats parts of its request, which must not be what makes it fail.
         nothing = request.piece(signature, 0, 0) if request.rows else request
         dialect.encode(signature, context, Assembly(signature, nothing).outputs())

@@ -3,12 +3,17 @@
 python -m tests.reliability.fuzz_decoder CORPUS_FOLDER -max_total_time=300
 """
 
+import contextlib
+import copy
+import json
+import random
 import sys
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["unbatch", "unbatch_client"]):
+    from tests.reliability.bodies import AWKWARD, places
     from tests.reliability.decoding import SAMPLES, count_acceptances
 
 END_OF_JSON = b"\xfe"  # never part of UTF-8
@@ -18,6 +23,20 @@ WORDS = [
     *("NaN", "-Infinity", "null", "true", "1e999", "1e39", "2147483647", "9" * 20, "9" * 400, "[]", "{}"),
     *(r"\ud800", r"\u0000", ",0", ",2147483647"),
 ]
+
+
+def mutate(data, max_size, seed):
+    """Changing bytes nearly always breaks the JSON, so this more often changes a value in it."""
+    rng = random.Random(seed)
+    text, *rest = data.partition(END_OF_JSON)
+    with contextlib.suppress(ValueError, IndexError, RecursionError):
+        message = json.loads(text)
+        (parent, key), (donor, donor_key) = (rng.choice(places(message)) for _ in range(2))
+        value = copy.deepcopy(rng.choice([donor[donor_key], *rng.sample(AWKWARD, 2)]))
+        parent[key] = rng.choice([value, value, [value], [parent[key], value], []])
+        if rng.random() < 0.8:
+            return b"".join([json.dumps(message).encode(), *rest])[:max_size]
+    return atheris.Mutate(data, max_size)
 
 
 def fuzz(data):
@@ -34,5 +53,7 @@ if __name__ == "__main__":
     dictionary.write_text(
         "".join('"\\x' + word.encode().hex(" ").replace(" ", "\\x") + '"\n' for word in WORDS)
     )
-    atheris.Setup([*sys.argv, f"-dict={dictionary}", f"-artifact_prefix={corpus}-"], fuzz)
+    atheris.Setup(
+        [*sys.argv, f"-dict={dictionary}", f"-artifact_prefix={corpus}-"], fuzz, custom_mutator=mutate
+    )
     atheris.Fuzz()

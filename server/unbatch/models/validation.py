@@ -99,7 +99,7 @@ def _layout(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) ->
     # Counting outputs too stops a small request from asking for an enormous reply.
     nbytes = max(
         sum(
-            math.prod(spec.shape(row_count, sizes, 1)) * spec.datatype.dtype.itemsize
+            math.prod(spec.shape(row_count or 1, sizes, 1)) * spec.datatype.dtype.itemsize
             for spec in specs.values()
         )
         for specs in (signature.inputs, signature.outputs)
