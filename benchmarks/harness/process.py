@@ -87,10 +87,12 @@ class ServerProcess:
         raise RuntimeError(f"{' '.join(self._command)} gave no answer ({problem}). Its log ends:\n{log}")
 
     def _kill(self) -> None:
-        processes = self.processes() if self._process.poll() is None else []
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        for process in processes:  # a worker may have left the group
+        for process in self.processes() if self._process.poll() is None else []:
             with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+                # multiprocessing's tracker removes the semaphores of the others, and then ends by itself.
+                if "resource_tracker" not in " ".join(process.cmdline()):
+                    process.kill()
         self._process.wait()
+        time.sleep(0.05)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)  # the orphans of a server that had crashed
