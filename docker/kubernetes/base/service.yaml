@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: unbatch
+spec:
+  selector: {app.kubernetes.io/name: unbatch}
+  ports:
+    - {name: http, port: 8000, targetPort: http, appProtocol: http}
