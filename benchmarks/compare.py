@@ -56,7 +56,11 @@ def measure(report: Report, case: str, contenders: dict[str, Contender]) -> dict
 def judge(target: Target, servers: dict[str, Figures]) -> dict[str, str]:
     ours = servers[Unbatch.name]
     peers = [name for name in servers if name != Unbatch.name]
-    rival = target.rival or max(peers, key=lambda name: servers[name]["per_s"], default="")
+    if target.figure == "p50_ms":
+        fastest = min(peers, key=lambda name: servers[name]["p50_ms"], default="")
+    else:
+        fastest = max(peers, key=lambda name: servers[name]["per_s"], default="")
+    rival = target.rival or fastest
     ratio = ours[target.figure] / servers[rival][target.figure] if rival in servers else None
     if target.ceiling is not None:
         goal, is_met = f"under {target.ceiling}", ours[target.figure] < target.ceiling

@@ -87,12 +87,22 @@ class ServerProcess:
         raise RuntimeError(f"{' '.join(self._command)} gave no answer ({problem}). Its log ends:\n{log}")
 
     def _kill(self) -> None:
-        for process in self.processes() if self._process.poll() is None else []:
+        processes = self.processes() if self._process.poll() is None else []
+        for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 # multiprocessing's tracker removes the semaphores of the others, and then ends by itself.
                 if "resource_tracker" not in " ".join(process.cmdline()):
                     process.kill()
         self._process.wait()
-        time.sleep(0.05)
+        give_up_at = time.monotonic() + 2
+        while any(map(_is_alive, processes)) and time.monotonic() < give_up_at:
+            time.sleep(0.01)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)  # the orphans of a server that had crashed
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False

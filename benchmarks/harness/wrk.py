@@ -7,7 +7,10 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.harness.report import Figures
 from benchmarks.harness.wire import HOST, Post
@@ -31,9 +34,7 @@ def run_wrk(port: int, post: Post, connections: int, seconds: float) -> Figures:
         command = ["wrk", *options, f"http://{HOST}:{port}", "--", request_file.name]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
             if seconds % 1:  # wrk takes only whole seconds, but it reports when it is interrupted
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    wrk.wait(seconds)
-                wrk.send_signal(signal.SIGINT)
+                _interrupt(wrk, seconds)
             output, _ = wrk.communicate()
     if wrk.returncode:
         raise RuntimeError(f"wrk ended with code {wrk.returncode}: {output}")
@@ -47,3 +48,10 @@ def warm_up(port: int, post: Post, connections: int) -> None:
     with contextlib.suppress(NoAnswers):
         run_wrk(port, post, connections, _WARM_UP_S)
     post.send(port)  # answered once the server is through with the requests that wrk abandoned
+
+
+def _interrupt(wrk: subprocess.Popen[str], after_s: float) -> None:
+    while wrk.poll() is None and psutil.Process(wrk.pid).num_threads() == 1:  # it has yet to start
+        time.sleep(0.005)
+    time.sleep(after_s)
+    wrk.send_signal(signal.SIGINT)
