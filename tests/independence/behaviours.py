@@ -34,6 +34,7 @@ def positions(x):
 FLOATS = {
     "matrix product": lambda x: np.tanh(x @ WEIGHTS / 10),
     "half precision inside": lambda x: rounded(x @ WEIGHTS, 4e-3),
+    "bfloat16 inside, and deep": lambda x: rounded(x @ WEIGHTS, 0.08),
     "zero but for rounding": lambda x: np.full_like(x, 1e-7 * len(x)),
     "NaN of its own": lambda x: np.where(x > 4, np.nan, x),
     "writes to its input": lambda x: np.multiply(x, 2, out=x),

@@ -21,6 +21,8 @@ CASES = {
         "floats": [
             "matrix product",
             "half precision inside",
+            "bfloat16 inside, and deep",
+            "looks up after a tie",
             "zero but for rounding",
             "NaN of its own",
             "writes to its input",
@@ -87,12 +89,6 @@ async def test_finding(check, name, behaviour, expected):
     finding, _ = await check(name, behaviour)
 
     assert finding is expected
-
-
-async def test_a_tie_in_the_example_may_change_a_float_output(check):
-    finding, _ = await check("floats", "looks up after a tie")
-
-    assert finding is Finding.INDEPENDENT
 
 
 @pytest.mark.parametrize(("name", "behaviour"), [("labels", "coin flip"), ("floats", "counts its calls")])

@@ -25,6 +25,7 @@ from unbatch.models.request import Request
 
 _ROWS_TRIED_AMONG_COPIES = 2
 _TIMES_THE_NOISE = 10
+_MOST_THAT_KERNELS_DIFFER = 0.25  # a deep network in bfloat16, on a score near zero
 _REPEATS = 5  # of two batches, so three answers or more; coin flips would agree once in 30,000 checks
 
 
@@ -127,13 +128,24 @@ class IndependenceCheck:
     async def _moved_widely(self, gauge: Gauge, changed: list[_Seat]) -> tuple[_Seat, _Seat] | None:
         """The seat that changed most and its row alone, if many rows changed clearly."""
         needed = max(2, len(self.samples.alone) // (4 if gauge.is_float else 2))
-        clear = [seat for seat in changed if self._change(gauge, seat) > gauge.clear]
-        if not gauge.is_float and len(clear) >= needed:
-            clear = [seat for seat in clear if not await self._could_be_a_tie(gauge, seat)]
-        if len({seat.row for seat in clear}) < needed:
-            return None
-        row = clear[0].row
-        return clear[0], _Seat("alone", (row,), [self.samples.alone[row]], 0)
+        is_excused = self._could_be_another_kernel if gauge.is_float else self._could_be_a_tie
+        moved: dict[Request, _Seat] = {}
+        for seat in changed:
+            is_new = seat.row not in moved and self._change(gauge, seat) > gauge.clear
+            if is_new and not await is_excused(gauge, seat):
+                moved[seat.row] = seat
+            if len(moved) == needed:
+                row, most = next(iter(moved.items()))
+                return most, _Seat("alone", (row,), [self.samples.alone[row]], 0)
+        return None
+
+    async def _could_be_another_kernel(self, gauge: Gauge, seat: _Seat) -> bool:
+        """The batch's size causes the change whoever the neighbours are, and the change is moderate."""
+        change = self._change(gauge, seat)
+        if change > _MOST_THAT_KERNELS_DIFFER:
+            return False
+        control = await self._among_copies(seat)
+        return gauge.difference(seat.answer, control.answer) < change / _TIMES_THE_NOISE
 
     async def _could_be_a_tie(self, gauge: Gauge, seat: _Seat) -> bool:
         """A tie has two outcomes, and the batch's size is enough to choose between them."""

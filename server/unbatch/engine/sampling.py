@@ -37,7 +37,7 @@ class Samples:
         for size in _NAMED_DIMENSION_SIZES:
             if not given and not self.alone:
                 request = example_request(signature, sample_example(signature, size))
-                if request.rows and self._trials.fits([request, request]):
+                if request.rows and self._trials.fits([request] * min(2, self._trials.settings.max_rows)):
                     await self._try([request])
         if self.alone and not self._are_varied():
             await self._try(made_up_neighbours(signature, next(iter(self.alone))))
