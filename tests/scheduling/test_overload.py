@@ -15,6 +15,12 @@ def test_answers_stay_near_capacity_and_the_rest_are_refused_early(fixed_ms, per
     assert len(simulation.ended("expired")) < 0.1 * len(simulation.ended("refused"))
 
 
+def test_under_heavy_overload_answers_are_not_left_to_the_last_moment():
+    simulation = Simulation(10, 1, max_batch_size=16).arrive(6000, 2, timeout_ms=104).run(2)
+
+    assert simulation.mean_latency_s() < 80 * MS
+
+
 def test_nobody_is_refused_below_capacity():
     simulation = Simulation(10, 1, max_batch_size=16).arrive(300, 5, timeout_ms=104).run(6)
 

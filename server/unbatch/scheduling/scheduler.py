@@ -9,9 +9,8 @@ Invariants:
 """
 
 import math
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from itertools import chain
 
 from unbatch.models.request import Request
@@ -19,6 +18,7 @@ from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.ops.timing import batch_due_at
 from unbatch.scheduling.cost import CostModel
+from unbatch.scheduling.deadlines import DeadlineChoice
 from unbatch.scheduling.linger import Linger
 from unbatch.scheduling.memory_limit import MemoryLimit
 from unbatch.scheduling.packing import Packer
@@ -58,14 +58,15 @@ class Scheduler:
 
     def due_at(self, now: float, idle_workers: int) -> float:
         """When a free worker should take a batch. The queue must not be empty."""
-        if self._batch_timeout_micros is not None:
+        if (timeout_micros := self._batch_timeout_micros) is not None:
             oldest_arrival = min(flow.oldest.arrived_at for flow in self.queue.flows.values())
-            due_at = batch_due_at(oldest_arrival, False, self._batch_timeout_micros)
-            return batch_due_at(
-                oldest_arrival, now >= due_at or bool(self._full_keys(now)), self._batch_timeout_micros
-            )
+            if now >= batch_due_at(oldest_arrival, False, timeout_micros):
+                return now  # without searching a long queue for a full batch
+            return batch_due_at(oldest_arrival, self._full_key(now) is not None, timeout_micros)
         until = self._linger.until
-        if until <= now or idle_workers > 1 or not self._last_batch_took_all or self._full_keys(now):
+        if until <= now or idle_workers > 1 or not self._last_batch_took_all:
+            return -math.inf
+        if self._full_key(now) is not None:
             return -math.inf
         # Waiting must not cost anyone their deadline.
         flows = self.queue.flows.values()
@@ -91,7 +92,7 @@ class Scheduler:
         def candidates() -> Iterable[Request]:
             return chain.from_iterable(self._in_order(flow, key, now) for flow in flows if key in flow.lanes)
 
-        batch = self._choose(candidates, max_rows, now)
+        batch = DeadlineChoice(self.packer, self.cost, max_rows, now).best(candidates)
         for request in batch:
             queued = self.queue.remove(request)
             if queued and queued is not request:
@@ -146,7 +147,7 @@ class Scheduler:
         for flow in flows:
             if now >= batch_due_at(flow.oldest.arrived_at, False, self._batch_timeout_micros):
                 return flow.oldest.key
-        return self._full_keys(now)[0]
+        return self._full_key(now)
 
     def _in_order(self, flow: Flow, key: Hashable, now: float) -> Iterable[Request]:
         if flow.has_no_stated_deadline:
@@ -156,11 +157,11 @@ class Scheduler:
     def _batch_s(self, flow: Flow) -> float:
         return self.cost.expected_s(min(self.queue.rows, self._max_rows) * flow.oldest.length)
 
-    def _full_keys(self, now: float) -> list[Hashable]:
-        """The keys that have a whole batch waiting."""
+    def _full_key(self, now: float) -> Hashable | None:
+        """A key that has a whole batch waiting, if there is one."""
         max_rows = self.memory.max_rows(now) if self.packer.shares_batches else 1
         if self.queue.rows < max_rows and self.packer.max_elements == math.inf:
-            return []
+            return None
         rows: Counter[Hashable] = Counter()
         elements: Counter[Hashable] = Counter()
         for flow in self.queue.flows.values():
@@ -169,47 +170,5 @@ class Scheduler:
                 rows[key] += request.rows
                 elements[key] += request.rows * request.length
                 if rows[key] >= max_rows or elements[key] >= self.packer.max_elements:
-                    return [key]
-        return []
-
-    def _choose(
-        self, candidates: Callable[[], Iterable[Request]], max_rows: int, now: float
-    ) -> list[Request]:
-        """The usual batch if it will be in time. Otherwise either hurry it, or pass over the late."""
-        packer, cost = self.packer, self.cost
-        usual = packer.fill(candidates(), max_rows, cost.overhead_elements)
-        usual_s = cost.at_worst_s(packer.size(usual))
-        if min([request.deadline for request in usual]) >= now + usual_s:
-            return usual
-
-        hurried = self._largest_in_time(usual, now)
-        if hurried:
-            # It is worth running if it harms nobody: those next in line can wait for the batch after.
-            taken = {request.id for request in hurried}
-            rest = (request for request in candidates() if request.id not in taken)
-            following = packer.fill(rest, max_rows, cost.overhead_elements)
-            if not following:
-                return hurried
-            finish = now + cost.expected_s(packer.size(hurried)) + cost.at_worst_s(packer.size(following))
-            if all(request.deadline >= finish for request in following):
-                return hurried
-
-        with_time = (request for request in candidates() if request.deadline >= now + usual_s)
-        unhurried = packer.fill(with_time, max_rows, cost.overhead_elements)
-        return max(unhurried, hurried, key=len) or usual
-
-    def _largest_in_time(self, batch: list[Request], now: float) -> list[Request]:
-        """The longest start of `batch` that would finish in time, leaving out any who can't even alone."""
-        size, expected_s = self.packer.size, self.cost.expected_s
-        able = [request for request in batch if request.deadline >= now + expected_s(size([request]))]
-
-        def is_late(count: int) -> bool:
-            # Each request added eats into the margin of the most urgent, so additions are judged warily.
-            return min(request.deadline for request in able[:count]) < now + self._wary_s(able[:count])
-
-        return able[: 1 + bisect_left(range(2, len(able) + 1), True, key=is_late)]
-
-    def _wary_s(self, batch: list[Request]) -> float:
-        """The expected cost, plus a margin if the batch costs noticeably more than its first request."""
-        alone_s, together_s = (self.cost.expected_s(self.packer.size(part)) for part in (batch[:1], batch))
-        return alone_s + 1.5 * (together_s - alone_s)
+                    return key
+        return None
