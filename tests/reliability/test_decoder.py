@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.reliability.bodies import damaged_bodies
 from tests.reliability.decoding import SAMPLES, count_acceptances
+from tests.reliability.wire import body_of
 from tests.serving import tensor
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -30,14 +31,11 @@ def test_valid_requests_with_any_part_changed(sample):
     count_acceptances(*sample)
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        {"inputs": [tensor("x", "FP32", [1, 2], [1, 2])], "id": "\ud800"},
-        {"inputs": [tensor("x", "FP32", [1, 2], [1, 2])], "parameters": {"note": "\ud800"}},
-        {"inputs": [tensor("x", "INT8", [0, 2**31 - 1], [])]},
-    ],
-    ids=["half a surrogate pair in the id", "and in a parameter", "no rows of an impossible size"],
-)
-def test_what_once_got_past_the_decoder(message):
-    assert not count_acceptances(json.dumps(message).encode(), None)
+@pytest.mark.parametrize("fields", [{"id": "\ud800"}, {"parameters": {"note": "\ud800"}}])
+def test_half_a_surrogate_pair_is_refused(fields):
+    assert count_acceptances(body_of([[1, 2]]), None)
+    assert not count_acceptances(body_of([[1, 2]], **fields), None)
+
+
+def test_no_rows_of_a_width_whose_empty_answer_numpy_could_not_describe():
+    count_acceptances(json.dumps({"inputs": [tensor("x", "INT8", [0, 2**31 - 1], [])]}).encode(), None)

@@ -14,7 +14,7 @@ from typing import Any, cast
 _SLICE_BYTES = 2**18
 
 
-class TlsAdapter(asyncio.Protocol, asyncio.Transport):  # type: ignore[misc]
+class TlsAdapter(asyncio.Protocol, asyncio.Transport):
     """It is the TLS transport's protocol, and the connection's transport."""
 
     def __init__(self, connection: asyncio.Protocol, close_timeout_s: float) -> None:
@@ -53,7 +53,8 @@ class TlsAdapter(asyncio.Protocol, asyncio.Transport):  # type: ignore[misc]
         self.writelines([data])
 
     def writelines(self, list_of_data: Iterable[Any]) -> None:
-        for view in map(memoryview, list_of_data):
+        for data in list_of_data:
+            view = memoryview(data)
             self._slices.extend(view[at : at + _SLICE_BYTES] for at in range(0, len(view), _SLICE_BYTES))
             self._sliced_bytes += len(view)
         self._write_a_slice()
