@@ -21,7 +21,6 @@ from unbatch_client.endpoint import Endpoint, model_path
 from unbatch_client.errors import (
     DeadlineExceeded,
     InvalidArgument,
-    NotFound,
     Unavailable,
     UnbatchError,
     brief,
@@ -40,6 +39,8 @@ PAUSE_GROWTH = 3
 LONGEST_PAUSE_S = 1.0
 READY_POLL_S = 0.05
 CONNECT_TIMEOUT_S = 10.0
+# Triton answers 400 until it is ready and 404 until it knows the model. A proxy answers 502.
+NOT_READY_STATUSES = {400, 404, 502, 503, 504}
 
 
 class Calls:
@@ -98,8 +99,9 @@ class Calls:
         """What stands in a probe's way for now. What waiting can't mend, such as a wrong key, is raised."""
         try:
             yield from self._send(self._endpoint.get(probe_path), deadline)
-        # Triton answers 400 while it isn't ready, and 404 for a model that it has yet to load.
-        except (Unavailable, DeadlineExceeded, InvalidArgument, NotFound) as reason:
+        except UnbatchError as reason:
+            if reason.status not in NOT_READY_STATUSES:
+                raise
             return reason
         return None
 

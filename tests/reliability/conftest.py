@@ -7,3 +7,10 @@ from tests.reliability.wire import FAST_PATH, FASTAPI_ROUTE
 def query(request):
     """Runs a test down each path."""
     return request.param
+
+
+@pytest.fixture
+def server(shared_server):
+    """A module's own FaultyServer, with no record of earlier tests' batches."""
+    shared_server.forget_batches()
+    return shared_server

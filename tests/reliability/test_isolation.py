@@ -31,12 +31,6 @@ def shared_server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def server(shared_server):
-    shared_server.forget_batches()
-    return shared_server
-
-
 @pytest.mark.parametrize(
     ("order", "status"), [(RAISE, 500), (DROP_ROW, 500), (WRONG_WIDTH, 500), (REFUSE, 400)]
 )

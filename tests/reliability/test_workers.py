@@ -38,12 +38,6 @@ def shared_server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def server(shared_server):
-    shared_server.forget_batches()
-    return shared_server
-
-
 @pytest.mark.parametrize(
     ("order", "position", "cause"),
     [

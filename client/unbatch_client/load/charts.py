@@ -155,12 +155,12 @@ def queue_against_compute(axes: Axes, groups: Groups) -> None:
         queue_ms, compute_ms = trace.run.queue_ms.mean, trace.run.compute_ms.mean
         if queue_ms is None or compute_ms is None:
             continue
-        total_ms = max(trace.run.latency_ms.mean or 0, queue_ms + compute_ms, 0.001)
+        total_ms = queue_ms + compute_ms + max(trace.run.mean_elsewhere_ms or 0, 0.001)
         ends = [0, 100 * queue_ms / total_ms, 100 * (queue_ms + compute_ms) / total_ms, 100]
         widths = [end - start for start, end in itertools.pairwise(ends)]
         axes.barh(row, widths, 0.6, ends[:-1], color=list(colors.values()))
         axes.text(101, row, f"{figure(total_ms)} ms", va="center")
-    axes.set(xlabel="percent of the mean latency", xlim=(0, 100))
+    axes.set(xlabel="percent of an answer's mean latency", xlim=(0, 100))
     _row_per_run(axes, traces)
     _key(axes, **{part: {"color": color, "linewidth": 6} for part, color in colors.items()})
 

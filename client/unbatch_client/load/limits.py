@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from unbatch_client.load.results import Run
+from unbatch_client.load.results import NOT_SENT, Run
 
 SATURATED_FRACTION = 0.9
 NOTICEABLE_LAG_MS = 5
@@ -18,15 +18,15 @@ def busy_s() -> float:
     return time.thread_time() + waited_ns / 1e9
 
 
-def generator_limit(run: Run, held_back: int) -> str | None:
+def generator_limit(run: Run) -> str | None:
     """Why the generator was the limit, if it was."""
+    if (not_sent := run.errors_by_kind.get(NOT_SENT, 0)) > NOTICEABLE_FRACTION * run.requests:
+        return f"it never got to {not_sent / run.requests:.0%} of the planned requests"
     lag_ms = run.send_lag_ms.p99 or 0
-    was_held_back = held_back > NOTICEABLE_FRACTION * run.requests
+    was_held_back = run.waited_for_connection > NOTICEABLE_FRACTION * run.requests
     # With arrivals, being busy does no harm for as long as the requests leave on time.
     if run.generator_busy_fraction >= SATURATED_FRACTION and (run.load.concurrency or was_held_back):
         return f"it was busy for {min(run.generator_busy_fraction, 1):.0%} of the run"
     if lag_ms > max(NOTICEABLE_LAG_MS, (run.latency_ms.p99 or 0) / 2):
         return f"it fell behind its plan, by {lag_ms:,.0f} ms at p99, which the latencies include"
-    if was_held_back:
-        return f"{held_back:,} requests had to wait for a connection; --max-connections allows more"
     return None

@@ -6,13 +6,15 @@ import signal
 from time import perf_counter
 
 from unbatch_client.load.arrivals import arrival_times_s
-from unbatch_client.load.recorder import NOT_SENT, Recorder
-from unbatch_client.load.results import Load
+from unbatch_client.load.recorder import Recorder
+from unbatch_client.load.results import NOT_SENT, Load
 from unbatch_client.load.sender import Sender
 
 # Waking takes tens of microseconds, which would be charged to the server. So the alarm is set this
 # much early, and a request that leaves early is timed from when it leaves.
 LEAD_S = 0.00015
+# It also costs more than a send does, so whatever is due this soon leaves in the same turn.
+LOOKAHEAD_S = 0.00035
 # A generator that is behind must still turn to the replies.
 MAX_SENDS_PER_TURN = 64
 # How long past the end of a run it may take to send what was due before it.
@@ -75,10 +77,9 @@ class OpenArrivals:
         for _ in range(MAX_SENDS_PER_TURN):
             if self._next_at >= self._ends_at:
                 return
-            now = perf_counter()
-            early_s = self._next_at - now
-            if early_s > LEAD_S:
-                signal.setitimer(signal.ITIMER_REAL, early_s - LEAD_S + 1e-6)  # zero would cancel it
+            early_s = self._next_at - perf_counter()
+            if early_s > LOOKAHEAD_S:
+                signal.setitimer(signal.ITIMER_REAL, early_s - LEAD_S)
                 return
             self._recorder.send_lag.add(max(0, -early_s) * 1000)
             self._sender.submit(min(self._next_at, perf_counter()))

@@ -16,7 +16,6 @@ from unbatch_client.load.workload import Workload
 from unbatch_client.replies import ERRORS_BY_STATUS, read_error, read_server_timing
 from unbatch_client.transport.messages import Reply
 
-NOT_SENT = "not_sent"
 _KINDS_BY_STATUS = {
     status: re.sub(r"\B([A-Z])", r"_\1", error.__name__).lower() for status, error in ERRORS_BY_STATUS.items()
 }
@@ -29,12 +28,13 @@ class Recorder:
         self._deadline_ms = deadline_ms
         self.timeline = Timeline()
         self.send_lag = Distribution()
-        self.held_back = 0  # requests that found every connection taken
+        self.waited_for_connection = 0
         self.errors = Counter[str]()
         self._error_examples: dict[str, str] = {}
         self._latency, self._queue, self._compute = Distribution(), Distribution(), Distribution()
         self._batch_sizes = Counter[int]()
         self._answers = self._on_time = self._rows = 0
+        self._elsewhere_ms = 0.0
         self._window_s = 0.0
         self._per_second = (0.0, 0.0, 0.0)
 
@@ -69,6 +69,7 @@ class Recorder:
 
     def summary(self, load: Load, busy_fraction: float) -> Run:
         requests = self._answers + self.errors.total()
+        timed = self._batch_sizes.total()
         answers_per_second, rows_per_second, on_time_per_second = self._per_second
         run = Run(
             load=load,
@@ -84,14 +85,16 @@ class Recorder:
             error_examples=self._error_examples,
             queue_ms=self._queue.spread(),
             compute_ms=self._compute.spread(),
+            mean_elsewhere_ms=round(self._elsewhere_ms / timed, 3) if timed else None,
             requests_by_batch_size=dict(sorted(self._batch_sizes.items())),
             generator_limit=None,
             generator_busy_fraction=round(busy_fraction, 3),
             send_lag_ms=self.send_lag.spread(),
+            waited_for_connection=self.waited_for_connection,
             latency_percentiles_ms=self._latency.curve(),
             timeline=self.timeline.moments,
         )
-        run.generator_limit = generator_limit(run, self.held_back)
+        run.generator_limit = generator_limit(run)
         return run
 
     def _answer(self, sample: int, reply: Reply, latency_ms: float) -> None:
@@ -105,4 +108,5 @@ class Recorder:
             queue_ms, compute_ms, batch_size = timing
             self._queue.add(queue_ms)
             self._compute.add(compute_ms)
+            self._elsewhere_ms += latency_ms - queue_ms - compute_ms
             self._batch_sizes[batch_size] += 1

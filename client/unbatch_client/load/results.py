@@ -12,6 +12,9 @@ import msgspec
 from unbatch_client.load.errors import LoadError
 
 FORMAT_VERSION = 1
+
+# The kinds of error that change how a run is judged.
+NOT_SENT = "not_sent"
 WRONG_ANSWER = "wrong_answer"
 
 
@@ -65,10 +68,12 @@ class Run(msgspec.Struct, kw_only=True):
     error_examples: dict[str, str]
     queue_ms: Spread
     compute_ms: Spread
+    mean_elsewhere_ms: float | None  # what queue and compute leave of an answer's latency
     requests_by_batch_size: dict[int, int]
     generator_limit: str | None
     generator_busy_fraction: float
     send_lag_ms: Spread
+    waited_for_connection: int  # requests that found all of --max-connections in use
     latency_percentiles_ms: list[tuple[float, float]]
     timeline: list[Moment]
 

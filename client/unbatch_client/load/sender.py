@@ -13,7 +13,7 @@ from time import perf_counter
 
 import httpx
 
-from unbatch_client.load.recorder import NOT_SENT, Recorder
+from unbatch_client.load.recorder import Recorder
 from unbatch_client.load.workload import Workload
 from unbatch_client.transport.asynchronous import AsyncConnection, Outcome
 from unbatch_client.transport.messages import Reply
@@ -51,11 +51,11 @@ class Sender:
                 self._send(connection, planned_at)
                 return
         if len(self._waiting) >= MAX_WAITING:
-            self._recorder.error(NOT_SENT, "No connection came free.")
+            self._record_stranded(waited_ms=None)
             return
         self._waiting.append(planned_at)
         self._connect_if_needed()
-        self._recorder.held_back += len(self._waiting) > len(self._connecting)
+        self._recorder.waited_for_connection += len(self._waiting) > len(self._connecting)
 
     def give_up(self, planned_before: float, kind: str, example: str) -> None:
         """Ends the unfinished requests that were planned before the given time, as errors."""
@@ -75,8 +75,7 @@ class Sender:
     def drop_waiting(self) -> None:
         now = perf_counter()
         while self._waiting:
-            waited_ms = (now - self._waiting.popleft()) * 1000
-            self._recorder.error(NOT_SENT, "No connection came free.", waited_ms=waited_ms)
+            self._record_stranded(waited_ms=(now - self._waiting.popleft()) * 1000)
 
     def close(self) -> None:
         self._waiting.clear()
@@ -85,15 +84,18 @@ class Sender:
         for connection in [*self._idle, *self._busy]:
             connection.close()
 
+    def _record_stranded(self, waited_ms: float | None) -> None:
+        self._recorder.error("backed_up", "No connection came free for it.", waited_ms=waited_ms)
+
     def _send(self, connection: AsyncConnection, planned_at: float) -> None:
         sample, request = next(self._samples)
         self._busy[connection] = planned_at
         connection.send(request, functools.partial(self._finish, connection, sample))
 
     def _finish(self, connection: AsyncConnection, sample: int, outcome: Outcome) -> None:
-        latency_ms = (perf_counter() - self._busy.pop(connection)) * 1000
+        planned_at = self._busy.pop(connection)
         if isinstance(outcome, Reply):
-            self._recorder.reply(sample, outcome, latency_ms)
+            self._recorder.reply(sample, outcome, (connection.last_heard_at - planned_at) * 1000)
         else:
             self._recorder.error("connection", f"{outcome}.")
         self._offer(connection)

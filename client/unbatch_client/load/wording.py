@@ -32,6 +32,11 @@ def remarks(run: Run) -> list[str]:
     lines = [
         f"{count:,} {kind}: {run.error_examples.get(kind)}" for kind, count in run.errors_by_kind.items()
     ]
+    if run.waited_for_connection:
+        lines.append(
+            f"{run.waited_for_connection:,} requests found all of --max-connections in use, and waited. "
+            "Their latency includes that."
+        )
     if run.generator_limit:
         lines.append(f"The generator, not the server, was the limit: {run.generator_limit}.")
     return lines

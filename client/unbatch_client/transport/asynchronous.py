@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from time import perf_counter
 from typing import Self, TypeAlias, cast
 
 import httpx
@@ -19,6 +20,7 @@ class AsyncConnection(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
+        self.last_heard_at = 0.0  # taken before parsing, so that a latency leaves that out
         self._reader = ReplyReader()
         self._on_outcome: Callable[[Outcome], None] | None = None
 
@@ -64,6 +66,7 @@ class AsyncConnection(asyncio.Protocol):
         self._transport.set_write_buffer_limits(high=0)
 
     def data_received(self, data: bytes) -> None:
+        self.last_heard_at = perf_counter()
         try:
             if reply := self._reader.feed(data):
                 self._finish(reply, keep_open=reply.keep_alive)

@@ -42,10 +42,12 @@ class Image:
         self.root, self.config = root, config
         self.env = dict(pair.split("=", 1) for pair in config["Env"])
 
-    def command(self, *program, env=None, mounts=None):
-        """Runs `program` as PID 1 and as the image's user, with no capabilities and nowhere to write."""
+    def command(self, *program, env=None, mounts=None, writable_tmp=False):
+        """Runs `program` as PID 1 and as the image's user, with no capabilities, on a read-only root."""
         command = ["bwrap", "--ro-bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
         command += ["--tmpfs", "/sys", "--dir", "/sys/fs", "--remount-ro", "/dev", "--clearenv"]
+        if writable_tmp:
+            command += ["--perms", "1777", "--tmpfs", "/tmp"]
         for source, destination in (mounts or {}).items():
             command += ["--ro-bind", source, destination]
         for name, value in (self.env | {"UNBATCH_HOST": "127.0.0.1"} | (env or {})).items():

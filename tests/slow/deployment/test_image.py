@@ -118,7 +118,7 @@ def test_users_can_add_a_model_and_its_dependencies(builder, image):
     assert own.config["User"] == image.config["User"]
 
 
-@pytest.mark.skipif(not os.environ.get("CUDA_IMAGE"), reason="It takes 20 GB of disk. Set CUDA_IMAGE=1.")
+@pytest.mark.skipif(not os.environ.get("CUDA_IMAGE"), reason="It takes over 10 GB of disk. Set CUDA_IMAGE=1.")
 def test_the_cuda_image_compiles_kernels_and_never_falls_back_to_the_cpu(builder):
     cuda = builder.build("cuda", REPOSITORY, *ON_OUR_BASE, "--target", "cuda")
     compile_kernel = """
@@ -127,9 +127,9 @@ program = nvrtc.createProgram('__global__ void one(float *x) { *x = 1; }', "one.
 nvrtc.compileProgram(program, [])
 print(nvrtc.getPTX(program))
 """
-    assert ".entry" in run(*cuda.command("python3", "-c", compile_kernel))
+    assert ".entry" in run(*cuda.command("python3", "-c", compile_kernel, writable_tmp=True))
 
-    without_gpu = cuda.command(*cuda.config["Entrypoint"], "serve", "--port", 0)
+    without_gpu = cuda.command(*cuda.config["Entrypoint"], "serve", "--port", 0, writable_tmp=True)
     refusal = subprocess.run(without_gpu, capture_output=True, text=True, timeout=120)
     assert refusal.returncode == 1
     assert "The cupy backend can't start" in refusal.stderr

@@ -1,0 +1,42 @@
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import unbatch
+from unbatch_client.load.cli import main
+
+
+@pytest.fixture(scope="session")
+def server():
+    with unbatch.Server(str(Path(__file__).with_name("models.py")), port=0) as server:
+        yield server
+
+
+@dataclass
+class Outcome:
+    exit_code: int
+    printed: str
+    results: dict | None
+
+
+@pytest.fixture
+def load(server, tmp_path, monkeypatch, capsys):
+    """Runs the command in a scratch folder. The given flags override the ones here."""
+    monkeypatch.chdir(tmp_path)
+    saved = tmp_path / "results.json"
+
+    def load(flags, url=server.url):
+        saved.unlink(missing_ok=True)
+        try:
+            exit_code = main(
+                [url, *shlex.split(f"--model faulty --duration 0.2 --json {saved.name} {flags}")]
+            )
+        except SystemExit as exit:
+            exit_code = exit.code
+        results = json.loads(saved.read_text()) if saved.exists() else None
+        return Outcome(exit_code, "".join(capsys.readouterr()), results)
+
+    return load

@@ -1,0 +1,142 @@
+"""Generated inputs, and files as people save them."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from unbatch_client import Client
+from unbatch_client.load.errors import LoadError
+from unbatch_client.load.files import FileRows
+from unbatch_client.load.generated import RandomRows
+
+ROWS = [[1, 2, 3, 4], [5, 6, 7, 8.5]]
+LINES = '{"x": [1, 2, 3, 4]}\n{"x": [5, 6, 7, 8.5]}\n'
+
+
+@pytest.fixture(scope="module")
+def models(server):
+    with Client(server.url) as client:
+        return {name: client.metadata(name) for name in ("faulty", "mixed")}
+
+
+@pytest.fixture
+def read(models):
+    def read(path, model="faulty"):
+        return [
+            {name: array.tolist() for name, array in row.items()} for row in FileRows(path, models[model])
+        ]
+
+    return read
+
+
+def test_generated_rows_cover_their_ranges_and_share_a_named_dimension(models):
+    source = RandomRows(models["mixed"], {"seq": (2, 4)}, {"ids": (7, 9), "text": (3, 3)}, seed=0)
+
+    rows = list(itertools.islice(source.in_groups_of(2), 60))
+
+    assert {(len(row["ids"]), len(row["mask"])) for row in rows} == {(2, 2), (3, 3), (4, 4)}
+    assert {int(value) for row in rows for value in row["ids"]} == {7, 8, 9}
+    assert {len(row["text"].item().split()) for row in rows} == {3}
+    assert [len(row["ids"]) for row in rows[::2]] == [len(row["ids"]) for row in rows[1::2]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINES,
+        "\ufeff" + LINES.replace("\n", "\r\n"),
+        LINES.replace("\n", "\r"),
+        "\n" + LINES.replace("\n", "  \n\n").rstrip(),
+        "[1, 2, 3, 4]\n[5.0, 6, 7e0, 8.5]\n",
+        '{"id": "a", "x": [[1, 2, 3, 4]]}\n{"x": [5, 6, 7, 8.5], "label": null}\n',
+    ],
+)
+def test_json_lines_read_the_same_however_they_were_saved(read, tmp_path, text):
+    (path := tmp_path / "rows.JSONL").write_bytes(text.encode())
+
+    assert read(path) == [{"x": row} for row in ROWS]
+
+
+def test_text_keeps_its_line_separators_and_null_leaves_out_an_optional_input(read, tmp_path):
+    line = '{"ids": [9007199254740993], "mask": [true], "text": "é\u2028\x85", "weight": null}'
+    (path := tmp_path / "rows.jsonl").write_bytes(line.encode())
+
+    assert read(path, "mixed") == [{"ids": [9007199254740993], "mask": [True], "text": "é\u2028\x85"}]
+
+
+@pytest.mark.parametrize(
+    ("bad_line", "cause"),
+    [
+        ('{"x": [1, 2, 3', "Expecting ',' delimiter at column 15"),
+        ('{"x": [1, 2, 3]}', r"Input 'x' has shape \[3\], but one row is \[4\]"),
+        ('{"x": [1, 2, 3, "4"]}', "Input 'x' holds '4'"),
+        ('{"x": [1, 2, 3, 1e99]}', r"Input 'x' holds 1e\+99"),
+        ('{"X": [1, 2, 3, 4]}', r"It has \['X'\], but the model's inputs are \{'x'"),
+    ],
+)
+def test_a_bad_line_is_named_with_its_cause(read, tmp_path, bad_line, cause):
+    (path := tmp_path / "rows.jsonl").write_text(f"{LINES}\n{bad_line}\n")
+
+    with pytest.raises(LoadError, match=f"rows.jsonl, line 4: {cause}"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("rows.npy", lambda path: np.save(path, ROWS)),
+        ("rows.npy", lambda path: np.save(path, np.asfortranarray(ROWS, ">f4"))),
+        ("rows.npz", lambda path: np.savez(path, ROWS)),
+        ("rows.npz", lambda path: np.savez_compressed(path, x=ROWS, labels=np.array([None]))),
+    ],
+)
+def test_numpy_files_read_the_same_however_they_were_saved(read, tmp_path, name, save):
+    save(tmp_path / name)
+
+    assert read(tmp_path / name) == [{"x": row} for row in ROWS]
+
+
+def test_a_numpy_file_may_hold_a_single_example(read, tmp_path):
+    np.save(path := tmp_path / "one.npy", ROWS[0])
+
+    assert read(path) == [{"x": ROWS[0]}]
+
+
+@pytest.mark.parametrize(
+    ("name", "save", "cause"),
+    [
+        ("a.npy", lambda path: np.save(path, [[1, 2]]), "Give them by name"),
+        ("a.npy", lambda path: np.save(path, np.array([[1], [1, 2]], object)), "use JSON Lines"),
+        ("a.npy", lambda path: path.write_bytes(b""), "doesn't hold plain NumPy arrays"),
+        ("a.npz", lambda path: np.savez(path, ids=[[1]], text=["a", "b"]), "different numbers of rows"),
+        ("a.npz", lambda path: np.savez(path, ids=[[1]], text=["a"]), "row 0: Input 'mask' is missing"),
+        (
+            "a.npz",
+            lambda path: np.savez(path, ids=[[1], [1.5]], mask=[[1], [1]], text=["a", "b"]),
+            "row 1.*1.5",
+        ),
+        ("a.jsonl", lambda path: path.write_text(LINES, encoding="utf-16"), "not UTF-8"),
+        ("a.csv", lambda path: path.write_text("1,2"), "not a .npy, .npz or JSON Lines"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(read, tmp_path, name, save, cause):
+    save(tmp_path / name)
+
+    with pytest.raises(LoadError, match=cause):
+        read(tmp_path / name, "mixed")
+
+
+def test_a_files_rows_are_what_the_server_gets(load, tmp_path):
+    (tmp_path / "rows.jsonl").write_text('{"x": [0, 0, 0, 0], "id": 1}\n{"x": [1, 0, 0, 0], "id": 2}\n')
+
+    results = load("--rate 50 --arrivals constant --inputs rows.jsonl --parameter fault=reject").results
+
+    assert (results["requests"], results["errors_by_kind"]) == (10, {"invalid_argument": 5})
+    assert results["inputs"] == "2 samples, rows.jsonl, ignoring ['id']"
+
+
+def test_an_empty_file_is_refused(load, tmp_path):
+    (tmp_path / "rows.jsonl").write_text("\n")
+
+    assert "rows.jsonl holds no rows" in load("--rate 1 --inputs rows.jsonl").printed
