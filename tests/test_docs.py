@@ -19,7 +19,9 @@ def test_the_examples_of_models_run():
 
 def test_the_readmes_commands_give_the_answers_that_it_shows(tmp_path):
     (tmp_path / "model.py").write_text(python_examples("README.md")[0])
-    calls = re.findall(r"^(curl .*?)\n# (.*?)$", (REPOSITORY / "README.md").read_text(), re.DOTALL | re.MULTILINE)
+    calls = re.findall(
+        r"^(curl .*?)\n# (.*?)$", (REPOSITORY / "README.md").read_text(), re.DOTALL | re.MULTILINE
+    )
     assert len(calls) == 2
 
     with ServerProcess("unbatch.demo.digits", tmp_path / "model.py") as server:
@@ -32,7 +34,9 @@ def test_the_readmes_commands_give_the_answers_that_it_shows(tmp_path):
 def test_every_setting_is_documented():
     page = (REPOSITORY / "docs/settings.md").read_text()
 
-    assert not [name for name in ModelSettings.model_fields | ServerSettings.model_fields if f"`{name}`" not in page]
+    assert not [
+        name for name in ModelSettings.model_fields | ServerSettings.model_fields if f"`{name}`" not in page
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPOSITORY)))

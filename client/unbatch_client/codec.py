@@ -23,14 +23,13 @@ JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_RANK = 32
 MAX_FIELD_CHARS = 2**20  # of a request's id, and of each parameter
 _NO_COPY_BYTES = 2**14
-_REMEMBERED_HEADER_BYTES = 2**11
 
 Buffer: TypeAlias = bytes | memoryview
 Parameter: TypeAlias = bool | int | float | str
 Data = TypeVar("Data")
 
 
-class Tensor(msgspec.Struct, Generic[Data], gc=False):
+class Tensor(msgspec.Struct, Generic[Data], gc=False, omit_defaults=True):
     name: str
     datatype: str
     shape: tuple[int, ...]
@@ -62,12 +61,10 @@ class Decoder:
         self.max_strings = max_strings
 
     def request(self, body: Buffer, json_length: int | None) -> tuple[InferRequest[Any], dict[str, Array]]:
-        """A request's JSON, which must not be changed, and its inputs. Binary numbers are views of `body`."""
+        """A request's JSON, and its inputs. Binary numbers are views of `body`."""
         text, binary = (body, b"") if json_length is None else _cut(body, json_length)
         try:
-            is_header = binary and len(text) <= _REMEMBERED_HEADER_BYTES
-            message = _decode_header(bytes(text)) if is_header else _decode_flat_request(text)
-            flat_numbers = True
+            message, flat_numbers = _decode_flat_request(text), True
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             message, flat_numbers = self._parse(text, InferRequest[Any]), False
         if len(text) > MAX_FIELD_CHARS or not flat_numbers:
@@ -135,7 +132,6 @@ class Decoder:
 
 # Most messages hold only flat lists of numbers, which msgspec checks while it parses.
 _decode_flat_request = msgspec.json.Decoder(InferRequest[list[int | float]]).decode
-_decode_header = lru_cache(maxsize=256)(_decode_flat_request)  # ahead of binary tensors, it rarely varies
 _decode_flat_response = msgspec.json.Decoder(InferResponse[list[int | float]]).decode
 
 
@@ -233,10 +229,10 @@ def _read_strings(raw: Buffer, count: int) -> Array:
     return np.fromiter(strings, object, count)
 
 
-def write_tensor(name: str, array: Array, datatype: Datatype, binary: list[Buffer] | None) -> dict[str, Any]:
+def write_tensor(name: str, array: Array, datatype: Datatype, binary: list[Buffer] | None) -> Tensor[Any]:
     """A tensor's JSON. Its values go inside, or are appended to `binary` if that is given."""
     if binary is None:
-        return {"name": name, "datatype": datatype.wire_name, "shape": array.shape, "data": to_json(array)}
+        return Tensor(name, datatype.wire_name, array.shape, to_json(array))
     raw: Buffer
     if datatype.is_string:
         strings = convert(array, DATATYPES["bytes"]).ravel().tolist()
@@ -246,14 +242,7 @@ def write_tensor(name: str, array: Array, datatype: Datatype, binary: list[Buffe
     else:
         raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     binary.append(raw)
-    size = {"binary_data_size": len(raw)}
-    return {"name": name, "datatype": datatype.wire_name, "shape": array.shape, "parameters": size}
-
-
-def write_body(message: dict[str, Any], binary: list[Buffer]) -> tuple[bytes, int | None]:
-    """A body, and the value of its JSON_LENGTH_HEADER if it needs one."""
-    text = msgspec.json.encode(message)
-    return (b"".join([text, *binary]), len(text)) if binary else (text, None)
+    return Tensor(name, datatype.wire_name, array.shape, None, {"binary_data_size": len(raw)})
 
 
 def encode_request(
@@ -277,4 +266,5 @@ def encode_request(
         message["parameters"] = {**(parameters or {}), "binary_data_output": binary}
     if outputs:
         message["outputs"] = [{"name": name, "parameters": {"binary_data": binary}} for name in outputs]
-    return write_body(message, chunks)
+    text = msgspec.json.encode(message)
+    return (b"".join([text, *chunks]), len(text)) if chunks else (text, None)

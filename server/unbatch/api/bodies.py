@@ -9,6 +9,7 @@ from unbatch.api.messages import HttpRequest
 from unbatch_client.codec import Buffer
 
 _FIRST_CAPACITY_BYTES = 2**20  # more is set aside only for a client that has sent this much
+_LARGEST_READ_BYTES = 2**20
 _CHUNKED_HEAD = b"POST / HTTP/1.1\r\ntransfer-encoding: chunked" + BLANK_LINE
 
 
@@ -30,23 +31,32 @@ class SizedBody:
         self.is_complete = self.nbytes == self._most_bytes
         return end
 
+    def space(self) -> memoryview | None:
+        """Where the next bytes belong. Bytes that were read into it are not copied when they are fed."""
+        self._make_room(self.nbytes + 1)
+        return self._buffer[self.nbytes : self.nbytes + _LARGEST_READ_BYTES]
+
     def contents(self) -> Buffer:
         return self._buffer[: self.nbytes]
 
     def close(self) -> None:
         del self._buffer
 
-    def _append(self, piece: Buffer) -> None:
+    def _append(self, piece: memoryview) -> None:
         start, end = self.nbytes, self.nbytes + len(piece)
         if end > self._limits.unchecked_body_bytes:
             self._limits.check_body(end)
             self._limits.reserve(self._request, end)
-        if end > len(self._buffer):
+        if piece.obj is not self._buffer.obj:
+            self._make_room(end)
+            self._buffer[start:end] = piece
+        self.nbytes = end
+
+    def _make_room(self, nbytes: int) -> None:
+        if nbytes > len(self._buffer):
             # Pages that are never written take no memory.
             earlier, self._buffer = self._buffer, np.empty(self._most_bytes, np.uint8).data
-            self._buffer[:start] = earlier[:start]
-        self._buffer[start:end] = piece
-        self.nbytes = end
+            self._buffer[: self.nbytes] = earlier[: self.nbytes]
 
 
 class ChunkedBody(SizedBody):
@@ -76,9 +86,12 @@ class ChunkedBody(SizedBody):
         self._bytes_without_body = 0 if self._pieces else self._bytes_without_body + end - start
         if max(self._bytes_without_body, self._trailer_bytes) > self._limits.max_header_bytes:
             raise self._limits.headers_too_large()
-        self._append(b"".join(self._pieces))
+        self._append(memoryview(b"".join(self._pieces)))
         self._pieces.clear()
         return end
+
+    def space(self) -> None:
+        return None  # the bytes need decoding first
 
     def close(self) -> None:
         super().close()

@@ -10,6 +10,7 @@ import time
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, cast
 
+from unbatch.api.direct_reads import DirectReads
 from unbatch.api.heads import Head
 from unbatch.api.limits import UploadStalled
 from unbatch.api.messages import Cancellable, HttpRequest, Reply, error_reply
@@ -41,6 +42,7 @@ class Connection(asyncio.Protocol):
         self._discard_until: float | None = None
         self._is_reading = True
         self._reading_s = 0.0
+        self._could_read_directly = gateway.scheme == "http"
         self._unsent_bytes = 0  # non-zero while the client is behind in reading
         self._last_backlog = 0
         self._progressed_at = time.monotonic()
@@ -69,13 +71,18 @@ class Connection(asyncio.Protocol):
         if self._refusal or self._discard_until:
             return
         self._progressed_at = now = time.monotonic()
+        reader = self._reader
+        is_idle = self._request is None and not self._unsent_bytes and not reader.complete
+        if is_idle and (request := reader.read_if_simple(data, now)):
+            self._start(request)
+            return
         try:
-            self._reader.feed(data, now)
+            reader.feed(data, now)
         except UnbatchError as error:
             self._refuse(error)
         self._advance()
         if len(data) > _JOINED_BYTES:
-            self._share_the_loop(time.monotonic() - now)
+            self._after_large_read(time.monotonic() - now)
 
     def pause_writing(self) -> None:
         self._unsent_bytes = max(1, self._transport.get_write_buffer_size())
@@ -128,10 +135,7 @@ class Connection(asyncio.Protocol):
         waiting = self._reader.complete
         if self._request is None and not self._unsent_bytes and not self._transport.is_closing():
             if waiting:
-                self._request = request = waiting.popleft()
-                work = self._gateway.handle(request, self._respond)
-                if self._request is request:
-                    self._work = work
+                self._start(waiting.popleft())
             elif self._refusal:
                 self._send_refusal(*self._refusal)
             elif self._reader.wants_continue:
@@ -141,10 +145,21 @@ class Connection(asyncio.Protocol):
             self._is_reading = not waiting
             (self._transport.pause_reading if waiting else self._transport.resume_reading)()
 
-    def _share_the_loop(self, reading_s: float) -> None:
-        """The loop reads up to 8 MiB from one socket before it looks at the next."""
+    def _start(self, request: HttpRequest) -> None:
+        self._request = request
+        work = self._gateway.handle(request, self._respond)
+        if self._request is request:  # it has not been answered already
+            self._work = work
+
+    def _after_large_read(self, reading_s: float) -> None:
+        if self._transport.is_closing():
+            return
+        if self._could_read_directly:
+            self._could_read_directly = False
+            self._transport.set_protocol(DirectReads(self, self._reader, self._gateway.read_scratch))
+        # Left alone, the loop reads 32 times from one socket before it looks at the next.
         self._reading_s += reading_s
-        if self._reading_s > _READING_TURN_S and self._is_reading and not self._transport.is_closing():
+        if self._reading_s > _READING_TURN_S and self._is_reading:
             self._reading_s, self._is_reading = 0.0, False
             self._transport.pause_reading()
             asyncio.get_running_loop().call_soon(self._advance)
@@ -167,7 +182,9 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._advance)
 
     def _write(self, request: HttpRequest, reply: Reply, keep_alive: bool) -> None:
-        body, nbytes = reply.body, sum(map(len, reply.body))
+        body, nbytes = reply.body, 0
+        for chunk in body:
+            nbytes += len(chunk)
         head = _HEAD % (
             _STATUS_LINES[reply.status],
             self._gateway.date_line,

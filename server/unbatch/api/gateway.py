@@ -28,6 +28,7 @@ class Gateway:
         self.transcoder = Transcoder(settings, self.limits)
         self.scheme = "https" if settings.tls_cert else "http"
         self.date_line = b""
+        self.read_scratch = memoryview(bytearray(2**14))  # each read is copied out before the next
         self.is_draining = False
         self._fast_routes: dict[bytes, tuple[Dialect, str]] = {}
 

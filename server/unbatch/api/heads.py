@@ -1,4 +1,4 @@
-"""A request's line and headers. llhttp parses them, but only once: clients send the same ones over and over."""
+"""A request's line and headers. llhttp parses them only once, as clients send the same over and over."""
 
 import re
 from functools import lru_cache

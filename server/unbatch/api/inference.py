@@ -1,12 +1,11 @@
 """One inference over HTTP, in any protocol: decode, submit, encode, respond.
 
-It is written with callbacks because a task for each request is a large share of a small one's cost.
+It is written with callbacks because a task and a future would be a large share of a small one's cost.
 The fast path and the FastAPI routes both run it, so they can't disagree.
 """
 
 import asyncio
 import contextlib
-import contextvars
 import logging
 import time
 from collections.abc import Coroutine
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from unbatch.api.dialect import Dialect
 from unbatch.api.messages import HttpRequest, Reply, Respond
+from unbatch.api.transcoder import is_quick_to_encode
 from unbatch.engine.answers import Outputs
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.models.request import Request
@@ -27,10 +27,11 @@ if TYPE_CHECKING:
 log = logging.getLogger("unbatch")
 
 _SERVER_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f, batch;desc=%d\r\n"
-_NO_CONTEXT = contextvars.Context()  # saves copying the current one for every request
 
 
 class Inference:
+    """It is its own request's waiter."""
+
     __slots__ = (
         "_context",
         "_dialect",
@@ -40,7 +41,7 @@ class Inference:
         "_name",
         "_request",
         "_respond",
-        "_step",
+        "_task",
     )
 
     def __init__(
@@ -54,7 +55,7 @@ class Inference:
         self._model: Dispatcher | None = None
         self._request: Request | None = None
         self._context: Any = None
-        self._step: asyncio.Future[Any] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     def start(self) -> Self:
         gateway = self._gateway
@@ -69,13 +70,32 @@ class Inference:
             else:
                 self._continue_in_task(self._decode_slowly(model))
         except Exception as error:
-            self._fail(error)
+            self.set_exception(error)
         return self
 
     def cancel(self) -> None:
-        step, self._step = self._step, None
-        if step:
-            step.cancel()
+        if self._task:
+            self._task.cancel()
+        if self._model and self._request:
+            self._model.withdraw(self._request)
+
+    def set_result(self, outputs: Outputs) -> None:
+        assert self._model
+        dialect, signature = self._dialect, self._model.signature
+        try:
+            if is_quick_to_encode(dialect, self._context, outputs):
+                header_lines, body = dialect.encode(signature, self._context, outputs)
+                self._finish(Reply(200, header_lines, body))
+            else:
+                self._continue_in_task(self._encode_slowly(signature, outputs))
+        except Exception as error:
+            self.set_exception(error)
+
+    def set_exception(self, error: BaseException) -> None:
+        try:
+            self._finish(self._dialect.error_reply(as_unbatch_error(error, self._http)))
+        except Exception:  # the engine may be part way through answering a batch
+            log.exception("The server failed to answer request %r.", self._http.id.decode())
 
     async def _decode_slowly(self, model: Dispatcher) -> None:
         # A deadline inside the body can't be known yet, but one in a header can.
@@ -92,7 +112,9 @@ class Inference:
 
     def _expire(self) -> None:
         self.cancel()
-        self._fail(DeadlineExceeded("The request was still being decoded when timeout_micros passed."))
+        self.set_exception(
+            DeadlineExceeded("The request was still being decoded when timeout_micros passed.")
+        )
 
     def _submit(self, model: Dispatcher, request: Request, context: Any) -> None:
         http = self._http
@@ -102,25 +124,7 @@ class Inference:
             in_body = request.timeout_micros
             request.timeout_micros = in_header if in_body is None else min(in_header, in_body)
         self._request, self._context = request, context
-        self._step = future = model.submit(request)
-        future.add_done_callback(self._on_answer, context=_NO_CONTEXT)
-
-    def _on_answer(self, future: asyncio.Future[Outputs]) -> None:
-        self._step = None
-        if future.cancelled():
-            return
-        if error := future.exception():
-            self._fail(error)
-            return
-        assert self._model
-        outputs, signature = future.result(), self._model.signature
-        try:
-            if self._gateway.transcoder.is_quick_to_encode(self._dialect, self._context, outputs):
-                self._finish(Reply(200, *self._dialect.encode(signature, self._context, outputs)))
-            else:
-                self._continue_in_task(self._encode_slowly(signature, outputs))
-        except Exception as error:
-            self._fail(error)
+        model.submit(request, self)
 
     async def _encode_slowly(self, signature: Signature, outputs: Outputs) -> None:
         encoded = await self._gateway.transcoder.encode(self._dialect, signature, self._context, outputs)
@@ -128,16 +132,13 @@ class Inference:
 
     def _continue_in_task(self, work: Coroutine[Any, Any, None]) -> None:
         def on_done(task: asyncio.Task[None]) -> None:
-            if self._step is task:
-                self._step = None
+            if self._task is task:
+                self._task = None
             if not task.cancelled() and (error := task.exception()):
-                self._fail(error)
+                self.set_exception(error)
 
-        self._step = asyncio.create_task(work)
-        self._step.add_done_callback(on_done)
-
-    def _fail(self, error: BaseException) -> None:
-        self._finish(self._dialect.error_reply(as_unbatch_error(error, self._http)))
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(on_done)
 
     def _finish(self, reply: Reply) -> None:
         request, now = self._request, time.monotonic()

@@ -9,6 +9,7 @@ from unbatch.api.bodies import ChunkedBody, SizedBody
 from unbatch.api.heads import BLANK_LINE, CHUNKED, Head, HeadParser, parse_head
 from unbatch.api.limits import Limits
 from unbatch.api.messages import HttpRequest
+from unbatch_client.errors import UnbatchError
 
 new_request_id = map((secrets.token_hex(4).encode() + b"-%x").__mod__, itertools.count(1)).__next__
 
@@ -31,19 +32,24 @@ class RequestReader:
     def body_bytes(self) -> int:
         return self._body.nbytes if self._body else 0
 
-    def feed(self, data: bytes, now: float) -> None:
-        """Raises an UnbatchError if the connection can't go on."""
+    def space_in_body(self) -> memoryview | None:
+        return self._body.space() if self._body else None
+
+    def read_if_simple(self, data: bytes, now: float) -> HttpRequest | None:
+        """The usual case: `data` is one whole request that passes every check. If not, `feed` it."""
         if self.partial is None and len(data) <= self._small_bytes:
             text, blank_line, body = data.partition(BLANK_LINE)
-            if text and blank_line and len(body) == (head := parse_head(text)).content_length:
-                # The usual case: one whole request, too small for any limit.
-                self.partial = request = HttpRequest(now, head, head.request_id or new_request_id(), body)
-                if self._limits.api_key:
-                    self._limits.check_key(head)
-                self.complete.append(request)
-                self.partial = None
-                return
+            try:
+                if text and blank_line and len(body) == (head := parse_head(text)).content_length:
+                    if self._limits.api_key:
+                        self._limits.check_key(head)
+                    return HttpRequest(now, head, head.request_id or new_request_id(), body)
+            except UnbatchError:
+                pass
+        return None
 
+    def feed(self, data: bytes, now: float) -> None:
+        """Raises an UnbatchError if the connection can't go on."""
         at = 0
         while at < len(data):
             at = self._body.feed(data, at) if self._body else self._feed_head(data, at, now)

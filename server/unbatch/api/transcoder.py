@@ -82,15 +82,6 @@ class Transcoder:
             http.body, http.is_decompressed = body, True
         return http.body
 
-    def is_quick_to_encode(self, dialect: Dialect, context: Any, outputs: Outputs) -> bool:
-        for name, array in outputs.items():
-            if array.dtype.hasobject:
-                if array.size > _QUICK_STRINGS or _encoded_bytes(array) > _QUICK_STRING_BYTES:
-                    return False
-            elif array.size > _QUICK_JSON_VALUES and not dialect.is_binary(context, name):
-                return False
-        return True
-
     async def encode(
         self, dialect: Dialect, signature: Signature, context: Any, outputs: Outputs
     ) -> tuple[bytes, Sequence[Buffer]]:
@@ -99,6 +90,16 @@ class Transcoder:
             nbytes, _encode, dialect.encode, signature, context, outputs
         )
         return header_lines, [chunk.data for chunk in body]
+
+
+def is_quick_to_encode(dialect: Dialect, context: Any, outputs: Outputs) -> bool:
+    for name, array in outputs.items():
+        if array.dtype.hasobject:
+            if array.size > _QUICK_STRINGS or _encoded_bytes(array) > _QUICK_STRING_BYTES:
+                return False
+        elif array.size > _QUICK_JSON_VALUES and not dialect.is_binary(context, name):
+            return False
+    return True
 
 
 def _encoded_bytes(array: Array) -> int:

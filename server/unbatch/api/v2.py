@@ -9,6 +9,7 @@ import msgspec
 
 from unbatch.api.messages import JSON_TYPE
 from unbatch.api.messages import error_reply as error_reply
+from unbatch.api.v2_forms import MAX_JSON_BYTES, Forms
 from unbatch.engine.answers import Outputs
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
@@ -18,6 +19,7 @@ from unbatch_client.codec import (
     Buffer,
     Decoder,
     RequestedOutput,
+    Tensor,
     read_binary,
     write_tensor,
 )
@@ -42,6 +44,16 @@ class Wanted(msgspec.Struct, gc=False):
     outputs: dict[str, bool]  # whether each is binary
 
 
+class _Answer(msgspec.Struct, gc=False, omit_defaults=True):
+    model_name: str
+    model_version: str
+    outputs: list[Tensor[Any]]
+    id: str | None = None
+
+
+_forms: Forms[Wanted] = Forms()
+
+
 def infer_paths(model_name: str) -> list[str]:
     return [f"/v2/models/{model_name}/infer", f"/v2/models/{model_name}/versions/{VERSION}/infer"]
 
@@ -53,9 +65,14 @@ def decode(
         request = make_request(signature, _raw_input(signature, body))
         return request, Wanted(None, _all_outputs(signature, True))
 
+    form_key = None
+    if json_length and json_length <= MAX_JSON_BYTES and json_length < len(body):
+        form_key = signature, bytes(body[:json_length]), len(body)
+        if recalled := _forms.recall(form_key, body):
+            return recalled
+
     message, arrays = decoder.request(body, json_length)
-    if message.parameters:
-        parameters = dict(message.parameters)
+    if parameters := message.parameters:
         binary = _flag("binary_data_output", parameters.pop("binary_data_output", False))
         timeout_micros = _pop_timeout(parameters)
         priority = check_count("priority", parameters.pop("priority")) if "priority" in parameters else 0
@@ -66,8 +83,12 @@ def decode(
     if message.id:
         request.label = message.id[:_MAX_LABEL_CHARS]
     if message.outputs:
-        return request, Wanted(message.id, _requested_outputs(signature, message.outputs, binary))
-    return request, Wanted(message.id, _all_outputs(signature, binary))
+        wanted = Wanted(message.id, _requested_outputs(signature, message.outputs, binary))
+    else:
+        wanted = Wanted(message.id, _all_outputs(signature, binary))
+    if form_key and not message.id:  # an id would not come again
+        _forms.remember(form_key, body, request, wanted)
+    return request, wanted
 
 
 def is_binary(context: Wanted, output_name: str) -> bool:
@@ -83,13 +104,10 @@ def encode(signature: Signature, context: Wanted, outputs: Outputs) -> tuple[byt
             tensor = write_tensor(name, outputs[name], datatype, chunks if binary else None)
         except ValueError as error:
             raise InvalidArgument(f"Output {name!r} {error}. Ask for it with binary_data.") from None
-        if binary and datatype.name == "str":
-            tensor["parameters"]["content_type"] = "str"
+        if tensor.parameters and datatype.name == "str":
+            tensor.parameters["content_type"] = "str"
         tensors.append(tensor)
-    message = {"model_name": signature.name, "model_version": VERSION, "outputs": tensors}
-    if context.id is not None:
-        message["id"] = context.id
-    text = _encode_json(message)
+    text = _encode_json(_Answer(signature.name, VERSION, tensors, context.id))
     return (_BINARY_HEADERS % len(text), [text, *chunks]) if chunks else (JSON_TYPE, [text])
 
 

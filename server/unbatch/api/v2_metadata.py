@@ -3,6 +3,8 @@
 import contextlib
 from typing import Any
 
+import msgspec
+
 from unbatch.api.v2 import VERSION
 from unbatch.models.samples import sample_example
 from unbatch.models.settings import ModelSettings
@@ -69,8 +71,9 @@ def example_body(signature: Signature) -> dict[str, Any] | None:
     example = sample_example(signature)
     parameters = {name: value for name, value in example.items() if name in signature.parameters}
     with contextlib.suppress(ValueError):
-        inputs = [
-            write_tensor(name, example[name], spec.datatype, None) for name, spec in signature.inputs.items()
-        ]
+        specs = signature.inputs.items()
+        inputs = msgspec.to_builtins(
+            [write_tensor(name, example[name], spec.datatype, None) for name, spec in specs]
+        )
         return {"inputs": inputs, "parameters": parameters} if parameters else {"inputs": inputs}
     return None

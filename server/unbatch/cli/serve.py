@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import gc
 import logging
 import signal
 
@@ -15,14 +14,12 @@ from unbatch.api.settings import ServerSettings
 from unbatch.cli.banner import banner
 from unbatch.cli.config import add_model_arguments, add_setting_flags, read_config
 from unbatch.cli.logs import set_up_logging
+from unbatch.cli.memory import tune_memory
 from unbatch.cli.reload import reload_when_asked, watch_files
 from unbatch.engine.plan import Plan
 from unbatch.models.errors import LoadError
 
 log = logging.getLogger("unbatch")
-
-# Requests make no reference cycles, so frequent collections would find nothing.
-_ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def main(argv: list[str]) -> int:
@@ -59,8 +56,7 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
     background: list[asyncio.Task[None]] = []
 
     def on_ready(gateway: Gateway, url: str) -> None:
-        gc.freeze()
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        tune_memory()
         background.append(
             loop.create_task(reload_when_asked(gateway, lambda: read_config(arguments)[0], reload_asked))
         )

@@ -69,8 +69,9 @@ class Batch:
 
     def shares(self, outputs: Mapping[str, Any]) -> list[Share]:
         """Each request's rows of the outputs, in the order of the index."""
-        shares: list[Share] = [{} for _ in self.index]
-        for name, spec in self._signature.outputs.items():
+        (name, spec), *others = self._signature.outputs.items()
+        shares = [{name: piece} for piece in self._split(outputs[name], spec)]
+        for name, spec in others:
             for share, piece in zip(shares, self._split(outputs[name], spec), strict=True):
                 share[name] = piece
         return shares

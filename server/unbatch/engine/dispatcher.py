@@ -1,6 +1,6 @@
 """One model's loop: submit, dispatch, scatter, retry.
 
-A request is open from `submit` until its future ends, which happens exactly once. Meanwhile its
+A request is open from `submit` until its waiter is told the end, or it is withdrawn. Meanwhile its
 rows are in the queue, in a running batch, or waiting for a retry. Batches are formed only when a
 worker is free, so that they hold the latest arrivals and nobody who has left.
 """
@@ -22,7 +22,7 @@ from unbatch.engine.stats import Stats
 from unbatch.engine.warm_up import WarmUp
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
-from unbatch.ops.rendezvous import Rendezvous
+from unbatch.ops.rendezvous import Rendezvous, Waiter
 from unbatch.ops.timing import Alarm
 from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Cause, Failure
@@ -30,6 +30,8 @@ from unbatch.workers.pool import Recipe, WorkerPool
 from unbatch.workers.process import THREAD_COPY_BYTES, WorkerProcess
 from unbatch_client.datatypes import Array
 from unbatch_client.errors import ModelError, Unavailable, UnbatchError
+
+_DRAIN_CHECK_S = 0.005
 
 
 class Dispatcher:
@@ -40,7 +42,7 @@ class Dispatcher:
         self.scheduler = Scheduler(self.signature, settings)
         self.warm_up = WarmUp(self.signature, settings)
         self.pool = WorkerPool(recipe, self._warm_up, self._dispatch, self._count_restart)
-        self.flights = Flights(settings.max_compute_micros)
+        self.flights = Flights(settings.max_compute_micros, recipe.has_own_core)
         self._loop = asyncio.get_running_loop()
         self._ids = itertools.count(1)
         self._rendezvous: Rendezvous[Outputs] = Rendezvous(self._on_abandoned)
@@ -58,8 +60,8 @@ class Dispatcher:
     async def start(self, imported: WorkerProcess | None) -> None:
         await self.pool.start(imported)
 
-    def submit(self, request: Request) -> asyncio.Future[Outputs]:
-        """The one way in. Raises if the request is refused. Cancel the future to withdraw it."""
+    def submit(self, request: Request, waiter: Waiter[Outputs]) -> None:
+        """The one way in. Raises if the request is refused, or else tells `waiter` exactly once."""
         timeout_micros = request.timeout_micros
         if timeout_micros is None:
             timeout_micros = self.settings.timeout_micros
@@ -67,23 +69,26 @@ class Dispatcher:
         self._admit(request)
 
         request.id = id = next(self._ids)
-        future = self._rendezvous.wait(id, request.deadline)
+        self._rendezvous.add(id, request.deadline, waiter)
         self._open[id] = request
         if not request.rows:
             self._deliver(id, Assembly(self.signature, request).outputs())
-            return future
+            return
         self.scheduler.add(request)
         if self.pool.idle and not self._will_dispatch:
             # After this turn of the loop, which may bring more requests.
             self._will_dispatch = True
             self._loop.call_soon(self._dispatch)
-        return future
+
+    def withdraw(self, request: Request) -> None:
+        """Its caller has left. If it is still open, it is dropped, and its waiter is told nothing."""
+        self._rendezvous.cancel(request.id)
 
     async def drain(self) -> None:
         """Refuses new requests, and returns when the accepted ones have ended."""
         self._is_accepting = False
-        if futures := self._rendezvous.futures():
-            await asyncio.wait(futures)
+        while self._open:
+            await asyncio.sleep(_DRAIN_CHECK_S)
 
     async def stop(self) -> None:
         """Fails whatever is still open, and ends the workers."""
@@ -132,7 +137,8 @@ class Dispatcher:
     def _launch(self, worker: WorkerProcess, requests: list[Request], now: float) -> None:
         batch = Batch(self.signature, requests, self.settings.allowed_batch_sizes)
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
-        self.flights.start(worker, batch, self.scheduler.packer.size(requests), now)
+        size = self.scheduler.packer.size(requests)
+        self.flights.start(worker, batch, size, self.scheduler.cost.expected_s(size), now)
         for request in requests:
             whole = self._open[request.id]
             whole.started_at = whole.started_at or now
@@ -157,7 +163,7 @@ class Dispatcher:
             self._scatter(flight.batch, tensors | others, finished_at)
         else:
             self._scatter(flight.batch, tensors | others, finished_at)
-            self._loop.call_soon(self._record, flight, finished_at, now)  # once they have gone
+            self._record(flight, finished_at, now)
 
     def _scatter(self, batch: Batch, outputs: dict[str, Any], finished_at: float) -> None:
         is_plain = not self.signature.varying_outputs
@@ -165,7 +171,8 @@ class Dispatcher:
             whole = self._open.get(request.id)
             if whole is request and is_plain and not request.is_single:
                 request.finished_at = finished_at
-                self._deliver(request.id, share)
+                del self._open[request.id]
+                self._rendezvous.deliver(request.id, share)
             elif whole:  # otherwise its caller has left
                 self._assemble(whole, request, share, finished_at)
 
@@ -211,8 +218,7 @@ class Dispatcher:
 
     def _deliver(self, id: int, outputs: Outputs) -> None:
         self._open.pop(id, None)
-        if self._assemblies:
-            self._assemblies.pop(id, None)
+        self._assemblies.pop(id, None)
         self._rendezvous.deliver(id, outputs)
 
     def _fail(self, request: Request, error: UnbatchError) -> None:

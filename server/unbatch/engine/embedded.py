@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
+from unbatch.engine.answers import Outputs
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
 from unbatch.models.validation import check_count, make_request
+from unbatch.ops.rendezvous import WithdrawingFuture
 from unbatch_client.errors import Unavailable
 from unbatch_client.result import Result
 
@@ -54,8 +57,10 @@ class Engine:
         )
         request.priority = check_count("priority", priority)
 
+        answer: WithdrawingFuture[Outputs] = WithdrawingFuture(partial(model.withdraw, request))
+        model.submit(request, answer)
         # Copied, because a view would keep the whole batch alive, other callers' rows included.
-        result = Result({name: array.copy() for name, array in (await model.submit(request)).items()})
+        result = Result({name: array.copy() for name, array in (await answer).items()})
         result.queue_ms, result.compute_ms = (seconds * 1e3 for seconds in request.timing_s(time.monotonic()))
         result.batch_size = request.batch_size
         return result

@@ -11,7 +11,7 @@ from unbatch.models.errors import LoadError
 from unbatch.models.settings import ModelSettings
 from unbatch.workers.messages import Description
 from unbatch.workers.pool import Recipe
-from unbatch.workers.threads import threads_per_worker
+from unbatch.workers.threads import threads_per_worker, usable_cores
 
 DEMO_TARGET = "unbatch.demo.digits:Digits"
 
@@ -64,7 +64,7 @@ class Plan:
             )
             for name, model in described.items()
         }
-        threads = threads_per_worker(sum(each.workers for each in settings.values()))
+        all_workers = sum(each.workers for each in settings.values())
         resolved = []
         for name, model in described.items():
             for key in tables[name].init.keys() - model.init_names:
@@ -76,7 +76,8 @@ class Plan:
                 {**init, **tables[name].init},
                 settings[name].backend,
                 settings[name].workers,
-                threads,
+                threads_per_worker(all_workers),
+                has_own_core=all_workers < usable_cores(),
             )
             resolved.append((recipe, settings[name]))
         return resolved

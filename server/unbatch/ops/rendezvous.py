@@ -7,35 +7,44 @@ timer, because a timer each would cost more than the rest of the bookkeeping tog
 import asyncio
 import heapq
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
 from unbatch.ops.timing import Alarm, clock_of
 from unbatch_client.errors import DeadlineExceeded
 
 Value = TypeVar("Value")
+Value_contra = TypeVar("Value_contra", contravariant=True)
 
 
-class _Waiter(asyncio.Future[Value]):
-    """A future that leaves its rendezvous as it is cancelled, not a turn of the loop later."""
+class Waiter(Protocol[Value_contra]):
+    """A future, or anything else that can be told how a wait ended. Neither method may raise."""
 
-    __slots__ = ("id", "rendezvous")
-    id: int
-    rendezvous: "Rendezvous[Value]"
+    def set_result(self, value: Value_contra, /) -> None: ...
+
+    def set_exception(self, error: BaseException, /) -> None: ...
+
+
+class WithdrawingFuture(asyncio.Future[Value]):
+    """A future that calls `withdraw` as it is cancelled, not a turn of the loop later."""
+
+    def __init__(self, withdraw: Callable[[], None]) -> None:
+        super().__init__()
+        self._withdraw = withdraw
 
     def cancel(self, msg: Any = None) -> bool:
         if not super().cancel(msg):
             return False
-        self.rendezvous._abandon(self.id, cancelled=True)
+        self._withdraw()
         return True
 
 
 class Rendezvous(Generic[Value]):
-    def __init__(self, on_abandoned: Callable[[int, bool], None] | None = None) -> None:
+    def __init__(self, on_abandoned: Callable[[int, bool], None] = lambda id, cancelled: None) -> None:
         """`on_abandoned(id, cancelled)` hears of each waiter that was cancelled or expired."""
         self._on_abandoned = on_abandoned
-        self._loop = asyncio.get_running_loop()
-        self._clock = clock_of(self._loop)
-        self._waiters: dict[int, tuple[float, _Waiter[Value]]] = {}
+        self._clock = clock_of(asyncio.get_running_loop())
+        self._waiters: dict[int, tuple[float, Waiter[Value]]] = {}
         self._deadlines: list[tuple[float, int]] = []  # a heap that also holds ids which have ended
         self._alarm = Alarm(self._expire)
 
@@ -45,18 +54,24 @@ class Rendezvous(Generic[Value]):
     def __contains__(self, id: int) -> bool:
         return id in self._waiters
 
-    def wait(self, id: int, deadline: float) -> asyncio.Future[Value]:
-        """The future of `id`, which must not be waiting already. `deadline` is on the loop's clock."""
-        waiter: _Waiter[Value] = _Waiter(loop=self._loop)
-        waiter.id = id
-        waiter.rendezvous = self
-        if len(self._deadlines) > 2 * len(self._waiters) + 256:
-            self._deadlines = sorted((entry[0], id) for id, entry in self._waiters.items())
+    def add(self, id: int, deadline: float, waiter: Waiter[Value]) -> None:
+        """`id` must not be waiting already. `deadline` is on the loop's clock."""
+        if len(self._deadlines) > 2 * len(self._waiters) + 1024:
+            self._deadlines = sorted([(entry[0], id) for id, entry in self._waiters.items()])
         self._waiters[id] = (deadline, waiter)
         heapq.heappush(self._deadlines, (deadline, id))
         if deadline < self._alarm.due_at:
             self._alarm.set(deadline)
-        return waiter
+
+    def wait(self, id: int, deadline: float) -> asyncio.Future[Value]:
+        """`add`, for a coroutine."""
+        future: asyncio.Future[Value] = WithdrawingFuture(partial(self.cancel, id))
+        self.add(id, deadline, future)
+        return future
+
+    def cancel(self, id: int) -> None:
+        if self._waiters.pop(id, None):
+            self._on_abandoned(id, True)
 
     def deliver(self, id: int, value: Value) -> bool:
         """Returns whether anyone was waiting."""
@@ -78,18 +93,10 @@ class Rendezvous(Generic[Value]):
             self._alarm.clear()
             self._expire()
 
-    def futures(self) -> list[asyncio.Future[Value]]:
-        return [waiter for _, waiter in self._waiters.values()]
-
     def close(self) -> None:
         """Takes the timer off the loop. Call it when nobody is waiting."""
         self._deadlines.clear()
         self._alarm.close()
-
-    def _abandon(self, id: int, cancelled: bool) -> None:
-        self._waiters.pop(id, None)
-        if self._on_abandoned:
-            self._on_abandoned(id, cancelled)
 
     def _expire(self) -> None:
         now = self._clock()
@@ -103,4 +110,4 @@ class Rendezvous(Generic[Value]):
             heapq.heappop(self._deadlines)
             if is_waiting:
                 self.fail(id, DeadlineExceeded("No answer was ready within timeout_micros."))
-                self._abandon(id, cancelled=False)
+                self._on_abandoned(id, False)

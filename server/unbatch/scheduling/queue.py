@@ -57,6 +57,10 @@ class Queue:
         self.rows += request.rows
         self.nbytes += request.nbytes
 
+    def clear(self) -> None:
+        self.flows.clear()
+        self.rows = self.nbytes = 0
+
     def remove(self, request: Request) -> Request | None:
         """Removes and returns whatever is queued under the request's id: itself, or the rest of it."""
         flow = self.flows.get(request.flow)

@@ -75,35 +75,22 @@ class Scheduler:
 
     def take_batch(self, now: float, idle_workers: int = 1) -> list[Request]:
         """Removes the next batch from the queue. Call it when one is due."""
-        if self.queue.rows == 1:  # there is nothing to choose, and a lone caller feels every microsecond
-            (flow,) = self.queue.flows.values()
-            (request,) = flow.requests.values()
-            self.queue.remove(request)
-            self._last_batch_took_all = True
-            return [request]
-
-        flows = self._flows_in_turn()
-        key = self._leading_key(flows, now)
-        max_rows = self.memory.max_rows(now)
-        if idle_workers > 1 and self._batch_timeout_micros is None:
-            fair_share = -(-self.queue.rows // idle_workers)
-            max_rows = min(max_rows, max(fair_share, flows[0].oldest.rows))
-
-        def candidates() -> Iterable[Request]:
-            return chain.from_iterable(self._in_order(flow, key, now) for flow in flows if key in flow.lanes)
-
-        batch = DeadlineChoice(self.packer, self.cost, max_rows, now).best(candidates)
+        queue = self.queue
+        if queue.rows == 1:  # there is nothing to choose, and a lone caller feels every microsecond
+            (flow,) = queue.flows.values()
+            batch = list(flow.requests.values())
+        else:
+            batch = self._choose(now, idle_workers)
+        self._last_batch_took_all = sum([request.rows for request in batch]) == queue.rows
+        if self._last_batch_took_all:
+            queue.clear()
+            return batch
         for request in batch:
-            queued = self.queue.remove(request)
+            queued = queue.remove(request)
             if queued and queued is not request:
                 rest = queued.piece(self._signature, request.rows, queued.rows)
                 rest.queued_at = now
-                self.queue.add(rest)
-        for flow in flows:
-            flow.turns_missed = (
-                0 if flow is flows[0] else flow.turns_missed + (flow.priority == flows[0].priority)
-            )
-        self._last_batch_took_all = not self.queue.rows
+                queue.add(rest)
         return batch
 
     def earliest_finish(self, request: Request, worker_free_at: float) -> float:
@@ -122,6 +109,23 @@ class Scheduler:
                 self.queue.remove(oldest)
                 hopeless.append(oldest)
         return hopeless
+
+    def _choose(self, now: float, idle_workers: int) -> list[Request]:
+        flows = self._flows_in_turn()
+        key = self._leading_key(flows, now)
+        max_rows = self.memory.max_rows(now)
+        if idle_workers > 1 and self._batch_timeout_micros is None:
+            fair_share = -(-self.queue.rows // idle_workers)
+            max_rows = min(max_rows, max(fair_share, flows[0].oldest.rows))
+        leader, *others = flows
+        leader.turns_missed = 0
+        for flow in others:
+            flow.turns_missed += flow.priority == leader.priority
+
+        def candidates() -> Iterable[Request]:
+            return chain.from_iterable(self._in_order(flow, key, now) for flow in flows if key in flow.lanes)
+
+        return DeadlineChoice(self.packer, self.cost, max_rows, now).best(candidates)
 
     def _alone_s(self, request: Request) -> float:
         return self.cost.at_best_s(min(request.rows, self._max_rows) * request.length)

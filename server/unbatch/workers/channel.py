@@ -10,9 +10,11 @@ import math
 import mmap
 import os
 import pickle
+import select
 import socket
 import struct
 import tempfile
+import time
 from typing import Any
 
 import numpy as np
@@ -99,6 +101,8 @@ class _Stream:
 class Channel:
     def __init__(self, bell: socket.socket, outgoing: int, incoming: int) -> None:
         self.bell = bell
+        self._poller = select.poll()
+        self._poller.register(bell, select.POLLIN)
         self._outgoing = _Region(outgoing)
         self._incoming = _Region(incoming)
         self._end = 0
@@ -123,6 +127,11 @@ class Channel:
         finally:
             self.discard()
         self.bell.send(ring)
+
+    def poll(self, until: float) -> None:
+        """Waits for a message without sleeping, but lets any other process have the core."""
+        while not self._poller.poll(0) and time.monotonic() < until:
+            os.sched_yield()
 
     def wait(self) -> tuple[int, int]:
         """Where the next message lies. Raises EOFError once the other side has gone."""

@@ -1,5 +1,6 @@
 """The commands that a worker carries out. This is the only place where a user's model runs."""
 
+import math
 import sys
 import time
 import traceback
@@ -19,6 +20,8 @@ from unbatch_client.errors import InvalidArgument, UnbatchError
 
 _OWN_CODE = str(Path(__file__).parent.parent)
 _MAX_MESSAGE_CHARS = 1000
+# Waking from sleep takes longer than a small batch, so while batches come this close the worker stays up.
+_POLL_S = 0.0005
 # PyTorch, CuPy, ONNX Runtime, TensorFlow and JAX each say it in their own way.
 _OUT_OF_MEMORY = ("outofmemory", "out of memory", "allocate memory", "bad_alloc", "resource_exhausted")
 
@@ -29,11 +32,17 @@ class Host:
         self._definitions: list[Definition] = []
         self._backend: Backend | None = None
         self._tensors: dict[str, Array] = {}
+        self._has_own_core = False
 
     def serve(self) -> None:
         """Answers commands until the server goes away."""
+        last_idle_s = math.inf
         while True:
+            idle_since = time.monotonic()
+            if self._has_own_core and last_idle_s < _POLL_S:
+                self._channel.poll(until=idle_since + _POLL_S)
             place = self._channel.wait()
+            last_idle_s = time.monotonic() - idle_since
             try:
                 (command, *arguments), self._tensors = self._channel.read(*place)
                 self._channel.send(getattr(self, command)(*arguments))
@@ -48,7 +57,10 @@ class Host:
         self._definitions = load_target(target, source)
         return [Description(model.signature, model.settings, model.init_names) for model in self._definitions]
 
-    def load(self, position: int, init: Mapping[str, Any], backend_name: str, worker_index: int) -> None:
+    def load(
+        self, position: int, init: Mapping[str, Any], backend_name: str, worker_index: int, has_own_core: bool
+    ) -> None:
+        self._has_own_core = has_own_core
         self._definition = self._definitions[position]
         self._backend = open_backend(backend_name, worker_index)
         self._model = self._definition.instantiate(init, self._backend.xp, worker_index)

@@ -34,6 +34,7 @@ class Recipe:
     backend: str
     workers: int
     threads: int
+    has_own_core: bool
     source: bytes | None = None  # of a file.py target, so that a replacement runs the same version
 
 
@@ -102,9 +103,8 @@ class WorkerPool:
                 if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
                     raise LoadError("The model's signature has changed on disk. Send SIGHUP to load it.")
             loading = f"Loading model {recipe.signature.name!r}"
-            check_loaded(
-                await worker.ask("load", recipe.position, recipe.init, recipe.backend, index), loading
-            )
+            how = recipe.position, recipe.init, recipe.backend, index, recipe.has_own_core
+            check_loaded(await worker.ask("load", *how), loading)
             await self._warm_up(worker)
             if not worker.is_alive:
                 raise LoadError(f"{loading} failed. The worker died during warm-up.")
