@@ -29,22 +29,18 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # These need Linux and wrk. They install each server under .peers/, or the folder named in PEER_VENVS.
-.PHONY: bench bench-replicas bench-scaling bench-scheduling bench-gpu
+BENCHMARKS := $(addprefix bench-,client gpu load-tester replicas responsiveness scaling scheduling)
+.PHONY: bench $(BENCHMARKS) soak
 
 bench: .venv/dev-installed
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 
-bench-replicas bench-scaling bench-scheduling bench-gpu: bench-%: .venv/dev-installed
-	$(BIN)/python -m benchmarks.$* $(ARGS)
-
-.PHONY: soak bench-responsiveness
+$(BENCHMARKS): bench-%: .venv/dev-installed
+	$(BIN)/python -m benchmarks.$(subst -,_,$*) $(ARGS)
 
 # Ten minutes, or as in: make soak ARGS="--minutes 2"
 soak: .venv/dev-installed
 	$(BIN)/python -m benchmarks.soak $(ARGS)
-
-bench-responsiveness: .venv/dev-installed
-	$(BIN)/python -m benchmarks.responsiveness $(ARGS)
 
 # Pins the versions that are installed now.
 constraints:

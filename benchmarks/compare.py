@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from benchmarks.harness.charts import draw_bars
 from benchmarks.harness.contenders import PEERS, Contender, Unbatch
+from benchmarks.harness.launcher import launch
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
-from benchmarks.harness.trials import in_rounds, trial, tuned
+from benchmarks.harness.trials import in_rounds, in_turns, tuned
 from benchmarks.servers.setup import Setup
 
 CASES = {  # each with its connections
@@ -14,6 +15,7 @@ CASES = {  # each with its connections
     "mlp-json": (Setup("mlp", "json"), 64),
     "image": (Setup("image", "binary"), 16),
     "lone": (Setup("tiny", "json"), 1),
+    "start": (Setup("tiny", "json"), 0),
 }
 
 
@@ -36,31 +38,36 @@ TARGETS = [
     Target("mlp JSON, 64 connections, req/s", "mlp-json", "per_s", 1.1),
     Target("image binary, 16 connections, req/s", "image", "per_s", 1.5),
     Target("tiny, one connection, median ms", "lone", "p50_ms"),
-    Target("Start to first answer, s", "tiny", "startup_s", rival="mosec", ceiling=1),
-    Target("PSS after the first answer, MB", "tiny", "idle_pss_mb", rival="mosec", is_charted=False),
+    Target("Start to first answer, s", "start", "startup_s", rival="mosec", ceiling=1),
+    Target("PSS after the first answer, MB", "start", "pss_mb", rival="mosec", is_charted=False),
     Target("PSS after load, MB", "tiny", "pss_mb", rival="mosec", is_charted=False),
 ]
 
 
 def measure(report: Report, case: str, contenders: dict[str, Contender]) -> dict[str, Figures]:
     setup, connections = CASES[case]
-    setups = {name: tuned(report, case, each, setup, connections) for name, each in contenders.items()}
-    return in_rounds(
-        report,
-        case,
-        contenders,
-        lambda name, seconds: trial(contenders[name], setups[name], connections, seconds),
-    )
+    if not connections:
+        return in_rounds(report, case, contenders, lambda name, _: measure_start(contenders[name], setup))
+    servers = {
+        name: (each, tuned(report, case, each, setup, connections)) for name, each in contenders.items()
+    }
+    return in_turns(report, case, servers, connections)
+
+
+def measure_start(contender: Contender, setup: Setup) -> Figures:
+    with launch(contender, setup) as server:
+        return {"startup_s": server.startup_s, "pss_mb": server.pss_mb(), "errors": 0}
 
 
 def judge(target: Target, servers: dict[str, Figures]) -> dict[str, str]:
     ours = servers[Unbatch.name]
     peers = [name for name in servers if name != Unbatch.name]
-    if target.figure == "p50_ms":
-        fastest = min(peers, key=lambda name: servers[name]["p50_ms"], default="")
+    if target.rival:
+        rival = target.rival
+    elif target.figure == "p50_ms":
+        rival = min(peers, key=lambda name: servers[name]["p50_ms"], default="")
     else:
-        fastest = max(peers, key=lambda name: servers[name]["per_s"], default="")
-    rival = target.rival or fastest
+        rival = max(peers, key=lambda name: servers[name]["per_s"], default="")
     ratio = ours[target.figure] / servers[rival][target.figure] if rival in servers else None
     if target.ceiling is not None:
         goal, is_met = f"under {target.ceiling}", ours[target.figure] < target.ceiling
@@ -82,7 +89,7 @@ def _cell(figures: Figures, figure: str) -> str:
 
 
 def main() -> None:
-    report = Report("compare", argument_parser(__doc__, CASES, seconds=2.5, peers=PEERS))
+    report = Report("compare", argument_parser(__doc__, CASES, seconds=1, rounds=9, peers=PEERS))
     contenders = [Unbatch(), *(PEERS[name]() for name in report.arguments.peers)]
     report.describe(contenders)
     by_name = {contender.name: contender for contender in contenders}

@@ -6,11 +6,13 @@ With --backend numpy it needs no GPU, runs narrower layers, and says nothing abo
 import re
 import shutil
 import subprocess
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 
 from benchmarks.harness.contenders import Contender, Mosec, Unbatch, blas_threads
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
-from benchmarks.harness.trials import in_rounds, trial, tuned
+from benchmarks.harness.trials import in_rounds, standing_by, tuned
 from benchmarks.servers.setup import Setup
 
 _BARE, _UNBATCHED = "Bare loop", "Unbatch, max_batch_size 1"
@@ -62,12 +64,12 @@ def run_case(report: Report, case: Case, ours: Unbatch, peers: list[Mosec]) -> N
         **{peer.name: (peer, tuned(report, setup.workload, peer, setup, _CONNECTIONS)) for peer in peers},
     }
 
-    def measure(name: str, seconds: float) -> Figures:
-        return (
-            bare_loop(ours, setup, seconds) if name == _BARE else trial(*servers[name], _CONNECTIONS, seconds)
-        )
-
-    results = in_rounds(report, setup.workload, [*servers, _BARE], measure)
+    with ExitStack() as stack:
+        turns = {
+            name: stack.enter_context(standing_by(*each, _CONNECTIONS)) for name, each in servers.items()
+        }
+        turns[_BARE] = partial(bare_loop, ours, setup)
+        results = in_rounds(report, setup.workload, turns, lambda name, seconds: turns[name](seconds))
     rows = []
     for name, figures in results.items():
         ratio, min_ratio = results[ours.name]["per_s"] / figures["per_s"], case.min_ratios.get(name)
@@ -88,7 +90,7 @@ def run_case(report: Report, case: Case, ours: Unbatch, peers: list[Mosec]) -> N
 
 
 def main() -> None:
-    parser = argument_parser(__doc__, CASES, seconds=8, peers=["mosec"])
+    parser = argument_parser(__doc__, CASES, seconds=4, rounds=5, peers=["mosec"])
     parser.add_argument("--backend", choices=["cupy", "numpy"], default="cupy")
     report = Report("gpu", parser)
     requirements = []

@@ -5,12 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import httpx
 
 from benchmarks.harness.contenders import Unbatch
 from benchmarks.harness.launcher import check_answers, launch
-from benchmarks.harness.process import allow_many_connections
+from benchmarks.harness.process import ServerProcess, allow_many_connections
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
 from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST, v2_post
@@ -24,6 +25,7 @@ _MIN_SHARE_BY_CONNECTIONS = {64: 1.0, 640: 0.8, 6400: 0.6}
 _IMAGES_PER_REQUEST = (1, 10, 100)
 _MAX_GROWTH_PER_BYTE = 1.5
 _MAX_METRICS_COST = 0.05
+_METRICS_TURNS_PER_ROUND = 3
 
 
 class Uncounted(Unbatch):
@@ -50,16 +52,14 @@ def repeating(action: Callable[[], object], interval_s: float) -> Iterator[None]
     repeats.result()
 
 
-def measure_connections(connections: int, seconds: float) -> Figures:
-    with launch(Unbatch(), _TINY) as server:
-        check_answers(Unbatch(), _TINY, server)
-        warm_up(server.port, _TINY_POST, 64)
-        # A server that left most connections in the kernel's backlog would look fast, so they are counted.
-        listener, open_files = server.processes()[0], []
-        other_files = listener.num_fds() - len([each for each in listener.net_connections() if each.raddr])
-        with repeating(lambda: open_files.append(listener.num_fds()), interval_s=0.25):
-            speed = run_wrk(server.port, _TINY_POST, connections, seconds)
-        return {**speed, "accepted": statistics.median(open_files) - other_files, "pss_mb": server.pss_mb()}
+def measure_connections(server: ServerProcess, connections: int, seconds: float) -> Figures:
+    warm_up(server.port, _TINY_POST, 64)
+    # A server that left most connections in the kernel's backlog would look fast, so they are counted.
+    listener, open_files = server.processes()[0], []
+    other_files = listener.num_fds() - len([each for each in listener.net_connections() if each.raddr])
+    with repeating(lambda: open_files.append(listener.num_fds()), interval_s=0.25):
+        speed = run_wrk(server.port, _TINY_POST, connections, seconds)
+    return {**speed, "accepted": statistics.median(open_files) - other_files}
 
 
 def measure_size(images: int, seconds: float) -> Figures:
@@ -82,20 +82,19 @@ def measure_size(images: int, seconds: float) -> Figures:
     }
 
 
-def measure_metrics(variant: str, seconds: float) -> Figures:
-    is_counting = variant == "counted"
-    with (
-        launch(Unbatch() if is_counting else Uncounted(), _TINY) as server,
-        httpx.Client(trust_env=False) as http,
-    ):
-        warm_up(server.port, _TINY_POST, 64)
-        scraping = repeating(lambda: http.get(f"http://{HOST}:{server.port}/metrics").raise_for_status(), 1)
-        with scraping if is_counting else nullcontext():
+def measure_metrics(server: ServerProcess, is_scraped: bool, seconds: float) -> Figures:
+    with httpx.Client(base_url=f"http://{HOST}:{server.port}", trust_env=False) as http:
+        scraping = repeating(lambda: http.get("/metrics").raise_for_status(), interval_s=1)
+        with scraping if is_scraped else nullcontext():
             return run_wrk(server.port, _TINY_POST, 64, seconds)
 
 
 def run_connections(report: Report) -> None:
-    results = in_rounds(report, "connections", _MIN_SHARE_BY_CONNECTIONS, measure_connections)
+    with launch(Unbatch(), _TINY) as server:
+        check_answers(Unbatch(), _TINY, server)
+        results = in_rounds(
+            report, "connections", _MIN_SHARE_BY_CONNECTIONS, partial(measure_connections, server)
+        )
     rows = []
     for connections, figures in results.items():
         share, min_share = figures["per_s"] / results[64]["per_s"], _MIN_SHARE_BY_CONNECTIONS[connections]
@@ -106,7 +105,6 @@ def run_connections(report: Report) -> None:
                 "Accepted by half time": number(figures["accepted"]),
                 "req/s": number(figures["per_s"]),
                 "p99 ms": number(figures["p99_ms"]),
-                "PSS MB": number(figures["pss_mb"]),
                 "Errors": figures["errors"],
                 "Share": f"{share:.0%}",
                 "Target": f"{min_share:.0%}",
@@ -140,14 +138,20 @@ def run_sizes(report: Report) -> None:
 
 
 def run_metrics(report: Report) -> None:
-    results = in_rounds(report, "metrics", ("counted", "uncounted"), measure_metrics)
-    counted, uncounted = results.values()
-    cost = 1 - counted["per_s"] / uncounted["per_s"]
+    seconds = report.arguments.seconds / _METRICS_TURNS_PER_ROUND
+    with launch(Unbatch(), _TINY) as counting, launch(Uncounted(), _TINY) as not_counting:
+        pairs = [
+            (measure_metrics(counting, True, seconds), measure_metrics(not_counting, False, seconds))
+            for _ in range(report.arguments.rounds * _METRICS_TURNS_PER_ROUND)
+        ]
+    report.keep("metrics", pairs)
+    # The cost is smaller than the machine's drift, so it is taken within each pair of turns.
+    cost = statistics.median(1 - counted["per_s"] / uncounted["per_s"] for counted, uncounted in pairs)
+    errors = sum(counted["errors"] for counted, _ in pairs)
     row = {
-        "Counted, and scraped each second, req/s": number(counted["per_s"]),
-        "No histograms, not scraped, req/s": number(uncounted["per_s"]),
-        "Cost": f"{cost:.1%}",
-        "Verdict": verdict(cost < _MAX_METRICS_COST and not counted["errors"]),
+        "Pairs of turns": len(pairs),
+        "Median cost of counting, and of a scrape each second": f"{cost:.1%}",
+        "Verdict": verdict(cost < _MAX_METRICS_COST and not errors),
     }
     report.table(f"tiny JSON, 64 connections: metrics cost under {_MAX_METRICS_COST:.0%}", [row])
 
@@ -156,7 +160,7 @@ CASES = {"connections": run_connections, "sizes": run_sizes, "metrics": run_metr
 
 
 def main() -> None:
-    report = Report("scaling", argument_parser(__doc__, CASES, seconds=4))
+    report = Report("scaling", argument_parser(__doc__, CASES, seconds=3, rounds=7))
     report.describe([Unbatch()])
     allow_many_connections()
     for case in report.arguments.cases:

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -74,6 +74,18 @@ class ServerProcess:
         """The memory of all its processes, with shared pages counted once."""
         return sum(int(process.memory_full_info().pss) for process in self.processes()) / 1e6
 
+    def suspend(self) -> None:
+        """Some servers poll while they are idle, which would slow the one whose turn it is."""
+        for process in self.processes():
+            process.suspend()
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        for process in reversed(self.processes()):
+            process.resume()
+        yield
+        self.suspend()
+
     def _wait_for_answer(self, give_up_at: float) -> None:
         problem: object = "it exited at once"
         while self._process.poll() is None and time.perf_counter() < give_up_at:
@@ -91,7 +103,9 @@ class ServerProcess:
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 # multiprocessing's tracker removes the semaphores of the others, and then ends by itself.
-                if "resource_tracker" not in " ".join(process.cmdline()):
+                if "resource_tracker" in " ".join(process.cmdline()):
+                    process.resume()
+                else:
                     process.kill()
         self._process.wait()
         give_up_at = time.monotonic() + 2

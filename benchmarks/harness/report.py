@@ -22,7 +22,11 @@ _RESULTS = ROOT / "benchmarks" / "results"
 
 
 def argument_parser(
-    description: str | None, cases: Collection[str], seconds: float, peers: Collection[str] = ()
+    description: str | None,
+    cases: Collection[str],
+    seconds: float,
+    rounds: int = 3,
+    peers: Collection[str] = (),
 ) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--cases", nargs="+", choices=list(cases), default=list(cases), help="Default: all.")
@@ -30,7 +34,9 @@ def argument_parser(
         parser.add_argument(
             "--peers", nargs="*", choices=list(peers), default=list(peers), help="Default: all."
         )
-    parser.add_argument("--rounds", type=int, default=3, help="Medians are taken over these. Default: 3.")
+    parser.add_argument(
+        "--rounds", type=int, default=rounds, help=f"Medians are taken over these. Default: {rounds}."
+    )
     parser.add_argument(
         "--seconds", type=float, default=seconds, help=f"Per measurement. Default: {seconds}."
     )

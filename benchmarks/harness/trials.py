@@ -1,7 +1,8 @@
 """Measures servers in turn, so that a passing disturbance touches all of them alike."""
 
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from benchmarks.servers.workloads import random_rows
 
 Variant = TypeVar("Variant", str, int)
 
-_MIN_TUNING_S = 0.8
+_TUNING_ROUNDS = 3
 
 
 def in_rounds(
@@ -36,25 +37,47 @@ def in_rounds(
     }
 
 
-def trial(contender: Contender, setup: Setup, connections: int, seconds: float) -> Figures:
-    """Starts the server afresh, checks it and loads it."""
+@contextmanager
+def standing_by(contender: Contender, setup: Setup, connections: int) -> Iterator[Callable[[float], Figures]]:
+    """Starts, checks and warms up a server. Gives a function that loads it for so many seconds.
+
+    It is suspended between its turns. Turns that are short and close together meet the same machine.
+    """
     with launch(contender, setup) as server:
-        start = {"startup_s": server.startup_s, "idle_pss_mb": server.pss_mb()}
         check_answers(contender, setup, server)
         post = contender.post(setup.wire, random_rows(setup.workload, 1))
         warm_up(server.port, post, connections)
-        return {**run_wrk(server.port, post, connections, seconds), **start, "pss_mb": server.pss_mb()}
+        server.suspend()
+
+        def take_turn(seconds: float) -> Figures:
+            with server.resumed():
+                post.send(server.port)
+                speed = run_wrk(server.port, post, connections, seconds)
+                post.send(server.port)  # answered once it is through with the requests that wrk abandoned
+                return {**speed, "pss_mb": server.pss_mb()}
+
+        yield take_turn
+
+
+def in_turns(
+    report: Report, label: str, servers: Mapping[str, tuple[Contender, Setup]], connections: int
+) -> dict[str, Figures]:
+    with ExitStack() as stack:
+        turns = {name: stack.enter_context(standing_by(*each, connections)) for name, each in servers.items()}
+        return in_rounds(report, label, turns, lambda name, seconds: turns[name](seconds))
 
 
 def tuned(report: Report, label: str, contender: Contender, setup: Setup, connections: int) -> Setup:
     """Tries each of a peer's tunings briefly, and keeps the fastest."""
     if not contender.tunings:
         return setup
-    seconds = max(_MIN_TUNING_S, report.arguments.seconds / 3)
-    tried = [
-        (trial(contender, replace(setup, **tuning), connections, seconds)["per_s"], tuning)
-        for tuning in contender.tunings
-    ]
-    report.keep(f"{label}, tunings of {contender.name}", tried)
-    _, best = max(tried, key=lambda pair: pair[0])
-    return replace(setup, **best)
+    setups = {str(tuning): replace(setup, **tuning) for tuning in contender.tunings}
+    per_s = dict.fromkeys(setups, 0.0)
+    with ExitStack() as stack:
+        turns = {
+            name: stack.enter_context(standing_by(contender, setups[name], connections)) for name in setups
+        }
+        for name in [*turns] * _TUNING_ROUNDS:
+            per_s[name] += turns[name](report.arguments.seconds / 2)["per_s"] / _TUNING_ROUNDS
+    report.keep(f"{label}, tunings of {contender.name}", per_s)
+    return setups[max(per_s, key=per_s.__getitem__)]
