@@ -109,6 +109,43 @@ def test_a_raw_tensor_needs_no_json(server):
     assert np.frombuffer(response.content[json_length:], np.int64).tolist() == [0, -1, -2]
 
 
+def post_binary(server, model, name, datatype, values, **fields):
+    """The JSON ahead of the values is the same from call to call, so the server may remember it."""
+    described = {"name": name, "datatype": datatype, "shape": [1, 2]}
+    size = {"parameters": {"binary_data_size": 2 * values.itemsize}}
+    text = json.dumps({"inputs": [described | size], **fields}).encode()
+    headers = {"Inference-Header-Content-Length": str(len(text))}
+    return server.http.post(f"/v2/models/{model}/infer", content=text + values.tobytes(), headers=headers)
+
+
+def test_a_repeated_form_of_request_gets_its_own_values_and_checks(server):
+    def negate(*values):
+        return post_binary(server, "negate", "x", "INT64", np.int64(values))
+
+    for first in range(3):
+        assert negate(first, 7).json()["outputs"][0]["data"] == [-first, -7]
+    assert negate(1).status_code == 400
+    assert negate(1, 2, 3).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("name", "datatype", "fitting", "unfitting"),
+    [
+        ("bool", "BOOL", np.uint8([1, 0]), np.uint8([1, 2])),
+        ("uint8", "INT32", np.int32([1, 0]), np.int32([1, 300])),
+        ("uint8", "INT8", np.int8([1, 0]), np.int8([1, -1])),
+        ("float32", "FP64", np.float64([1, 0]), np.float64([1, 1e39])),
+    ],
+)
+def test_converted_values_are_checked_every_time(server, name, datatype, fitting, unfitting):
+    def send(values):
+        return post_binary(server, "echo", name, datatype, values, outputs=[{"name": f"same_{name}"}])
+
+    for _ in range(2):
+        assert send(fitting).json()["outputs"][0]["data"] == [1, 0]
+        assert send(unfitting).status_code == 400
+
+
 def test_a_padded_output_comes_with_its_lengths_even_unasked(server):
     message = {
         "inputs": [tensor("x", "FP32", [2, 4], [0, 0, 0, 0, 0, 101, 102, 0])],

@@ -1,6 +1,7 @@
 """The fast path and the FastAPI route agree, however a request is cut, chunked or pipelined."""
 
 import gzip
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import pytest
@@ -104,6 +105,21 @@ def test_a_large_request_takes_the_slow_lanes_to_the_same_answer(wire, query):
     zipped = post(INFER + query, gzip.compress(body, 1), {"content-encoding": "gzip"})
     assert data_of(wire.send(zipped).reply()) == row
     assert wire.send(post(INFER + query, body[:-1])).reply().status_code == 400
+
+
+def test_a_connection_that_has_carried_a_large_body_takes_any_request_after_it(wire, query):
+    rows = [
+        list(range(start, start + length)) for start, length in enumerate([300_000, 1, 40_000, 2, 300_000])
+    ]
+    sized = [post(INFER + query, body_of([row])) for row in rows]
+    chunked = [
+        post_in_chunks(INFER + query, [body[:9], body[9:]]) for body in (body_of([row]) for row in rows)
+    ]
+
+    assert [data_of(wire.send(request).reply()) for request in sized] == rows
+    with ThreadPoolExecutor() as pool:  # the server reads on only while its replies are being read
+        pool.submit(wire.send, b"".join(sized + chunked + sized))
+        assert [data_of(wire.reply()) for _ in rows * 3] == rows * 3
 
 
 def test_expect_100_continue(wire, query):
