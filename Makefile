@@ -6,7 +6,9 @@ BIN := .venv/bin
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
 
+# Tests start hundreds of processes, and each would compile the source if PYTHONDONTWRITEBYTECODE is set.
 test: .venv/dev-installed
+	$(BIN)/python -m compileall -q server client
 	$(BIN)/pytest $(ARGS)
 
 # kserve pins an older protobuf than tritonclient allows, so these tests have their own environment.

@@ -64,7 +64,7 @@ class Decoder:
         """A request's JSON, and its inputs. Binary numbers are views of `body`."""
         text, binary = (body, b"") if json_length is None else _cut(body, json_length)
         try:
-            message, flat_numbers = _decode_flat_request(text), True
+            message, flat_numbers = decode_flat_request(text), True
         except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
             message, flat_numbers = self._parse(text, InferRequest[Any]), False
         if len(text) > MAX_FIELD_CHARS or not flat_numbers:
@@ -104,7 +104,7 @@ class Decoder:
         for tensor in tensors:
             if flat_numbers and tensor.data and not tensor.parameters and tensor.name not in arrays:
                 try:
-                    pack, dtype = _packer(tensor.datatype, tensor.shape)
+                    pack, dtype = packer(tensor.datatype, tensor.shape)
                     arrays[tensor.name] = np.ndarray(tensor.shape, dtype, pack(*tensor.data))
                     continue
                 except (ValueError, OverflowError, struct.error):
@@ -131,7 +131,7 @@ class Decoder:
 
 
 # Most messages hold only flat lists of numbers, which msgspec checks while it parses.
-_decode_flat_request = msgspec.json.Decoder(InferRequest[list[int | float]]).decode
+decode_flat_request = msgspec.json.Decoder(InferRequest[list[int | float]]).decode
 _decode_flat_response = msgspec.json.Decoder(InferResponse[list[int | float]]).decode
 
 
@@ -170,7 +170,7 @@ def _declared(wire_name: str, shape: tuple[int, ...]) -> tuple[Datatype, int]:
 
 
 @lru_cache(maxsize=1024)
-def _packer(wire_name: str, shape: tuple[int, ...]) -> tuple[Callable[..., bytes], np.dtype[Any]]:
+def packer(wire_name: str, shape: tuple[int, ...]) -> tuple[Callable[..., bytes], np.dtype[Any]]:
     """struct is quicker than NumPy at reading a list, and refuses a wrong count or a value that won't fit."""
     datatype, count = _declared(wire_name, shape)
     return struct.Struct(f"<{count}{datatype.struct_code}").pack, datatype.dtype

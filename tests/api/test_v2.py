@@ -109,6 +109,38 @@ def test_a_raw_tensor_needs_no_json(server):
     assert np.frombuffer(response.content[json_length:], np.int64).tolist() == [0, -1, -2]
 
 
+def negate_text(server, text):
+    return server.http.post("/v2/models/negate/infer", content=text)
+
+
+def test_a_repeated_form_of_json_gets_its_own_values_and_checks(server):
+    form = '{"inputs": [{"name": "x", "datatype": "INT64", "shape": [1, 2], "data": %s}]}'
+
+    for data in ("[1, 2]", "[3, 4]", "[5.0, 6]", "[[7, 8]]", "[9007199254740993, 0]"):
+        negated = negate_text(server, form % data).json()["outputs"][0]["data"]
+        assert negated == [-value for value in np.ravel(json.loads(data)).tolist()]
+    for data in ("[1]", "[1, 2, 3]", "[]", "[1.5, 2]", "[true, 2]", '["]", 2]', "[1, 9223372036854775808]"):
+        assert negate_text(server, form % data).status_code == 400
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '{"data": [%d], "inputs": [{"name": "x", "datatype": "INT64", "shape": [1, 1], "data": [7]}]}',
+        '{"inputs": [{"name": "x", "datatype": "INT64", "shape": [1, 1], "data": [%d], "data": [7]}]}',
+    ],
+)
+def test_another_list_is_never_taken_for_the_data(server, form):
+    for decoy in (7, 1, 2):
+        assert negate_text(server, form % decoy).json()["outputs"][0]["data"] == [-7]
+
+
+def test_json_of_another_type_is_converted_and_checked_every_time(server):
+    form = '{"inputs": [{"name": "x", "datatype": "UINT64", "shape": [1, 1], "data": [%d]}]}'
+
+    assert [negate_text(server, form % value).status_code for value in (1, 2**63, 2)] == [200, 400, 200]
+
+
 def post_binary(server, model, name, datatype, values, **fields):
     """The JSON ahead of the values is the same from call to call, so the server may remember it."""
     described = {"name": name, "datatype": datatype, "shape": [1, 2]}

@@ -3,10 +3,14 @@
 Requests are answered one at a time, in order. The next one starts only when the client is reading
 its replies, and a request whose client has gone is cancelled at once. Nothing here starts a
 timer or a task: the server calls `check_progress` on every connection, a few times a second.
+
+Starting a request and writing its reply are each put off to the end of the loop's turn. Reads,
+decoding, encoding and writes then each come in a run, which keeps the processor's caches warm.
 """
 
 import asyncio
 import time
+from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, cast
 
@@ -34,6 +38,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, gateway: "Gateway", *, server_state: "ServerState", **_: Any) -> None:
         self._gateway = gateway
         self._limits = gateway.limits
+        self._call_soon = asyncio.get_running_loop().call_soon
         self._connections = cast(set[Connection], server_state.connections)
         self._reader = RequestReader(gateway.limits)
         self._request: HttpRequest | None = None  # the one being answered
@@ -63,8 +68,9 @@ class Connection(asyncio.Protocol):
         self._reader.close()
         request, work = self._request, self._work
         self._request = self._work = self._refusal = None
-        if request and work:
+        if request:
             self._limits.release(request)
+        if work:
             work.cancel()
 
     def data_received(self, data: bytes) -> None:
@@ -74,7 +80,8 @@ class Connection(asyncio.Protocol):
         reader = self._reader
         is_idle = self._request is None and not self._unsent_bytes and not reader.complete
         if is_idle and (request := reader.read_if_simple(data, now)):
-            self._start(request)
+            self._request = request
+            self._call_soon(self._start)
             return
         try:
             reader.feed(data, now)
@@ -106,7 +113,7 @@ class Connection(asyncio.Protocol):
         backlog = self._transport.get_write_buffer_size()
         if backlog != self._last_backlog:
             self._last_backlog, self._progressed_at = backlog, now
-        quiet_s, partial = now - self._progressed_at, self._reader.partial
+        quiet_s, unfinished = now - self._progressed_at, self._reader.partial
         if backlog:
             if quiet_s > stall_timeout_s:
                 self._transport.abort()
@@ -115,10 +122,10 @@ class Connection(asyncio.Protocol):
         elif self._discard_until:
             if now > self._discard_until:
                 self._transport.close()
-        elif partial:
+        elif unfinished:
             # The second test catches a client that sends a byte now and then.
             earned_s = self._reader.body_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
-            if max(quiet_s, now - partial.arrived_at - earned_s) > stall_timeout_s:
+            if max(quiet_s, now - unfinished.arrived_at - earned_s) > stall_timeout_s:
                 self._refuse(
                     UploadStalled(f"The request stalled for {stall_timeout_s:g} s before it was complete.")
                 )
@@ -135,7 +142,8 @@ class Connection(asyncio.Protocol):
         waiting = self._reader.complete
         if self._request is None and not self._unsent_bytes and not self._transport.is_closing():
             if waiting:
-                self._start(waiting.popleft())
+                self._request = waiting.popleft()
+                self._start()
             elif self._refusal:
                 self._send_refusal(*self._refusal)
             elif self._reader.wants_continue:
@@ -145,11 +153,9 @@ class Connection(asyncio.Protocol):
             self._is_reading = not waiting
             (self._transport.pause_reading if waiting else self._transport.resume_reading)()
 
-    def _start(self, request: HttpRequest) -> None:
-        self._request = request
-        work = self._gateway.handle(request, self._respond)
-        if self._request is request:  # it has not been answered already
-            self._work = work
+    def _start(self) -> None:
+        if self._request:  # or else the client has gone
+            self._work = self._gateway.handle(self._request, partial(self._call_soon, self._respond))
 
     def _after_large_read(self, reading_s: float) -> None:
         if self._transport.is_closing():
@@ -162,7 +168,7 @@ class Connection(asyncio.Protocol):
         if self._reading_s > _READING_TURN_S and self._is_reading:
             self._reading_s, self._is_reading = 0.0, False
             self._transport.pause_reading()
-            asyncio.get_running_loop().call_soon(self._advance)
+            self._call_soon(self._advance)
 
     def _respond(self, reply: Reply) -> None:
         request = self._request
@@ -179,7 +185,7 @@ class Connection(asyncio.Protocol):
         if not keep_alive:
             self._transport.close()
         elif reader.complete or self._refusal or reader.wants_continue:
-            asyncio.get_running_loop().call_soon(self._advance)
+            self._call_soon(self._advance)
 
     def _write(self, request: HttpRequest, reply: Reply, keep_alive: bool) -> None:
         body, nbytes = reply.body, 0

@@ -9,7 +9,7 @@ import msgspec
 
 from unbatch.api.messages import JSON_TYPE
 from unbatch.api.messages import error_reply as error_reply
-from unbatch.api.v2_forms import MAX_JSON_BYTES, Forms
+from unbatch.api.v2_forms import Forms
 from unbatch.engine.answers import Outputs
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
@@ -65,11 +65,8 @@ def decode(
         request = make_request(signature, _raw_input(signature, body))
         return request, Wanted(None, _all_outputs(signature, True))
 
-    form_key = None
-    if json_length and json_length <= MAX_JSON_BYTES and json_length < len(body):
-        form_key = signature, bytes(body[:json_length]), len(body)
-        if recalled := _forms.recall(form_key, body):
-            return recalled
+    if recalled := _forms.recall(signature, body, json_length):
+        return recalled
 
     message, arrays = decoder.request(body, json_length)
     if parameters := message.parameters:
@@ -86,8 +83,8 @@ def decode(
         wanted = Wanted(message.id, _requested_outputs(signature, message.outputs, binary))
     else:
         wanted = Wanted(message.id, _all_outputs(signature, binary))
-    if form_key and not message.id:  # an id would not come again
-        _forms.remember(form_key, body, request, wanted)
+    if not message.id:  # an id would not come again
+        _forms.remember(signature, body, json_length, request, wanted)
     return request, wanted
 
 

@@ -78,7 +78,7 @@ class Dispatcher:
         if self.pool.idle and not self._will_dispatch:
             # After this turn of the loop, which may bring more requests.
             self._will_dispatch = True
-            self._loop.call_soon(self._dispatch)
+            self._loop.call_soon(self._dispatch_gathered)
 
     def withdraw(self, request: Request) -> None:
         """Its caller has left. If it is still open, it is dropped, and its waiter is told nothing."""
@@ -113,6 +113,13 @@ class Dispatcher:
             finish = self.scheduler.earliest_finish(request, self._worker_free_at(request.arrived_at))
             if finish > request.deadline:
                 raise hopeless_error(request)
+
+    def _dispatch_gathered(self) -> None:
+        if self.flights.are_quick and self.scheduler.queue.rows > 1:
+            # A quick batch costs us more than it costs the worker, so stragglers get one more turn to join.
+            self._loop.call_soon(self._dispatch)
+        else:
+            self._dispatch()
 
     def _dispatch(self) -> None:
         """Gives each idle worker a batch, if one is due."""

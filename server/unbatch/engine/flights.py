@@ -27,6 +27,7 @@ class Flights:
 
     def __init__(self, max_compute_micros: int | None, has_own_core: bool) -> None:
         self.running: dict[WorkerProcess, Flight] = {}
+        self.are_quick = False  # going by the last one
         self._limit_s = max_compute_micros / 1e6 if max_compute_micros else None
         self._slowest_s = 0.0
         self._alarm = Alarm(self._kill_hung)
@@ -39,7 +40,8 @@ class Flights:
         self.running[worker] = Flight(batch, size, now, now + limit_s)
         if now + limit_s < self._alarm.due_at:
             self._alarm.set(now + limit_s)
-        if expected_s < _QUICK_BATCH_S and self._has_own_core:
+        self.are_quick = expected_s < _QUICK_BATCH_S
+        if self.are_quick and self._has_own_core:
             self._stay_awake.set(now + _QUICK_BATCH_S)  # waking would take about as long as the batch
 
     def finish(self, worker: WorkerProcess, now: float) -> Flight:
