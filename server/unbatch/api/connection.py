@@ -10,6 +10,7 @@ decoding, encoding and writes then each come in a run, which keeps the processor
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, cast
@@ -38,7 +39,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, gateway: "Gateway", *, server_state: "ServerState", **_: Any) -> None:
         self._gateway = gateway
         self._limits = gateway.limits
-        self._call_soon = asyncio.get_running_loop().call_soon
+        self._call_soon: Callable[..., Any] = asyncio.get_running_loop().call_soon
         self._connections = cast(set[Connection], server_state.connections)
         self._reader = RequestReader(gateway.limits)
         self._request: HttpRequest | None = None  # the one being answered

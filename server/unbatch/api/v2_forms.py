@@ -55,9 +55,10 @@ class Forms(Generic[Context]):
         self, signature: Signature, body: Buffer, json_length: int | None, request: Request, context: Context
     ) -> None:
         key, _ = _split(signature, body, json_length)
-        if key and (
-            layout := _list_layout(*key[1:], request) if json_length is None else _views(body, request)
-        ):
+        if key is None:
+            return
+        layout = _list_layout(key[1], key[2], request) if json_length is None else _views(body, request)
+        if layout:
             if len(self._forms) >= _MAX_FORMS:
                 self._forms.clear()
             self._forms[key] = replace(request, inputs={}), context, layout
