@@ -10,6 +10,7 @@ from benchmarks.harness.report import number
 
 _COLORS = {"Unbatch": "#0072b2", "Triton": "#009e73", "mosec": "#d55e00"}
 _OTHER_COLOR = "#999999"
+_LINE_WIDTHS = {"Unbatch": 7, "Triton": 3.5, "mosec": 1.5}  # so that lines which coincide all show
 
 
 def draw_bars(panels: Mapping[str, Mapping[str, float]], path: Path) -> None:
@@ -35,7 +36,9 @@ def draw_overload(loads: Sequence[float], percents: Mapping[str, Sequence[float]
     axes = figure.add_subplot()
     for label, values in percents.items():
         server, _, variant = label.partition(", ")
-        axes.plot(loads, values, "o--" if variant else "o-", color=_COLORS[server], label=label)
+        width = _LINE_WIDTHS[server]
+        style = "o--" if variant else "o-"
+        axes.plot(loads, values, style, color=_COLORS[server], label=label, lw=width, ms=width + 3)
     axes.set_xscale("log", base=2)
     axes.set_xticks(loads, [f"{load:g}" for load in loads])
     axes.set(xlabel="Offered load, times capacity", ylabel="Answered in time, % of capacity", ylim=(-3, 105))
