@@ -3,15 +3,10 @@
 Requests are answered one at a time, in order. The next one starts only when the client is reading
 its replies, and a request whose client has gone is cancelled at once. Nothing here starts a
 timer or a task: the server calls `check_progress` on every connection, a few times a second.
-
-Starting a request and writing its reply are each put off to the end of the loop's turn. Reads,
-decoding, encoding and writes then each come in a run, which keeps the processor's caches warm.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
-from functools import partial
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, cast
 
@@ -39,7 +34,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, gateway: "Gateway", *, server_state: "ServerState", **_: Any) -> None:
         self._gateway = gateway
         self._limits = gateway.limits
-        self._call_soon: Callable[..., Any] = asyncio.get_running_loop().call_soon
+        self._runs = gateway.runs
         self._connections = cast(set[Connection], server_state.connections)
         self._reader = RequestReader(gateway.limits)
         self._request: HttpRequest | None = None  # the one being answered
@@ -82,7 +77,7 @@ class Connection(asyncio.Protocol):
         is_idle = self._request is None and not self._unsent_bytes and not reader.complete
         if is_idle and (request := reader.read_if_simple(data, now)):
             self._request = request
-            self._call_soon(self._start)
+            self._runs.add(self._start, request)
             return
         try:
             reader.feed(data, now)
@@ -144,7 +139,7 @@ class Connection(asyncio.Protocol):
         if self._request is None and not self._unsent_bytes and not self._transport.is_closing():
             if waiting:
                 self._request = waiting.popleft()
-                self._start()
+                self._start(self._request)
             elif self._refusal:
                 self._send_refusal(*self._refusal)
             elif self._reader.wants_continue:
@@ -154,9 +149,9 @@ class Connection(asyncio.Protocol):
             self._is_reading = not waiting
             (self._transport.pause_reading if waiting else self._transport.resume_reading)()
 
-    def _start(self) -> None:
-        if self._request:  # or else the client has gone
-            self._work = self._gateway.handle(self._request, partial(self._call_soon, self._respond))
+    def _start(self, request: HttpRequest) -> None:
+        if self._request is request:  # or else the client has gone
+            self._work = self._gateway.handle(request, self._respond_soon)
 
     def _after_large_read(self, reading_s: float) -> None:
         if self._transport.is_closing():
@@ -169,7 +164,10 @@ class Connection(asyncio.Protocol):
         if self._reading_s > _READING_TURN_S and self._is_reading:
             self._reading_s, self._is_reading = 0.0, False
             self._transport.pause_reading()
-            self._call_soon(self._advance)
+            asyncio.get_running_loop().call_soon(self._advance)
+
+    def _respond_soon(self, reply: Reply) -> None:
+        self._runs.add(self._respond, reply)
 
     def _respond(self, reply: Reply) -> None:
         request = self._request
@@ -186,7 +184,7 @@ class Connection(asyncio.Protocol):
         if not keep_alive:
             self._transport.close()
         elif reader.complete or self._refusal or reader.wants_continue:
-            self._call_soon(self._advance)
+            asyncio.get_running_loop().call_soon(self._advance)
 
     def _write(self, request: HttpRequest, reply: Reply, keep_alive: bool) -> None:
         body, nbytes = reply.body, 0

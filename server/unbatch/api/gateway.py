@@ -9,6 +9,7 @@ from unbatch.api.dialect import Dialect
 from unbatch.api.inference import Inference, as_unbatch_error
 from unbatch.api.limits import Limits
 from unbatch.api.messages import Cancellable, HttpRequest, Respond, error_reply
+from unbatch.api.runs import Runs
 from unbatch.api.settings import ServerSettings
 from unbatch.api.transcoder import Transcoder
 from unbatch.engine.plan import Plan
@@ -26,6 +27,7 @@ class Gateway:
         self.limits = Limits(settings)
         self.repository = Repository()
         self.transcoder = Transcoder(settings, self.limits)
+        self.runs = Runs()
         self.scheme = "https" if settings.tls_cert else "http"
         self.date_line = b""
         self.read_scratch = memoryview(bytearray(2**14))  # each read is copied out before the next

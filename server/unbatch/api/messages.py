@@ -32,7 +32,7 @@ class Cancellable(Protocol):
     def cancel(self) -> object: ...
 
 
-Respond: TypeAlias = Callable[[Reply], object]
+Respond: TypeAlias = Callable[[Reply], None]
 
 
 def error_reply(error: UnbatchError, message: object = None) -> Reply:

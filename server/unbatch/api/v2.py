@@ -25,7 +25,7 @@ from unbatch_client.codec import (
 )
 from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.values import convert
+from unbatch_client.values import convert, to_json
 
 VERSION = "1"  # every model has just the one
 
@@ -34,6 +34,7 @@ _BINARY_HEADERS = (
 )
 _EXTENSIONS_WE_LACK = {"classification": "classification", "shared_memory_region": "shared memory"}
 _MAX_LABEL_CHARS = 128
+_TEXT_AFTER_DATA = b"}]}"
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -93,6 +94,11 @@ def is_binary(context: Wanted, output_name: str) -> bool:
 
 
 def encode(signature: Signature, context: Wanted, outputs: Outputs) -> tuple[bytes, Sequence[Buffer]]:
+    if context.id is None and len(context.outputs) == 1:  # the commonest reply, made the quick way
+        ((name, binary),) = context.outputs.items()
+        if not binary and (opening := _text_before_data(signature, name, outputs[name].shape)):
+            return JSON_TYPE, [opening + _encode_json(to_json(outputs[name])) + _TEXT_AFTER_DATA]
+
     chunks: list[Buffer] = []
     tensors = []
     for name, binary in context.outputs.items():
@@ -106,6 +112,16 @@ def encode(signature: Signature, context: Wanted, outputs: Outputs) -> tuple[byt
         tensors.append(tensor)
     text = _encode_json(_Answer(signature.name, VERSION, tensors, context.id))
     return (_BINARY_HEADERS % len(text), [text, *chunks]) if chunks else (JSON_TYPE, [text])
+
+
+@lru_cache(maxsize=1024)
+def _text_before_data(signature: Signature, name: str, shape: tuple[int, ...]) -> bytes | None:
+    """Of a reply that holds only this output, if it is numeric."""
+    datatype = signature.reply_outputs[name].datatype
+    if datatype.is_string:
+        return None
+    empty = _Answer(signature.name, VERSION, [Tensor(name, datatype.wire_name, shape, [])])
+    return _encode_json(empty).removesuffix(b"[]" + _TEXT_AFTER_DATA)
 
 
 def _flag(name: str, value: object) -> bool:
