@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.serving import tensor
+from unbatch.workers.long_text import LONG_TEXT_CHARS
 
 
 def echo(server, name, datatype, data, shape=(1, 1)):
@@ -66,6 +67,14 @@ def test_a_value_that_does_not_fit_is_a_400_that_names_it(server, name, datatype
     assert (response.status_code, response.headers["content-type"]) == (400, "application/json")
     assert response.json()["error"].startswith(f"Input '{name}' ")
     assert message in response.json()["error"]
+
+
+def test_a_very_long_text_survives_beside_a_short_one(server):
+    texts = ["é\0" * LONG_TEXT_CHARS, "short"]
+
+    reply = echo(server, "str", "BYTES", json.dumps(texts, ensure_ascii=False), (1, 2))
+
+    assert reply.json()["outputs"][0]["data"] == texts
 
 
 def test_nested_data_must_match_its_shape(server):

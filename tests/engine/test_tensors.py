@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import unbatch
+from unbatch.workers.long_text import LONG_TEXT_CHARS
 
 
 async def together(engine, *inputs):
@@ -65,6 +66,20 @@ async def test_strings_and_bytes_arrive_as_lists():
 
     assert values(results, "upper") == [["É", "A\0"], "ONE"]
     assert values(results, "joined") == [[b"\xff\0", b""], b"ab"]
+
+
+async def test_very_long_texts_come_back_as_str():
+    @unbatch.model(inputs={"text": "str"}, outputs={"long": "str", "parts": "str[n]"}, example={"text": "é"})
+    def repeat(text):
+        long = [each * (LONG_TEXT_CHARS + 1) for each in text]
+        return {"long": long, "parts": [["short", each] for each in long]}
+
+    async with unbatch.Engine(repeat) as engine:
+        result = await engine.infer({"text": ["é", ""]})
+
+    long = "é" * (LONG_TEXT_CHARS + 1)
+    assert result["long"].tolist() == [long, ""]
+    assert result["parts"].tolist() == [["short", long], ["short", ""]]
 
 
 async def test_an_output_that_varies_by_row_is_padded_only_to_its_own_longest():

@@ -20,6 +20,7 @@ from unbatch.api.settings import ServerSettings
 from unbatch.engine.answers import Outputs
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
+from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.process import THREAD_COPY_BYTES
 from unbatch_client.codec import Buffer, Decoder
 from unbatch_client.datatypes import Array
@@ -117,7 +118,10 @@ def _has_large_json(body: Buffer, json_length: int | None) -> bool:
 def _decode(
     decode: Callable[..., tuple[Request, Any]], signature: Signature, body: Array, *rest: Any
 ) -> tuple[Request, Any]:
-    return decode(signature, body.data, *rest)
+    request, context = decode(signature, body.data, *rest)
+    for name in signature.string_inputs:
+        pack_long_texts(request.inputs[name])
+    return request, context
 
 
 def _encode(

@@ -11,6 +11,7 @@ from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
 from unbatch.models.validation import check_count, make_request
 from unbatch.ops.rendezvous import WithdrawingFuture
+from unbatch.workers.long_text import unpacked_copy
 from unbatch_client.errors import Unavailable
 from unbatch_client.result import Result
 
@@ -60,7 +61,7 @@ class Engine:
         answer: WithdrawingFuture[Outputs] = WithdrawingFuture(partial(model.withdraw, request))
         model.submit(request, answer)
         # Copied, because a view would keep the whole batch alive, other callers' rows included.
-        result = Result({name: array.copy() for name, array in (await answer).items()})
+        result = Result({name: unpacked_copy(array) for name, array in (await answer).items()})
         result.queue_ms, result.compute_ms = (seconds * 1e3 for seconds in request.timing_s(time.monotonic()))
         result.batch_size = request.batch_size
         return result

@@ -11,6 +11,7 @@ from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.packing import Packer
+from unbatch.workers.long_text import unpacked_copy
 from unbatch.workers.messages import Cause, Failure
 from unbatch.workers.process import WorkerProcess
 
@@ -60,7 +61,7 @@ class Trials:
         for request, share in zip(requests, batch.shares(tensors | reply[0]), strict=True):
             assembly = Assembly(self.signature, request)
             assembly.add(request, share)
-            answers.append(assembly.outputs())
+            answers.append({name: unpacked_copy(array) for name, array in assembly.outputs().items()})
         return answers
 
     def _limit_s(self) -> float:

@@ -13,6 +13,7 @@ from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
 from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel
+from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.messages import LENGTHS, Cause, Description, Failure
 from unbatch.workers.outputs import BadOutput, OutputReader
 from unbatch_client.datatypes import Array
@@ -82,6 +83,9 @@ class Host:
             datatype = self._definition.signature.outputs[name].datatype
             if isinstance(value, list) or datatype.is_string:
                 others[name] = value
+                if datatype.name == "str":
+                    for array in value if isinstance(value, list) else [value]:
+                        pack_long_texts(array)
             else:
                 self._channel.allocate(name, datatype, value.shape)[...] = value
         return others, time.monotonic()
