@@ -74,7 +74,7 @@ async def test_very_long_texts_come_back_as_str():
         long = [each * (LONG_TEXT_CHARS + 1) for each in text]
         return {"long": long, "parts": [["short", each] for each in long]}
 
-    async with unbatch.Engine(repeat) as engine:
+    async with unbatch.Engine(repeat, check_independence=False) as engine:
         result = await engine.infer({"text": ["é", ""]})
 
     long = "é" * (LONG_TEXT_CHARS + 1)
