@@ -63,7 +63,15 @@ class Image:
         serve, *own_arguments = self.config["Cmd"]
         assert serve == "serve"
         command = self.command(*entrypoint or self.config["Entrypoint"], **options)
-        return ServerProcess(*own_arguments, *arguments, command=command)
+        return Container(*own_arguments, *arguments, command=command)
+
+
+class Container(ServerProcess):
+    def _stop(self):
+        # bwrap passes no signal on, and its death doesn't end a child that runs as another user.
+        if self.process.poll() is None:
+            pid_1(self).kill()
+        self.process.wait()
 
 
 def pid_1(container):
