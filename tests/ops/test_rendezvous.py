@@ -96,7 +96,7 @@ async def test_ended_waiters_do_not_accumulate_behind_one_that_waits():
         rendezvous.deliver(id, "rows")
 
     assert len(rendezvous) == 1
-    assert len(rendezvous._deadlines) < 1100
+    assert len(rendezvous._deadlines) < 300
     with pytest.raises(DeadlineExceeded):
         await patient
     assert now_ms() == 1000

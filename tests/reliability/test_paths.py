@@ -111,10 +111,9 @@ def test_a_connection_that_has_carried_a_large_body_takes_any_request_after_it(w
     rows = [
         list(range(start, start + length)) for start, length in enumerate([300_000, 1, 40_000, 2, 300_000])
     ]
-    sized = [post(INFER + query, body_of([row])) for row in rows]
-    chunked = [
-        post_in_chunks(INFER + query, [body[:9], body[9:]]) for body in (body_of([row]) for row in rows)
-    ]
+    bodies = [body_of([row]) for row in rows]
+    sized = [post(INFER + query, body) for body in bodies]
+    chunked = [post_in_chunks(INFER + query, [body[:9], body[9:]]) for body in bodies]
 
     assert [data_of(wire.send(request).reply()) for request in sized] == rows
     with ThreadPoolExecutor() as pool:  # the server reads on only while its replies are being read

@@ -109,7 +109,7 @@ class Connection(asyncio.Protocol):
         backlog = self._transport.get_write_buffer_size()
         if backlog != self._last_backlog:
             self._last_backlog, self._progressed_at = backlog, now
-        quiet_s, unfinished = now - self._progressed_at, self._reader.partial
+        quiet_s, partial = now - self._progressed_at, self._reader.partial
         if backlog:
             if quiet_s > stall_timeout_s:
                 self._transport.abort()
@@ -118,10 +118,10 @@ class Connection(asyncio.Protocol):
         elif self._discard_until:
             if now > self._discard_until:
                 self._transport.close()
-        elif unfinished:
+        elif partial:
             # The second test catches a client that sends a byte now and then.
             earned_s = self._reader.body_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
-            if max(quiet_s, now - unfinished.arrived_at - earned_s) > stall_timeout_s:
+            if max(quiet_s, now - partial.arrived_at - earned_s) > stall_timeout_s:
                 self._refuse(
                     UploadStalled(f"The request stalled for {stall_timeout_s:g} s before it was complete.")
                 )

@@ -178,8 +178,7 @@ class Dispatcher:
             whole = self._open.get(request.id)
             if whole is request and is_plain and not request.is_single:
                 request.finished_at = finished_at
-                del self._open[request.id]
-                self._rendezvous.deliver(request.id, share)
+                self._deliver(request.id, share)
             elif whole:  # otherwise its caller has left
                 self._assemble(whole, request, share, finished_at)
 

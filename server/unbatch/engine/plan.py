@@ -65,6 +65,7 @@ class Plan:
             for name, model in described.items()
         }
         all_workers = sum(each.workers for each in settings.values())
+        threads, has_own_core = threads_per_worker(all_workers), all_workers < usable_cores()
         resolved = []
         for name, model in described.items():
             for key in tables[name].init.keys() - model.init_names:
@@ -76,8 +77,8 @@ class Plan:
                 {**init, **tables[name].init},
                 settings[name].backend,
                 settings[name].workers,
-                threads_per_worker(all_workers),
-                has_own_core=all_workers < usable_cores(),
+                threads,
+                has_own_core,
             )
             resolved.append((recipe, settings[name]))
         return resolved

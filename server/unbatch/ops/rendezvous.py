@@ -56,7 +56,7 @@ class Rendezvous(Generic[Value]):
 
     def add(self, id: int, deadline: float, waiter: Waiter[Value]) -> None:
         """`id` must not be waiting already. `deadline` is on the loop's clock."""
-        if len(self._deadlines) > 2 * len(self._waiters) + 1024:
+        if len(self._deadlines) > 2 * len(self._waiters) + 256:
             self._deadlines = sorted([(entry[0], id) for id, entry in self._waiters.items()])
         self._waiters[id] = (deadline, waiter)
         heapq.heappush(self._deadlines, (deadline, id))
