@@ -147,7 +147,8 @@ def test_another_list_is_never_taken_for_the_data(server, form):
 def test_json_of_another_type_is_converted_and_checked_every_time(server):
     form = '{"inputs": [{"name": "x", "datatype": "UINT64", "shape": [1, 1], "data": [%d]}]}'
 
-    assert [negate_text(server, form % value).status_code for value in (1, 2**63, 2)] == [200, 400, 200]
+    for _ in range(2):  # a form is remembered only once it has come twice
+        assert [negate_text(server, form % value).status_code for value in (1, 2**63, 2)] == [200, 400, 200]
 
 
 def post_binary(server, model, name, datatype, values, **fields):

@@ -29,7 +29,7 @@ class Forms(Generic[Context]):
     """There are two kinds: JSON ahead of binary tensors, and JSON around one flat list of numbers."""
 
     def __init__(self) -> None:
-        self._forms: dict[Hashable, tuple[Request, Context, Any]] = {}
+        self._forms: dict[Hashable, tuple[Request, Context, Any] | None] = {}  # None: only seen so far
 
     def recall(
         self, signature: Signature, body: Buffer, json_length: int | None
@@ -57,10 +57,14 @@ class Forms(Generic[Context]):
         key, _ = _split(signature, body, json_length)
         if key is None:
             return
-        layout = _list_layout(key[1], key[2], request) if json_length is None else _views(body, request)
-        if layout:
+        if key not in self._forms:
+            # Many never come again, such as those that state what is left of a deadline.
             if len(self._forms) >= _MAX_FORMS:
                 self._forms.clear()
+            self._forms[key] = None
+            return
+        layout = _list_layout(key[1], key[2], request) if json_length is None else _views(body, request)
+        if layout:
             self._forms[key] = replace(request, inputs={}), context, layout
 
 
