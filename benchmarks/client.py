@@ -20,8 +20,8 @@ from benchmarks.harness.wire import HOST
 from benchmarks.servers.setup import Setup
 from benchmarks.servers.workloads import random_rows
 from unbatch_client import AsyncClient, Client
-from unbatch_client.codec import JSON_LENGTH_HEADER, encode_request
 from unbatch_client.replies import read_result
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER, encode_request
 
 CALLERS = 64
 MIN_RATIO = 5

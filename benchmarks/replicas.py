@@ -18,7 +18,7 @@ from benchmarks.harness.report import Figures, Report, argument_parser, number, 
 from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST, v2_post
 from benchmarks.harness.wrk import run_wrk
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 _BATCH_S = 0.02
 _BATCH_ROWS = 8

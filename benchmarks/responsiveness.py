@@ -25,7 +25,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.serving import ServerProcess, make_certificate
+from tests.support.serving import ServerProcess, make_certificate
 
 TARGET_MS = 100
 BODY_BYTES = 2**26 - 2**10  # max_body_bytes, less room for what surrounds the data

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unbatch_client.codec import JSON_LENGTH_HEADER
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
 HOST = "127.0.0.1"
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from benchmarks.harness.report import Figures, Report, number, verdict
 from benchmarks.harness.trials import in_rounds
-from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.validation import make_request
+from unbatch.scheduling.job import Job
 from unbatch.scheduling.scheduler import Scheduler
 
 _SHALLOW, _DEEP = 1_000, 10_000
@@ -33,21 +33,21 @@ _KINDS: dict[str, tuple[Signature, int, list[int | None]]] = {
 }
 
 
-def request_maker(kind: str) -> Callable[[float], Request]:
+def request_maker(kind: str) -> Callable[[float], Job]:
     signature, lengths, timeouts_s = _KINDS[kind]
     samples = [make_request(signature, {"x": np.zeros((1, 1 + at), np.float32)}) for at in range(lengths)]
     choose = random.Random(0).choice
     ids = itertools.count(1)
 
-    def arriving_at(now: float) -> Request:
+    def arriving_at(now: float) -> Job:
         timeout_s = choose(timeouts_s)
-        return msgspec.structs.replace(
+        request = msgspec.structs.replace(
             choose(samples),
             id=next(ids),
             arrived_at=now,
             timeout_micros=timeout_s and timeout_s * 10**6,
-            deadline=now + (timeout_s or 60),
         )
+        return Job(request, request.id, request.layout, now + (timeout_s or 60), None)
 
     return arriving_at
 
@@ -55,14 +55,13 @@ def request_maker(kind: str) -> Callable[[float], Request]:
 def measure(kind: str, depth: int, seconds: float) -> Figures:
     """Makes the engine's calls for batch after batch, and refills the queue to `depth` after each."""
     scheduler, arriving_at = Scheduler(_KINDS[kind][0], ModelSettings()), request_maker(kind)
-    for _ in range(depth):
-        scheduler.add(arriving_at(0))
+    scheduler.add([arriving_at(0) for _ in range(depth)])
     now, spent_s, served = 0.0, 0.0, 0
     while spent_s < seconds / 25:
         arrivals = [arriving_at(now) for _ in range(depth - scheduler.queue.rows)]
         started_at = time.perf_counter()
-        for request in arrivals:
-            scheduler.add(request)
+        if arrivals:
+            scheduler.add(arrivals)
         scheduler.due_at(now, 1)
         batch = scheduler.take_batch(now)
         now += _BATCH_S

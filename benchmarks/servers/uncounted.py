@@ -6,8 +6,7 @@ from unbatch.cli import main
 from unbatch.engine.stats import Histogram, Stats
 
 if __name__ == "__main__":
-    assert callable(Histogram.observe) and callable(Stats.record_reply)
-    # These take the same arguments, and cost less than any Python function.
-    Histogram.observe = staticmethod(bool)  # type: ignore[assignment]
-    Stats.record_reply = staticmethod(max)  # type: ignore[assignment]
+    assert callable(Histogram.observe) and callable(Stats.count_successes)
+    Histogram.observe = staticmethod(lambda *_: None)  # type: ignore[assignment]
+    Stats.count_successes = staticmethod(lambda *_: None)  # type: ignore[assignment]
     sys.exit(main())

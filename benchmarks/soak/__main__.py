@@ -19,7 +19,7 @@ import uvloop
 
 from benchmarks.soak.caller import Caller, Tally
 from benchmarks.soak.chaos import Chaos, write_version
-from tests.serving import ServerProcess
+from tests.support.serving import ServerProcess
 
 PERIODS = 10
 CALLERS = 32

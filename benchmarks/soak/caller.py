@@ -9,7 +9,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmarks.soak.model import DROP_ROW, RAISE, WIDTH
-from tests.reliability.wire import FAST_PATH, FASTAPI_ROUTE, body_of, head, post, post_in_chunks
+from tests.support.wire import FAST_PATH, FASTAPI_ROUTE, body_of, head, post, post_in_chunks
 
 REPLY_TIMEOUT_S = 30
 _INFER = "/v2/models/soak/infer"

@@ -10,7 +10,7 @@ import psutil
 
 from benchmarks.soak import model
 from benchmarks.soak.caller import REPLY_TIMEOUT_S, Caller, Tally
-from tests.serving import ServerProcess
+from tests.support.serving import ServerProcess
 
 
 def write_version(file: Path, last_line: str = "") -> None:

@@ -10,7 +10,6 @@ from typing import Any, Self
 import httpx
 
 from unbatch_client.calls import DEFAULT_RETRIES, Call, Calls, T, ready_path
-from unbatch_client.codec import Parameter
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
 from unbatch_client.endpoint import DEFAULT_URL, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
@@ -18,6 +17,7 @@ from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST
 from unbatch_client.result import Result
 from unbatch_client.transport.asynchronous import AsyncTransport
+from unbatch_client.wire.codec import Parameter
 
 
 class AsyncClient:

@@ -14,8 +14,6 @@ from typing import Any, TypeAlias, TypeVar
 import httpx
 import numpy as np
 
-from unbatch_client.codec import Parameter, encode_request
-from unbatch_client.datatypes import Array
 from unbatch_client.deadline import Deadline
 from unbatch_client.endpoint import Endpoint, model_path
 from unbatch_client.errors import (
@@ -28,6 +26,8 @@ from unbatch_client.errors import (
 from unbatch_client.metadata import ModelMetadata, has_specs
 from unbatch_client.replies import read_error, read_result
 from unbatch_client.result import Result
+from unbatch_client.wire.codec import Parameter, encode_request
+from unbatch_client.wire.datatypes import Array
 
 T = TypeVar("T")
 Call: TypeAlias = Generator[httpx.Request | float, Any, T]

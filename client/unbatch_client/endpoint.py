@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import httpx
 
-from unbatch_client.codec import JSON_LENGTH_HEADER
 from unbatch_client.errors import brief
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 

@@ -20,11 +20,11 @@ from collections.abc import (
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from unbatch_client.datatypes import Array
 from unbatch_client.errors import UnbatchError
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import Pack, Packer, unpack
 from unbatch_client.result import Result
+from unbatch_client.wire.datatypes import Array
 
 DEFAULT_CONCURRENCY = 8
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from unbatch_client.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype
 from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.values import convert
+from unbatch_client.wire.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype
+from unbatch_client.wire.values import convert
 
 BATCH = "batch"
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.metadata import ModelMetadata, TensorMetadata
 from unbatch_client.result import Result
+from unbatch_client.wire.datatypes import Array
 
 DEFAULT_ROWS_PER_REQUEST = 64
 MAX_PACK_BYTES = 4 << 20

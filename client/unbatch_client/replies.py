@@ -6,8 +6,8 @@ import re
 import httpx
 
 from unbatch_client import errors
-from unbatch_client.codec import JSON_LENGTH_HEADER, Decoder
 from unbatch_client.result import Result
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
 
 ERRORS_BY_STATUS = {
     error.status: error

@@ -1,6 +1,6 @@
 """The answer to one request."""
 
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 
 class Result(dict[str, Array]):

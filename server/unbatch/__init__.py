@@ -15,7 +15,7 @@ from unbatch_client.errors import (
 )
 
 if TYPE_CHECKING:
-    from unbatch.api.embedded import Server
+    from unbatch.api.server import Server
     from unbatch.engine.embedded import Engine
     from unbatch.models.definition import model
     from unbatch.models.errors import LoadError
@@ -41,7 +41,7 @@ __all__ = [
 _HOMES = {
     "Engine": "unbatch.engine.embedded",
     "LoadError": "unbatch.models.errors",
-    "Server": "unbatch.api.embedded",
+    "Server": "unbatch.api.server",
     "batch_function": "unbatch.ops",
     "model": "unbatch.models.definition",
 }

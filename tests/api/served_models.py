@@ -1,7 +1,7 @@
 import numpy as np
 
 import unbatch
-from unbatch_client.datatypes import DATATYPES
+from unbatch_client.wire.datatypes import DATATYPES
 
 _EVERY_TYPE = {name: f"{name}[n]" for name in DATATYPES}
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.serving import tensor
+from tests.support.serving import tensor
 from unbatch.workers.long_text import LONG_TEXT_CHARS
 
 
@@ -21,7 +21,7 @@ def echo(server, name, datatype, data, shape=(1, 1)):
     [
         ("float32", "INT64", "[3]", 3.0),
         ("float32", "FP32", "[3]", 3.0),
-        ("float32", "FP64", "[0.1]", float(np.float32(0.1))),
+        ("float32", "FP64", "[0.1]", 0.1),
         ("float32", "FP32", "[[0.5]]", 0.5),
         ("float32", "FP32", "[NaN]", "NaN"),
         ("float32", "FP32", "[null]", "NaN"),

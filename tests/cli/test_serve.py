@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.serving import ServerProcess, tensor
+from tests.support.serving import ServerProcess, tensor
 
 MODELS = """
 import unbatch

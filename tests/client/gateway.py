@@ -7,7 +7,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from unbatch_client.codec import JSON_LENGTH_HEADER
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
 
 class Gateway(ThreadingHTTPServer):

@@ -1,4 +1,4 @@
-from tests.docs_examples import run_examples
+from tests.support.docs_examples import run_examples
 
 
 def test_the_examples_in_the_manual_run():

@@ -144,7 +144,7 @@ def test_a_stock_httpx_transport_can_stand_in(gateway):
 
 def test_httpx_is_loaded_only_with_a_client_and_the_server_never():
     script = """
-import sys, unbatch_client.codec, unbatch_client.errors, unbatch_client.result
+import sys, unbatch_client.wire.codec, unbatch_client.errors, unbatch_client.result
 assert "httpx" not in sys.modules
 from unbatch_client import AsyncClient, Client
 assert not {"unbatch", "tqdm", "matplotlib"} & sys.modules.keys()

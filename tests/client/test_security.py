@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import unbatch
-from tests.serving import make_certificate
+from tests.support.serving import make_certificate
 from unbatch_client import Client, TooLarge, Unauthenticated, Unavailable, UnbatchError
 from unbatch_client.load.cli import main
 

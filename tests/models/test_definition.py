@@ -97,7 +97,7 @@ def test_a_wrong_request_names_its_fault(inputs, parameters, message):
 
 def test_requests_share_a_key_only_if_the_model_would_see_the_same_parameters():
     def key(**parameters):
-        return make_request(definition_of(masked).signature, GOOD, parameters).key
+        return make_request(definition_of(masked).signature, GOOD, parameters).layout.key
 
     assert key() == key(k=1, mode="a")
     assert key(scale=2) == key(scale=2.0)
@@ -106,7 +106,7 @@ def test_requests_share_a_key_only_if_the_model_would_see_the_same_parameters():
 
 
 def test_defining_a_model_loads_no_web_library():
-    code = "import sys, unbatch, unbatch_client.codec; unbatch.model; print(*sys.modules)"
+    code = "import sys, unbatch, unbatch_client.wire.codec; unbatch.model; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"fastapi", "httpx", "uvicorn", "pydantic"} & set(loaded)

@@ -3,7 +3,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from tests.ops.virtual_clock import live_timers, now_ms, on_virtual_clock, sleep_until, started
+from tests.support.virtual_clock import live_timers, now_ms, on_virtual_clock, sleep_until, started
 from unbatch.ops import Batch, InvalidArgument
 
 

@@ -11,7 +11,7 @@ import pytest
 import uvloop
 
 import unbatch
-from tests.ops.virtual_clock import now_ms, on_virtual_clock, sleep_until, started
+from tests.support.virtual_clock import now_ms, on_virtual_clock, sleep_until, started
 from unbatch.ops import FailedPrecondition, InvalidArgument, batch_function
 
 Pair = namedtuple("Pair", ["first", "second"])

@@ -7,7 +7,7 @@ import sys
 
 import httpx
 
-from tests.docs_examples import REPOSITORY, run_examples
+from tests.support.docs_examples import REPOSITORY, run_examples
 
 
 def test_the_examples_in_the_manual_run():

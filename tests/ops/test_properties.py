@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from tests.ops.virtual_clock import live_timers, run_virtually, sleep_until
+from tests.support.virtual_clock import live_timers, run_virtually, sleep_until
 from unbatch import ops
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.ops.virtual_clock import now_ms, run_virtually, sleep_until
+from tests.support.virtual_clock import now_ms, run_virtually, sleep_until
 from unbatch import UnbatchError, ops
 
 FOLDER = Path(os.environ.get("TF_CASES") or Path(__file__).parents[1] / "data" / "tf-cases")

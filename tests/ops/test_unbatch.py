@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from tests.ops.virtual_clock import live_timers, now_ms, on_virtual_clock, sleep_until, started
+from tests.support.virtual_clock import live_timers, now_ms, on_virtual_clock, sleep_until, started
 from unbatch.ops import DeadlineExceeded, InvalidArgument, Unbatch, UnbatchGrad
 
 INDEX = [[1, 0, 2], [2, 2, 3]]

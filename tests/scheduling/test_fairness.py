@@ -1,7 +1,9 @@
+from collections import Counter
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.scheduling.simulation import MS, Simulation, signature
+from tests.support.simulation import MS, Simulation, signature
 
 
 def test_priority_one_goes_first_and_no_priority_last():
@@ -10,7 +12,7 @@ def test_priority_one_goes_first_and_no_priority_last():
         simulation.send(str(priority), priority=priority)
     simulation.run(1)
 
-    assert [batch[0].label for _, batch in simulation.batches] == ["1", "1", "2", "3", "1000000000", "0"]
+    assert [batch[0].body_id for _, batch in simulation.batches] == ["1", "1", "2", "3", "1000000000", "0"]
 
 
 def test_lower_priorities_fill_the_spare_room():
@@ -19,7 +21,7 @@ def test_lower_priorities_fill_the_spare_room():
         simulation.send(tag, priority=priority)
     simulation.run(1)
 
-    assert [request.label for request in simulation.batches[0][1]] == ["urgent", "a", "b"]
+    assert [request.body_id for request in simulation.batches[0][1]] == ["urgent", "a", "b"]
 
 
 def test_a_huge_request_does_not_starve_small_ones():
@@ -110,13 +112,13 @@ def test_any_traffic_ends_within_the_limits(traffic, mixing, options):
         assert call.outcome == "ok" or (
             call.outcome != "waiting" and (request["timeout_ms"] or request["patience_ms"])
         )
-    computed = [
-        (r.id, r.first_row + row) for _, batch in simulation.batches for r in batch for row in range(r.rows)
-    ]
-    assert len(computed) == len(set(computed))
+    computed = Counter()
+    for request in (request for _, batch in simulation.batches for request in batch):
+        computed[request.id] += request.layout.rows
+    assert all(rows <= traffic[id - 1][1]["rows"] for id, rows in computed.items())
     for _, batch in simulation.batches:
-        assert len({request.key for request in batch}) == 1
-        assert sum(request.rows for request in batch) <= 8
+        assert len({request.layout.key for request in batch}) == 1
+        assert sum(request.layout.rows for request in batch) <= 8
         assert simulation.scheduler.packer.size(batch) <= (options["max_batch_elements"] or 80)
     queue = simulation.scheduler.queue
     assert (queue.rows, queue.nbytes, queue.flows) == (0, 0, {})

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scheduling.simulation import MS, Simulation
+from tests.support.simulation import MS, Simulation
 
 
 @pytest.mark.parametrize(("fixed_ms", "per_row_ms", "max_rows"), [(50, 0, 4), (10, 1, 16)])

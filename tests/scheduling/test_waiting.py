@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scheduling.simulation import MS, Simulation
+from tests.support.simulation import MS, Simulation
 
 COSTS = [(10, 0.02), (2, 0.1), (0.2, 0.5)]
 

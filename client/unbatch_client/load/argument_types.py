@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from unbatch_client.codec import Parameter
 from unbatch_client.load.generated import Range
+from unbatch_client.wire.codec import Parameter
 
 Number = TypeVar("Number", int, float)
 

@@ -4,10 +4,10 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
-from unbatch_client.codec import Parameter
 from unbatch_client.load import argument_types as types
 from unbatch_client.load.arrivals import ARRIVALS
 from unbatch_client.load.generated import Range
+from unbatch_client.wire.codec import Parameter
 
 STANDARD_OUTPUT = Path("-")
 

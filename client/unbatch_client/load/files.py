@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.load.errors import LoadError
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import row_arrays
-from unbatch_client.values import NonFiniteToken, from_json
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.values import NonFiniteToken, from_json
 
 
 class FileRows:

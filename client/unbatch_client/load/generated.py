@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from unbatch_client.datatypes import Array
 from unbatch_client.load.errors import LoadError
 from unbatch_client.metadata import ModelMetadata, TensorMetadata
-from unbatch_client.values import convert
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.values import convert
 
 Range: TypeAlias = tuple[float, float]  # both ends included
 

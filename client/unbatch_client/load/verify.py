@@ -5,11 +5,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from unbatch_client.codec import JSON_LENGTH_HEADER
-from unbatch_client.datatypes import Array, datatype_of
 from unbatch_client.errors import UnbatchError, brief
 from unbatch_client.replies import read_outputs
 from unbatch_client.transport.messages import Reply
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER
+from unbatch_client.wire.datatypes import Array, datatype_of
 
 Outputs: TypeAlias = Mapping[str, Array]
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 from unbatch_client.client import Client
-from unbatch_client.codec import Parameter, encode_request
 from unbatch_client.endpoint import Endpoint
 from unbatch_client.errors import InvalidArgument, ModelError, UnbatchError
 from unbatch_client.load.arguments import Options
@@ -21,6 +20,7 @@ from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import Pack, Packer
 from unbatch_client.result import Result
 from unbatch_client.transport.messages import write_request
+from unbatch_client.wire.codec import Parameter, encode_request
 
 GENERATED_SAMPLES = 256
 FILE_SAMPLES = 100_000

@@ -1,12 +1,38 @@
 """The settings of the server as a whole. A model's own are in models/settings.py."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, FilePath, NonNegativeFloat, PositiveFloat, PositiveInt, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
+from pydantic_settings import NoDecode
 
-from unbatch.models.settings import ModelSettings, Settings, refuse_unknown
-from unbatch_client.json_text import MAX_JSON_DEPTH
+from unbatch.models.settings import ModelSettings, Settings, refuse_unknown, split_commas
+from unbatch_client.wire.json_text import LEAST_JSON_DEPTH, MAX_JSON_DEPTH
+
+_ORIGIN = re.compile(r"\*|[a-z][a-z\d+.-]*://[^\s/?#*@]+")
+_DEFAULT_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")
+
+
+def _check_origins(origins: tuple[str, ...]) -> tuple[str, ...]:
+    """Each origin as a browser writes it."""
+    origins = tuple(_DEFAULT_PORT.sub(r"\1\2", each.lower().removesuffix("/")) for each in origins)
+    for origin in origins:
+        if not _ORIGIN.fullmatch(origin):
+            raise ValueError(
+                f"{origin!r} is not an origin. Give a scheme and a host, as in http://localhost:3000"
+            )
+    return origins
 
 
 class ServerSettings(Settings):
@@ -18,6 +44,11 @@ class ServerSettings(Settings):
 
     api_key: SecretStr | None = None
     """A bearer token that every route but health requires. Prefer UNBATCH_API_KEY to the flag."""
+
+    cors_origins: Annotated[
+        tuple[str, ...], NoDecode, BeforeValidator(split_commas), AfterValidator(_check_origins)
+    ] = ()
+    """Web origins whose pages may call the server, such as https://app.example.com, or * for any."""
 
     tls_cert: FilePath | None = None
     """A PEM certificate chain, to serve HTTPS."""
@@ -31,7 +62,7 @@ class ServerSettings(Settings):
     max_header_bytes: PositiveInt = 2**16
     """A request's URL and headers."""
 
-    max_json_depth: Annotated[int, Field(ge=8, le=500)] = MAX_JSON_DEPTH
+    max_json_depth: Annotated[int, Field(ge=LEAST_JSON_DEPTH, le=500)] = MAX_JSON_DEPTH
     """How deeply a request's JSON may nest."""
 
     max_strings: PositiveInt = 2**18

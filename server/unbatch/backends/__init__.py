@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol
 
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 ENTRY_POINT_GROUP = "unbatch.backends"
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from unbatch.backends import BackendUnavailable
 from unbatch.backends.numpy_backend import DLPACK_CUDA, read_foreign
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 _INSTALL = (
     "It needs an NVIDIA GPU, its driver, and CuPy for your CUDA version: pip install cupy-cuda12x or "

@@ -3,7 +3,7 @@ from typing import Any
 
 import numpy as np
 
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 

@@ -5,30 +5,33 @@ from collections.abc import Mapping
 
 import msgspec
 
-from unbatch.api.gateway import Gateway
-from unbatch.api.v2_metadata import example_body
+from unbatch.api.protocols.v2_metadata import example_body
+from unbatch.api.settings import ServerSettings
+from unbatch.engine.repository import Repository
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 
 _MAX_PRINTED_CHARS = 1000
 
 
-def banner(gateway: Gateway, url: str) -> str:
-    signatures = [model.signature for model in gateway.repository.models.values()]
+def banner(repository: Repository, settings: ServerSettings, url: str) -> str:
+    signatures = [model.signature for model in repository.models.values()]
     lines = [f"Unbatch is serving on {url} (API docs: {url}/docs)", ""]
     lines += [
         f"  {each.name}: {_listed(each.inputs)} -> {_listed(each.reply_outputs)}" for each in signatures
     ]
     reachable = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-    return "\n".join([*lines, "", "Try it:", "", f"  {_curl_command(gateway, reachable, signatures[0])}", ""])
+    return "\n".join(
+        [*lines, "", "Try it:", "", f"  {_curl_command(settings, reachable, signatures[0])}", ""]
+    )
 
 
 def _listed(specs: Mapping[str, TensorSpec]) -> str:
     return ", ".join(f"{name} {spec}" for name, spec in specs.items())
 
 
-def _curl_command(gateway: Gateway, url: str, signature: Signature) -> str:
-    curl = 'curl -H "Authorization: Bearer $UNBATCH_API_KEY"' if gateway.settings.api_key else "curl"
+def _curl_command(settings: ServerSettings, url: str, signature: Signature) -> str:
+    curl = 'curl -H "Authorization: Bearer $UNBATCH_API_KEY"' if settings.api_key else "curl"
     base = f"{url}/v2/models/{signature.name}"
     body = example_body(signature)
     if body is None:

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import uvloop
 
-from unbatch.api.v2_metadata import model_metadata
+from unbatch.api.protocols.v2_metadata import model_metadata
+from unbatch.checking.batch_times import time_batches
+from unbatch.checking.independence import Finding, IndependenceCheck, Verdict
+from unbatch.checking.sampling import Samples
+from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.cli.config import add_model_arguments, read_config
-from unbatch.engine.costs import time_batches
-from unbatch.engine.dispatcher import Dispatcher
-from unbatch.engine.independence import Finding, IndependenceCheck, Verdict
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
-from unbatch.engine.sampling import Samples
-from unbatch.engine.trials import TrialFailed, Trials
+from unbatch.engine.served import ServedModel
 from unbatch.models.errors import LoadError
 from unbatch.models.request import Request
 from unbatch.models.samples import sample_example, single_rows
@@ -88,8 +88,8 @@ async def _check_all(plan: Plan, inputs: Path | None) -> list[Finding]:
         await repository.stop()
 
 
-async def _check(model: Dispatcher, inputs: Path | None) -> Finding:
-    signature, worker = model.signature, model.pool.idle.pop()
+async def _check(model: ServedModel, inputs: Path | None) -> Finding:
+    signature, worker = model.signature, model.workers.take()
     worker.on_exit = None  # a crash is reported here, and needs no replacement
     given, source = _read_rows(inputs, signature) if inputs else ([], "its example")
     trials = Trials(worker, signature, model.settings)
@@ -105,9 +105,7 @@ async def _check(model: Dispatcher, inputs: Path | None) -> Finding:
 
 def _read_rows(path: Path, signature: Signature) -> tuple[list[Request], str]:
     """The first rows of the file, with the example's parameters, and the file's description."""
-    parameters = {
-        name: value for name, value in sample_example(signature).items() if name in signature.parameters
-    }
+    parameters = signature.parameters_in(sample_example(signature))
     file = FileRows(path, ModelMetadata.from_json(model_metadata(signature)))
     try:
         rows = [example_request(signature, row | parameters) for row in islice(file, _MAX_FILE_ROWS)]

@@ -12,8 +12,8 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "message": super().format(record),
         }
-        if label := getattr(record, "request_id", None):
-            entry["request_id"] = label.partition(" ")[0]  # the id in a v2 request's body may follow it
+        if request_id := getattr(record, "request_id", None):
+            entry["request_id"] = request_id
         return json.dumps(entry)
 
 

@@ -5,36 +5,38 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from unbatch.api.gateway import Gateway
 from unbatch.engine.plan import Plan
+from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
 from unbatch.models.targets import is_file_target, split_target
 
 log = logging.getLogger("unbatch")
 
 
-async def reload_when_asked(gateway: Gateway, read_plan: Callable[[], Plan], asked: asyncio.Event) -> None:
+async def reload_when_asked(
+    repository: Repository, read_plan: Callable[[], Plan], asked: asyncio.Event
+) -> None:
     """Each reload cancels the one before, so that a version which hangs as it loads can be corrected."""
     await asked.wait()
     while True:
         asked.clear()
         async with asyncio.TaskGroup() as tasks:
-            reloading = tasks.create_task(_reload(gateway, read_plan))
+            reloading = tasks.create_task(_reload(repository, read_plan))
             await asked.wait()
             reloading.cancel()
 
 
-async def _reload(gateway: Gateway, read_plan: Callable[[], Plan]) -> None:
+async def _reload(repository: Repository, read_plan: Callable[[], Plan]) -> None:
     log.info("Reloading.")
     try:
-        await gateway.load(read_plan())
+        await repository.load(read_plan())
     except Exception as error:
         is_explained = isinstance(error, LoadError | OSError)
         log.error(
             "The reload failed, and the old version is still serving. %s", error, exc_info=not is_explained
         )
     else:
-        log.info("Reloaded %s.", ", ".join(gateway.repository.models))
+        log.info("Reloaded %s.", ", ".join(repository.models))
 
 
 async def watch_files(plan: Plan, config: Path | None, changed: asyncio.Event) -> None:

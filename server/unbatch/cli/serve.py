@@ -8,8 +8,7 @@ import signal
 
 import uvloop
 
-from unbatch.api.gateway import Gateway
-from unbatch.api.service import serve
+from unbatch.api.lifecycle import serve
 from unbatch.api.settings import ServerSettings
 from unbatch.cli.banner import banner
 from unbatch.cli.config import add_model_arguments, add_setting_flags, read_config
@@ -17,6 +16,7 @@ from unbatch.cli.logs import set_up_logging
 from unbatch.cli.memory import tune_memory
 from unbatch.cli.reload import reload_when_asked, watch_files
 from unbatch.engine.plan import Plan
+from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
 
 log = logging.getLogger("unbatch")
@@ -55,15 +55,15 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
     reload_asked = asyncio.Event()
     background: list[asyncio.Task[None]] = []
 
-    def on_ready(gateway: Gateway, url: str) -> None:
+    def on_ready(repository: Repository, url: str) -> None:
         tune_memory()
         background.append(
-            loop.create_task(reload_when_asked(gateway, lambda: read_config(arguments)[0], reload_asked))
+            loop.create_task(reload_when_asked(repository, lambda: read_config(arguments)[0], reload_asked))
         )
         if settings.log_format == "json":
-            log.info("Serving %s on %s.", ", ".join(gateway.repository.models), url)
+            log.info("Serving %s on %s.", ", ".join(repository.models), url)
         else:
-            print(banner(gateway, url), flush=True)
+            print(banner(repository, settings, url), flush=True)
 
     def on_stop_signal(number: signal.Signals) -> None:
         if not stop.done():

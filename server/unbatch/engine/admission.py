@@ -1,34 +1,149 @@
 """The reasons to refuse a valid request."""
 
-from unbatch.models.request import Request
+from collections.abc import Iterable
+
+from unbatch.engine.open_requests import OpenRequests
+from unbatch.engine.running import RunningBatches
+from unbatch.models.request import Layout
 from unbatch.models.settings import ModelSettings
+from unbatch.scheduling.job import Job
 from unbatch.scheduling.scheduler import Scheduler
-from unbatch_client.errors import TooLarge, Unavailable
+from unbatch.workers.pool import WorkerPool
+from unbatch_client.errors import InvalidArgument, TooLarge, Unavailable, UnbatchError
 
 
-def check_room(request: Request, scheduler: Scheduler, settings: ModelSettings) -> None:
-    """Raises TooLarge if the request could never fit, and Unavailable if it can't just now."""
-    if settings.max_batch_elements and not scheduler.packer.rows_that_fit(request.length, settings.max_rows):
-        raise TooLarge(
-            f"A row has {request.length} elements, which doesn't fit in a batch of "
-            f"max_batch_elements ({settings.max_batch_elements}). Shorten it."
+class Admission:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        scheduler: Scheduler,
+        running: RunningBatches,
+        workers: WorkerPool,
+        open_requests: OpenRequests,
+    ) -> None:
+        self.is_open = True
+        self._settings = settings
+        self._scheduler = scheduler
+        self._running = running
+        self._workers = workers
+        self._open = open_requests
+
+    def admit(self, jobs: list[Job], now: float) -> None:
+        """Queues each job, or ends it."""
+        if self._are_all_welcome(jobs, now):
+            self._open.add(jobs)
+            self._scheduler.add(jobs)
+            return
+        for job in jobs:
+            if error := self._refusal(job):
+                self._open.refuse(job, error)
+                continue
+            self._open.add([job])
+            if job.layout.rows:
+                self._scheduler.add([job])
+            else:
+                self._open.answer_empty(job)
+
+    def _are_all_welcome(self, jobs: list[Job], now: float) -> bool:
+        """A quick test of many together. If it passes, `_refusal` would find nothing against any of them."""
+        settings, queue = self._settings, self._scheduler.queue
+        rows = [job.layout.rows for job in jobs]
+        queued_rows = queue.rows + sum(rows)
+        return (
+            not self._outage()
+            and not settings.max_batch_elements
+            and all(rows)
+            and queued_rows <= settings.max_queued_rows
+            and queue.nbytes + sum([job.layout.nbytes for job in jobs]) <= settings.max_queued_bytes
+            and (self._workers.idle_count > 0 or self._have_time_to_spare(jobs, queued_rows, now))
         )
-    queue = scheduler.queue
-    if queue.rows + request.rows > settings.max_queued_rows:
-        raise _no_room("rows", request.rows, queue.rows, settings.max_queued_rows)
-    if queue.nbytes + request.nbytes > settings.max_queued_bytes:
-        raise _no_room("bytes", request.nbytes, queue.nbytes, settings.max_queued_bytes)
+
+    def _have_time_to_spare(self, jobs: Iterable[Job], queued_rows: int, now: float) -> bool:
+        """Whether they would finish in time even if every queued row ran by itself."""
+        stated = [job for job in jobs if job.request.timeout_micros is not None]
+        if not stated:
+            return True
+        row_s = self._scheduler.cost.at_best_s(max([job.layout.length for job in stated]))
+        return min([job.deadline for job in stated]) >= self._running.earliest_end(now) + queued_rows * row_s
+
+    def _outage(self) -> Unavailable | None:
+        if not self.is_open:
+            return Unavailable("The server is shutting down.")
+        if self._workers.is_failing_to_load and not self._workers.ready_count:
+            return Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
+        return None
+
+    def _refusal(self, job: Job) -> UnbatchError | None:
+        """TooLarge if the request could never fit, and Unavailable if it can't just now."""
+        settings, scheduler, layout = self._settings, self._scheduler, job.layout
+        if error := self._outage():
+            return error
+        if settings.max_batch_elements and not scheduler.packer.rows_that_fit(
+            layout.length, settings.max_rows
+        ):
+            return TooLarge(
+                f"A row has {layout.length} elements, which doesn't fit in a batch of "
+                f"max_batch_elements ({settings.max_batch_elements}). Shorten it."
+            )
+        queue = scheduler.queue
+        if queue.rows + layout.rows > settings.max_queued_rows:
+            return _no_room("rows", layout.rows, queue.rows, settings.max_queued_rows)
+        if queue.nbytes + layout.nbytes > settings.max_queued_bytes:
+            return _no_room("bytes", layout.nbytes, queue.nbytes, settings.max_queued_bytes)
+        must_wait = job.request.timeout_micros is not None and not self._workers.idle_count
+        if (
+            must_wait
+            and scheduler.earliest_finish(job, self._running.earliest_end(job.request.arrived_at))
+            > job.deadline
+        ):
+            return hopeless_error(job)
+        return None
 
 
-def hopeless_error(request: Request) -> Unavailable:
-    allowed_ms = (request.deadline - request.arrived_at) * 1e3
+def hopeless_error(job: Job) -> Unavailable:
+    allowed_ms = (job.deadline - job.request.arrived_at) * 1e3
     return Unavailable(
         f"The request can't finish within its deadline of {allowed_ms:.6g} ms, because the model is busy. "
         "Retry later, or allow more time."
     )
 
 
-def _no_room(unit: str, needed: int, queued: int, limit: int) -> Exception:
+def needs_reshaping(layout: Layout, settings: ModelSettings) -> bool:
+    """Whether a request alone would usually be split or filled."""
+    sizes, budget = settings.allowed_batch_sizes, settings.max_batch_elements
+    return (
+        layout.rows > settings.max_rows
+        or bool(sizes and layout.rows not in sizes)
+        or bool(budget and layout.rows * layout.length > budget)
+    )
+
+
+def refusal_to_run_whole(
+    layout: Layout, settings: ModelSettings, *, is_dependent: bool
+) -> UnbatchError | None:
+    """Why a request can't run as it is, on a model whose rows may not be split or filled."""
+    why = "The model's rows depend on each other" if is_dependent else "The model may mix its rows"
+    sizes, budget = settings.allowed_batch_sizes, settings.max_batch_elements
+    # The default max_batch_size only paces the scheduler. A stated one may be all that the model can take.
+    if layout.rows > settings.max_rows and (sizes or "max_batch_size" in settings.model_fields_set):
+        return TooLarge(
+            f"{why}, so a request must run whole. This one has {layout.rows} rows, but a batch holds "
+            f"{settings.max_rows}. Send fewer rows, or raise max_batch_size."
+        )
+    if budget and layout.rows * layout.length > budget:
+        return TooLarge(
+            f"{why}, so a request must run whole. This one has {layout.rows * layout.length} elements, but "
+            f"max_batch_elements is {budget}. Send fewer rows, or raise it."
+        )
+    if is_dependent and sizes and layout.rows not in sizes:
+        return InvalidArgument(
+            f"{why}, so filler would change the answer. The request has {layout.rows} rows, but must have "
+            f"one of allowed_batch_sizes {list(sizes)}."
+        )
+    return None
+
+
+def _no_room(unit: str, needed: int, queued: int, limit: int) -> UnbatchError:
     if needed > limit:
         return TooLarge(f"The request needs {needed} {unit}, but max_queued_{unit} is {limit}. Split it.")
     return Unavailable(f"The queue is full: {queued} {unit} are waiting, and max_queued_{unit} is {limit}.")

@@ -1,123 +1,89 @@
-"""One model's loop: submit, dispatch, scatter, retry.
+"""One model's loop: queue requests, give each free worker a batch, and hand out what comes back.
 
-A request is open from `submit` until its waiter is told the end, or it is withdrawn. Meanwhile its
-rows are in the queue, in a running batch, or waiting for a retry. Batches are formed only when a
-worker is free, so that they hold the latest arrivals and nobody who has left.
+While a request is open, its rows are in the queue, in a running batch, or waiting for a retry.
+Batches are formed only when a worker is free, so that they hold the latest arrivals and nobody
+who has left.
 """
 
-import asyncio
-import itertools
-import time
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from unbatch.engine.admission import check_room, hopeless_error
-from unbatch.engine.answers import Assembly, Outputs
-from unbatch.engine.batches import Batch, Share
-from unbatch.engine.flights import Flight, Flights
-from unbatch.engine.isolation import error_for, parts_to_retry
+from unbatch.batching.batch import Batch
+from unbatch.checking.guard import Guard
+from unbatch.core.timing import Clock
+from unbatch.engine.admission import Admission, hopeless_error, needs_reshaping, refusal_to_run_whole
+from unbatch.engine.door import Sink
+from unbatch.engine.open_requests import OpenRequests
+from unbatch.engine.retries import Attempt, Retries
+from unbatch.engine.running import RunningBatch, RunningBatches
 from unbatch.engine.stats import Stats
-from unbatch.engine.warm_up import WarmUp
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
-from unbatch.ops.rendezvous import Rendezvous, Waiter
-from unbatch.ops.timing import Alarm
+from unbatch.models.signature import Signature
+from unbatch.scheduling.job import Job
 from unbatch.scheduling.scheduler import Scheduler
-from unbatch.workers.messages import Cause, Failure
-from unbatch.workers.pool import Recipe, WorkerPool
-from unbatch.workers.process import THREAD_COPY_BYTES, WorkerProcess
-from unbatch_client.datatypes import Array
-from unbatch_client.errors import ModelError, Unavailable, UnbatchError
-
-_DRAIN_CHECK_S = 0.005
+from unbatch.workers.messages import Failure, Ran
+from unbatch.workers.pool import WorkerPool
+from unbatch.workers.process import WorkerProcess
 
 
 class Dispatcher:
-    def __init__(self, recipe: Recipe, settings: ModelSettings, stats: Stats) -> None:
-        self.signature = recipe.signature
-        self.settings = settings
-        self.stats = stats
-        self.scheduler = Scheduler(self.signature, settings)
-        self.warm_up = WarmUp(self.signature, settings)
-        self.pool = WorkerPool(recipe, self._warm_up, self._dispatch, self._count_restart)
-        self.flights = Flights(settings.max_compute_micros, recipe.has_own_core)
-        self._loop = asyncio.get_running_loop()
-        self._ids = itertools.count(1)
-        self._rendezvous: Rendezvous[Outputs] = Rendezvous(self._on_abandoned)
-        self._open: dict[int, Request] = {}
-        self._assemblies: dict[int, Assembly] = {}
-        self._retries: deque[list[Request]] = deque()
-        self._batch_alarm = Alarm(self._dispatch, precise=True)
+    def __init__(
+        self,
+        signature: Signature,
+        settings: ModelSettings,
+        stats: Stats,
+        clock: Clock,
+        workers: WorkerPool,
+        guard: Guard,
+    ) -> None:
+        self.scheduler = scheduler = Scheduler(signature, settings)
+        self.running = RunningBatches(
+            settings.max_compute_micros, scheduler.cost, clock, workers.has_own_core
+        )
+        self.open = OpenRequests(signature, scheduler.queue, stats, clock)
+        self.admission = Admission(settings, scheduler, self.running, workers, self.open)
+        self._retries = Retries(signature, settings, self.open, guard)
+        self._signature = signature
+        self._settings = settings
+        self._stats = stats
+        self._clock = clock
+        self._workers = workers
+        self._guard = guard
+        self._batch_alarm = clock.alarm(self._dispatch, precise=True)
         self._will_dispatch = False
-        self._is_accepting = True
+        workers.on_idle = self._dispatch
 
-    @property
-    def is_ready(self) -> bool:
-        return self._is_accepting and bool(self.pool.ready)
-
-    async def start(self, imported: WorkerProcess | None) -> None:
-        await self.pool.start(imported)
-
-    def submit(self, request: Request, waiter: Waiter[Outputs]) -> None:
-        """The one way in. Raises if the request is refused, or else tells `waiter` exactly once."""
-        timeout_micros = request.timeout_micros
-        if timeout_micros is None:
-            timeout_micros = self.settings.timeout_micros
-        request.deadline = request.arrived_at + timeout_micros / 1e6
-        self._admit(request)
-
-        request.id = id = next(self._ids)
-        self._rendezvous.add(id, request.deadline, waiter)
-        self._open[id] = request
-        if not request.rows:
-            self._deliver(id, Assembly(self.signature, request).outputs())
-            return
-        self.scheduler.add(request)
-        if self.pool.idle and not self._will_dispatch:
+    def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
+        default_micros, jobs = self._settings.timeout_micros, []
+        for request in requests:
+            timeout_micros = default_micros if request.timeout_micros is None else request.timeout_micros
+            jobs.append(
+                Job(request, request.id, request.layout, request.arrived_at + timeout_micros / 1e6, sink)
+            )
+        if jobs:
+            self.admission.admit(jobs, self._clock.now())
+        if self._workers.idle_count and not self._will_dispatch:
             # After this turn of the loop, which may bring more requests.
             self._will_dispatch = True
-            self._loop.call_soon(self._dispatch_gathered)
+            self._clock.call_soon(self._dispatch_gathered)
 
-    def withdraw(self, request: Request) -> None:
-        """Its caller has left. If it is still open, it is dropped, and its waiter is told nothing."""
-        self._rendezvous.cancel(request.id)
+    def withdraw(self, id: int) -> None:
+        if job := self.open.withdraw(id):
+            self.scheduler.on_hang_up(job, self._clock.now())
 
-    async def drain(self) -> None:
-        """Refuses new requests, and returns when the accepted ones have ended."""
-        self._is_accepting = False
-        while self._open:
-            await asyncio.sleep(_DRAIN_CHECK_S)
-
-    async def stop(self) -> None:
-        """Fails whatever is still open, and ends the workers."""
-        self._is_accepting = False
-        for request in list(self._open.values()):
-            if request.started_at:
-                self._fail(request, ModelError("The server stopped while this request was running."))
-            else:
-                self._fail(request, Unavailable("The server stopped before this request could run."))
+    def close(self) -> None:
+        """Fails whatever is still open."""
+        self.admission.is_open = False
+        self.open.close()
         self._batch_alarm.close()
-        self._rendezvous.close()
-        self.flights.close()
-        await self.pool.stop()
-
-    def _admit(self, request: Request) -> None:
-        if not self._is_accepting:
-            raise Unavailable("The server is shutting down.")
-        if self.pool.is_failing_to_load and not self.pool.ready:
-            raise Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
-        check_room(request, self.scheduler, self.settings)
-        if request.timeout_micros is not None and not self.pool.idle:
-            finish = self.scheduler.earliest_finish(request, self._worker_free_at(request.arrived_at))
-            if finish > request.deadline:
-                raise hopeless_error(request)
+        self.running.close()
 
     def _dispatch_gathered(self) -> None:
-        if self.flights.are_quick and self.scheduler.queue.rows > 1:
+        if self.running.are_quick and self.scheduler.queue.rows > 1:
             # A quick batch costs us more than it costs the worker, so stragglers get one more turn to join.
-            self._loop.call_soon(self._dispatch)
+            self._clock.call_soon(self._dispatch)
         else:
             self._dispatch()
 
@@ -125,133 +91,90 @@ class Dispatcher:
         """Gives each idle worker a batch, if one is due."""
         self._will_dispatch = False
         self._batch_alarm.clear()
-        idle, scheduler, now = self.pool.idle, self.scheduler, time.monotonic()
-        self._rendezvous.expire_if_due(now)
-        while idle and self._retries:
-            if requests := [request for request in self._retries.popleft() if request.id in self._open]:
-                self._launch(idle.pop(), requests, now)
-        while idle and scheduler.queue.rows:
-            due_at = scheduler.due_at(now, len(idle))
-            if due_at > now:
+        workers, scheduler, now = self._workers, self.scheduler, self._clock.now()
+        scheduler.packer.shares_batches = self._guard.allows_sharing
+        self.open.expire_if_due(now)
+        while idle_count := workers.idle_count:
+            if self._retries.waiting and (retry := self._retries.take()):
+                self._launch(retry, now)
+            elif not scheduler.queue.rows:
+                return
+            elif (due_at := scheduler.due_at(now, idle_count)) > now:
                 self._batch_alarm.set(due_at)
                 return
-            requests = scheduler.take_batch(now, len(idle))
-            self._launch(idle.pop(), requests, now)
+            else:
+                self._launch(Attempt(scheduler.take_batch(now, idle_count)), now)
         if scheduler.queue.rows:
-            for request in scheduler.take_hopeless(self._worker_free_at(now)):
-                self._fail(request, hopeless_error(self._open[request.id]))
+            for job in scheduler.take_hopeless(self.running.earliest_end(now)):
+                self.open.fail(job.id, hopeless_error(job))
 
-    def _launch(self, worker: WorkerProcess, requests: list[Request], now: float) -> None:
-        batch = Batch(self.signature, requests, self.settings.allowed_batch_sizes)
+    def _launch(self, attempt: Attempt, now: float) -> None:
+        jobs, may_share = attempt.jobs, self._guard.allows_sharing
+        if not may_share and not self._can_run_whole(attempt, now):
+            return
+        sizes = self._settings.allowed_batch_sizes if may_share else ()
+        batch = Batch(self._signature, [job.request for job in jobs], sizes)
+        worker = self._workers.take()
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
-        size = self.scheduler.packer.size(requests)
-        self.flights.start(worker, batch, size, self.scheduler.cost.expected_s(size), now)
-        for request in requests:
-            whole = self._open[request.id]
+        self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs), now)
+        for job in jobs:
+            whole = job.whole or job
             whole.started_at = whole.started_at or now
             if batch.rows > whole.batch_size:
                 whole.batch_size = batch.rows
 
-    def _on_reply(self, worker: WorkerProcess, reply: Any, tensors: dict[str, Array]) -> None:
-        now = time.monotonic()
-        flight = self.flights.finish(worker, now)
-        self.stats.busy_s += now - flight.started_at
-        if worker.is_alive:
-            self.pool.idle.append(worker)
-        if type(reply) is Failure:
-            self._on_failure(flight.batch, reply, now)
+    def _can_run_whole(self, attempt: Attempt, now: float) -> bool:
+        """For a model that may mix rows. If the answer is no, the attempt has been dealt with."""
+        job, *others = attempt.jobs
+        if others or job.whole:
+            self._retries.run_whole(attempt)
+            return False
+        if not needs_reshaping(job.layout, self._settings):
+            return True
+        if not job.started_at and self._guard.examine(job.request, then=partial(self._queue_again, job)):
+            job.started_at = now
+            return False
+        error = refusal_to_run_whole(job.layout, self._settings, is_dependent=self._guard.is_dependent)
+        if error:
+            self.open.fail(job.id, error)
+        return not error
+
+    def _queue_again(self, job: Job) -> None:
+        if job.id in self.open.jobs:
+            self.scheduler.add([job])
             self._dispatch()
-            return
 
-        others, finished_at = reply
-        if self.scheduler.queue.rows or self._retries:
-            self._record(flight, finished_at, now)
+    def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
+        now = self._clock.now()
+        running = self.running.finish(worker, now)
+        self._stats.busy_s += now - running.started_at
+        attempt, batch = running.attempt, running.batch
+        was_whole = len(attempt.jobs) == 1 and not attempt.jobs[0].whole and not batch.filler_rows
+        if not was_whole and not self._guard.allows_sharing:  # that was found out while it ran
+            self._retries.run_whole(attempt)
+        elif isinstance(reply, Failure):
+            if reply.lacked_memory:
+                self.scheduler.memory.on_out_of_memory(batch.rows, now)
+            self._retries.on_failure(attempt, reply)
+        else:
+            self._on_success(worker, running, tensors | reply.outputs, reply.finished_at)
+            return
+        self._workers.give_back(worker)
+        self._dispatch()
+
+    def _on_success(
+        self, worker: WorkerProcess, running: RunningBatch, outputs: dict[str, Any], finished_at: float
+    ) -> None:
+        attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
+        self.scheduler.on_batch_done(attempt.jobs, running.size, duration_s, self._clock.now())
+        self._workers.give_back(worker)
+        if self.scheduler.queue.rows and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out
-            self._scatter(flight.batch, tensors | others, finished_at)
-        else:
-            self._scatter(flight.batch, tensors | others, finished_at)
-            self._record(flight, finished_at, now)
-
-    def _scatter(self, batch: Batch, outputs: dict[str, Any], finished_at: float) -> None:
-        is_plain = not self.signature.varying_outputs
-        for request, share in zip(batch.requests, batch.shares(outputs), strict=True):
-            whole = self._open.get(request.id)
-            if whole is request and is_plain and not request.is_single:
-                request.finished_at = finished_at
-                self._deliver(request.id, share)
-            elif whole:  # otherwise its caller has left
-                self._assemble(whole, request, share, finished_at)
-
-    def _record(self, flight: Flight, finished_at: float, now: float) -> None:
-        requests, stats, duration_s = flight.batch.requests, self.stats, finished_at - flight.started_at
-        self.scheduler.on_batch_done(requests, flight.size, duration_s, now)
-        stats.compute_s.observe(duration_s)
-        stats.batch_rows.observe(flight.batch.rows)
-        stats.elements += flight.size
-        stats.padding_elements += flight.size - sum([request.rows * request.length for request in requests])
-
-    def _assemble(self, whole: Request, piece: Request, share: Share, finished_at: float) -> None:
-        assembly = self._assemblies.get(whole.id)
-        if assembly is None:
-            assembly = self._assemblies[whole.id] = Assembly(self.signature, whole)
-        assembly.add(piece, share)
-        if not assembly.is_complete:
-            return
-        whole.finished_at = finished_at
-        if assembly.nbytes <= THREAD_COPY_BYTES:
-            self._deliver_joined(whole, assembly.outputs)
-        else:
-            joining = self._loop.run_in_executor(None, assembly.outputs)
-            joining.add_done_callback(lambda _: self._deliver_joined(whole, joining.result))
-
-    def _deliver_joined(self, request: Request, join: Callable[[], Outputs]) -> None:
-        try:
-            self._deliver(request.id, join())
-        except MemoryError:
-            self._fail(request, ModelError("There is not enough memory for the answer. Split the request."))
-
-    def _on_failure(self, batch: Batch, failure: Failure, now: float) -> None:
-        if failure.cause in (Cause.OUT_OF_MEMORY, Cause.KILLED_FOR_MEMORY):
-            self.scheduler.memory.on_out_of_memory(batch.rows, now)
-        requests = batch.requests
-        if self.settings.isolate_failures and (parts := parts_to_retry(self.signature, requests, failure)):
-            self._retries.extendleft(reversed(parts))
-            return
-        for request in requests:
-            if request.id in self._open:
-                error = error_for(request, failure, self.signature.name, ran_alone=len(requests) == 1)
-                self._fail(request, error)
-
-    def _deliver(self, id: int, outputs: Outputs) -> None:
-        self._open.pop(id, None)
-        self._assemblies.pop(id, None)
-        self._rendezvous.deliver(id, outputs)
-
-    def _fail(self, request: Request, error: UnbatchError) -> None:
-        self._forget(request)
-        self._rendezvous.fail(request.id, error)
-
-    def _on_abandoned(self, id: int, cancelled: bool) -> None:
-        request = self._open[id]
-        self._forget(request)
-        if cancelled:
-            self.stats.hang_ups += 1
-            self.scheduler.on_hang_up(request, time.monotonic())
-
-    def _forget(self, request: Request) -> None:
-        self._open.pop(request.id, None)
-        self._assemblies.pop(request.id, None)
-        self.scheduler.queue.remove(request)
-
-    def _worker_free_at(self, now: float) -> float:
-        """At the earliest."""
-        at_best_s = self.scheduler.cost.at_best_s
-        ends = (flight.started_at + at_best_s(flight.size) for flight in self.flights.running.values())
-        return max(now, min(ends, default=now))
-
-    async def _warm_up(self, worker: WorkerProcess) -> None:
-        await self.warm_up.run(worker)
-        self.scheduler.packer.shares_batches = not self.warm_up.unbatched_reason
-
-    def _count_restart(self) -> None:
-        self.stats.worker_restarts += 1
+        self._retries.on_success(
+            attempt, partial(self.open.answer, attempt.jobs, batch, outputs, finished_at)
+        )
+        self._guard.on_batch_done(batch, outputs, duration_s)
+        real_elements = sum([job.layout.rows * job.layout.length for job in attempt.jobs])
+        self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
+        if self._retries.waiting or attempt.search:
+            self._dispatch()

@@ -1,18 +1,25 @@
 """`unbatch.Engine`: one model, batched inside your own asyncio program."""
 
+import asyncio
 import time
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from unbatch.engine.answers import Outputs
+from msgspec.structs import replace
+
+from unbatch.batching.unbatch import Outputs
+from unbatch.core.futures import WithdrawingFuture
+from unbatch.core.rendezvous import new_id
+from unbatch.core.rows import BatchIndex, scatter, unstack_along
+from unbatch.engine.door import Door, Timing
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
+from unbatch.models.request import Request
+from unbatch.models.signature import Signature
 from unbatch.models.validation import check_count, make_request
-from unbatch.ops.rendezvous import WithdrawingFuture
 from unbatch.workers.long_text import unpacked_copy
-from unbatch_client.errors import Unavailable
+from unbatch_client.errors import Unavailable, UnbatchError
 from unbatch_client.result import Result
 
 
@@ -23,6 +30,7 @@ class Engine:
         """`model` is a decorated function or class, or a target as on the command line."""
         self._plan = Plan.from_python([model], init, settings)
         self._repository = Repository()
+        self._sink = _FutureSink()
 
     async def __aenter__(self) -> Self:
         await self._repository.load(self._plan)
@@ -51,17 +59,45 @@ class Engine:
         if not self._repository.models:
             raise Unavailable("The engine has not started. Use it with `async with`.")
         (model,) = self._repository.models.values()
-        request = make_request(model.signature, inputs, parameters)
-        request.arrived_at = arrived_at
-        request.timeout_micros = (
-            None if timeout_micros is None else check_count("timeout_micros", timeout_micros)
+        request = replace(
+            make_request(model.signature, inputs, parameters),
+            id=new_id(),
+            arrived_at=arrived_at,
+            timeout_micros=None if timeout_micros is None else check_count("timeout_micros", timeout_micros),
+            priority=check_count("priority", priority),
         )
-        request.priority = check_count("priority", priority)
+        return await self._sink.submit(model, request)
 
-        answer: WithdrawingFuture[Outputs] = WithdrawingFuture(partial(model.withdraw, request))
-        model.submit(request, answer)
-        # Copied, because a view would keep the whole batch alive, other callers' rows included.
-        result = Result({name: unpacked_copy(array) for name, array in (await answer).items()})
-        result.queue_ms, result.compute_ms = (seconds * 1e3 for seconds in request.timing_s(time.monotonic()))
-        result.batch_size = request.batch_size
-        return result
+
+class _FutureSink:
+    """Gives each request's caller a future."""
+
+    def __init__(self) -> None:
+        self._callers: dict[int, tuple[asyncio.Future[Result], Signature, bool]] = {}
+
+    def submit(self, model: Door, request: Request) -> asyncio.Future[Result]:
+        def withdraw() -> None:
+            del self._callers[request.id]
+            model.withdraw(request.id)
+
+        answer: WithdrawingFuture[Result] = WithdrawingFuture(withdraw)
+        self._callers[request.id] = answer, model.signature, request.layout.is_single
+        model.submit_many([request], self)
+        return answer
+
+    def on_outputs(self, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]) -> None:
+        specs = self._callers[index[0][0]][1].reply_outputs
+        columns = {name: scatter(outputs[name], index, spec.batch_axis) for name, spec in specs.items()}
+        for (id, _, _), timing in zip(index, timings, strict=True):
+            answer, _, is_single = self._callers.pop(id)
+            result = Result()
+            for name, column in columns.items():
+                rows = unstack_along(column[id], specs[name].batch_axis)[0] if is_single else column[id]
+                # Copied, because a view would keep the whole batch alive, other callers' rows included.
+                result[name] = unpacked_copy(rows)
+            result.queue_ms, result.compute_ms = timing.queue_s * 1e3, timing.compute_s * 1e3
+            result.batch_size = timing.batch_size
+            answer.set_result(result)
+
+    def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:
+        self._callers.pop(id)[0].set_exception(error)

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 from typing import TypeVar
 
-from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.plan import Plan
+from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Stats
 from unbatch.models.settings import ModelSettings
 from unbatch.models.targets import read_source
@@ -21,15 +21,15 @@ Result = TypeVar("Result")
 
 class Repository:
     def __init__(self) -> None:
-        self.models: dict[str, Dispatcher] = {}  # empty until the first load ends
+        self.models: dict[str, ServedModel] = {}  # empty until the first load ends
         self._stats: defaultdict[str, Stats] = defaultdict(Stats)
-        self._retiring: dict[Dispatcher, asyncio.Task[None]] = {}
+        self._retiring: dict[ServedModel, asyncio.Task[None]] = {}
 
     @property
     def is_ready(self) -> bool:
         return bool(self.models) and all(model.is_ready for model in self.models.values())
 
-    def find(self, name: str) -> Dispatcher:
+    def find(self, name: str) -> ServedModel:
         if model := self.models.get(name):
             return model
         if not self.models:
@@ -42,7 +42,7 @@ class Repository:
         workers = ModelSettings.check(plan.settings, "Settings").workers * len(plan.all_targets)
         sources = {target: read_source(target) for target in plan.all_targets}
         importers: dict[str | bytes, WorkerProcess] = {}
-        loaded: dict[Dispatcher, WorkerProcess | None] = {}
+        loaded: dict[ServedModel, WorkerProcess | None] = {}
         try:
             for target in sources:
                 importers[target] = WorkerProcess(threads_per_worker(workers))
@@ -50,7 +50,7 @@ class Repository:
             spare = dict(importers)
             for recipe, settings in plan.resolve(dict(zip(sources, found, strict=True))):
                 recipe = replace(recipe, source=sources[recipe.target])
-                model = Dispatcher(recipe, settings, self._stats[recipe.signature.name])
+                model = ServedModel(recipe, settings, self._stats[recipe.signature.name])
                 suits = recipe.target in spare and spare[recipe.target].threads == recipe.threads
                 loaded[model] = spare.pop(recipe.target) if suits else None
             starting = [model.start(importer) for model, importer in loaded.items()]
@@ -73,7 +73,7 @@ class Repository:
         await _all(model.stop() for model in list(self._retiring))
         await _all(list(self._retiring.values()))
 
-    async def _retire(self, model: Dispatcher) -> None:
+    async def _retire(self, model: ServedModel) -> None:
         await model.drain()
         await model.stop()
         del self._retiring[model]

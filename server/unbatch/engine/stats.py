@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from unbatch.engine.door import Timing
+from unbatch_client.errors import UnbatchError
+
 _SECONDS = (*(step / 10**power for power in range(4, -1, -1) for step in (1, 2.5, 5)), 10.0, 30.0, 60.0)
 _ROWS = tuple(2**power for power in range(11))
 
@@ -15,23 +18,23 @@ class Histogram:
         self.counts = [0] * (len(bounds) + 1)  # not cumulative; the last is above every bound
         self.total = 0.0
 
-    def observe(self, value: float) -> None:
-        self.counts[bisect_left(self.bounds, value)] += 1
-        self.total += value
+    def observe(self, value: float, count: int = 1) -> None:
+        self.counts[bisect_left(self.bounds, value)] += count
+        self.total += value * count
 
 
 @dataclass
 class Stats:
     """It outlives reloads of its model."""
 
-    # By request, recorded by the API. The histograms count successes.
+    # By request. The histograms count successes.
     replies_by_status: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
     latency_s: Histogram = field(default_factory=Histogram)
     queue_s: Histogram = field(default_factory=Histogram)
     request_compute_s: float = 0.0
     hang_ups: int = 0
 
-    # By successful batch, recorded by the engine.
+    # By successful batch.
     compute_s: Histogram = field(default_factory=Histogram)
     batch_rows: Histogram = field(default_factory=lambda: Histogram(_ROWS))
     elements: int = 0
@@ -40,9 +43,21 @@ class Stats:
     busy_s: float = 0.0  # summed over workers, failed batches included
     worker_restarts: int = 0
 
-    def record_reply(self, status: int, latency_s: float, queue_s: float, compute_s: float) -> None:
-        self.replies_by_status[status] += 1
-        if status == 200:
-            self.latency_s.observe(latency_s)
-            self.queue_s.observe(queue_s)
-            self.request_compute_s += compute_s
+    def count_successes(self, count: int, latency_s: float, timing: Timing) -> None:
+        """Counts requests that took the same time."""
+        self.replies_by_status[200] += count
+        self.latency_s.observe(latency_s, count)
+        self.queue_s.observe(timing.queue_s, count)
+        self.request_compute_s += timing.compute_s * count
+
+    def count_error(self, error: UnbatchError) -> None:
+        self.replies_by_status[error.status] += 1
+
+    def count_batch(self, rows: int, elements: int, padding_elements: int, duration_s: float) -> None:
+        self.compute_s.observe(duration_s)
+        self.batch_rows.observe(rows)
+        self.elements += elements
+        self.padding_elements += padding_elements
+
+    def count_restart(self) -> None:
+        self.worker_restarts += 1

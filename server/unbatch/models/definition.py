@@ -12,9 +12,9 @@ from unbatch.models.parameters import ParameterSpec, declared_type
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.validation import example_request
-from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument
-from unbatch_client.values import convert
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.values import convert
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
@@ -200,7 +200,7 @@ def _with_example(signature: Signature, example: Mapping[str, Any]) -> Signature
     return replace(
         signature,
         example={
-            **request.inputs,
+            **request.arrays(signature),
             **{name: value for name, value in request.parameters.items() if name in example},
         },
     )

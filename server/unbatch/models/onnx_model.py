@@ -11,7 +11,7 @@ from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
-from unbatch_client.datatypes import DATATYPES
+from unbatch_client.wire.datatypes import DATATYPES
 
 ONNX_PLATFORM = "onnxruntime_onnx"
 _TYPE_NAMES = {"float": "float32", "double": "float64", "string": "str"}

@@ -1,58 +1,60 @@
-"""A validated request. Times are seconds on the monotonic clock."""
+"""What a caller sent, once it is known to fit the model. Nothing here changes after it is made."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
 
 import msgspec
+import numpy as np
 
+from unbatch.core.rows import take_rows
 from unbatch.models.signature import Signature
-from unbatch.ops.rows import take_rows
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
+
+# One input's rows. Numbers may stay as their bytes, in row-major order, until a batch joins them.
+Values: TypeAlias = Array | bytes
 
 
-class Request(msgspec.Struct, gc=False, eq=False):
-    inputs: dict[str, Array]  # every input, each with its batch axis
-    parameters: dict[str, Any]
+class Layout(msgspec.Struct, frozen=True, gc=False):
+    """How large a request is, and which requests it may share a batch with."""
+
     rows: int
     is_single: bool  # it came without a batch axis, and so does its answer
-    sizes: dict[str, int]  # of the named dimensions
+    sizes: Mapping[str, int]  # of the named dimensions
     key: Hashable  # requests may share a batch only if their keys are equal
     extent: tuple[int, ...]  # a row's variable sizes; a padded batch takes the greatest of each
     length: int  # the product of the extent: a row's cost in elements
     nbytes: int
 
-    # Set by whoever submits it.
-    arrived_at: float = 0.0
+
+class Request(msgspec.Struct, frozen=True, gc=False, eq=False):
+    inputs: Mapping[str, Values]  # every input, each with its batch axis
+    layout: Layout
+    parameters: Mapping[str, Any]  # every parameter
+    id: int = 0  # from new_id, for a request that is submitted
+    arrived_at: float = 0.0  # in seconds, on the monotonic clock
     timeout_micros: int | None = None
     priority: int = 0
-    label: str = ""  # names it in the log
+    # The caller's own names for it, for the log.
+    header_id: bytes = b""
+    body_id: str | None = None
 
-    # Set by the engine and its scheduler.
-    id: int = 0
-    deadline: float = 0.0
-    flow: tuple[int, int] = (0, 0)
-    queued_at: float = 0.0
-    first_row: int = 0  # where a piece starts in its whole request
-    crashes: int = 0
-    started_at: float = 0.0
-    finished_at: float = 0.0
-    batch_size: int = 0
+    def array(self, signature: Signature, name: str) -> Array:
+        values, spec = self.inputs[name], signature.inputs[name]
+        if not isinstance(values, bytes):
+            return values
+        return np.ndarray(spec.shape(self.layout.rows, self.layout.sizes), spec.datatype.dtype, values)
+
+    def arrays(self, signature: Signature) -> dict[str, Array]:
+        return {name: self.array(signature, name) for name in self.inputs}
 
     def piece(self, signature: Signature, start: int, end: int) -> "Request":
         """Some of the rows, as views, under the same id."""
+        rows, layout = end - start, self.layout
         return msgspec.structs.replace(
             self,
             inputs={
                 name: take_rows(array, start, end, signature.inputs[name].batch_axis)
-                for name, array in self.inputs.items()
+                for name, array in self.arrays(signature).items()
             },
-            rows=end - start,
-            nbytes=self.nbytes * (end - start) // self.rows,
-            first_row=self.first_row + start,
+            layout=msgspec.structs.replace(layout, rows=rows, nbytes=layout.nbytes * rows // layout.rows),
         )
-
-    def timing_s(self, now: float) -> tuple[float, float]:
-        """Time spent queued, and time from its first batch's start to its last batch's end."""
-        if not self.started_at:
-            return now - self.arrived_at, 0.0
-        return self.started_at - self.arrived_at, (self.finished_at or now) - self.started_at

@@ -10,8 +10,8 @@ import numpy as np
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.validation import make_request
-from unbatch_client.datatypes import Array
-from unbatch_client.values import convert
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.values import convert
 
 _PROSE = (
     "Rain is expected over the northern hills by Friday evening. Why did the invoice for 42 chairs "
@@ -45,8 +45,8 @@ def sample_example(signature: Signature, named_dimension_size: int = 4) -> dict[
 
 
 def single_rows(signature: Signature, request: Request) -> Iterator[Request]:
-    for at in range(request.rows):
-        yield _with_inputs(signature, request, request.piece(signature, at, at + 1).inputs)
+    for at in range(request.layout.rows):
+        yield _with_inputs(signature, request, request.piece(signature, at, at + 1).arrays(signature))
 
 
 def made_up_neighbours(signature: Signature, row: Request) -> Iterator[Request]:
@@ -56,16 +56,17 @@ def made_up_neighbours(signature: Signature, row: Request) -> Iterator[Request]:
     masks = {name for name in row.inputs if "mask" in name.lower() and len(row.inputs) > 1}
 
     # For a model that is strict about its inputs, the first keeps each value's place and sign.
-    inputs = dict(row.inputs)
+    originals = row.arrays(signature)
+    inputs = dict(originals)
     for name, spec in signature.inputs.items():
         if spec.datatype.is_float and name not in masks:
             inputs[name] = inputs[name].astype(float) * random.uniform(0.25, 1, inputs[name].shape)
     yield _with_inputs(signature, row, inputs)
 
     for variation in _OF_ANY_LENGTH if signature.mixed_dims or signature.string_inputs else _OF_FIXED_LENGTH:
-        sizes = {dim: math.ceil(row.sizes[dim] * variation.length) for dim in signature.mixed_dims}
+        sizes = {dim: math.ceil(row.layout.sizes[dim] * variation.length) for dim in signature.mixed_dims}
         for name, spec in signature.inputs.items():
-            like, shape = row.inputs[name], spec.shape(1, row.sizes | sizes)
+            like, shape = originals[name], spec.shape(1, {**row.layout.sizes, **sizes})
             draw = _texts if spec.datatype.is_string else _floats if spec.datatype.is_float else _integers
             inputs[name] = np.resize(like, shape) if name in masks else draw(like, shape, variation, random)
         yield _with_inputs(signature, row, inputs)

@@ -53,8 +53,15 @@ def refuse_unknown(names: Iterable[str], known: Collection[str], source: str) ->
             raise LoadError(f"{source}: there is no setting {name!r}. {hint}")
 
 
-def _split_commas(value: object) -> object:
-    return value.strip("[] ").replace(",", " ").split() if isinstance(value, str) else value
+def split_commas(value: object) -> object:
+    return (
+        [
+            item.strip("'\"")
+            for item in value.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()
+        ]
+        if isinstance(value, str)
+        else value
+    )
 
 
 def _automatic_is_none(value: object) -> object:
@@ -75,7 +82,7 @@ class ModelSettings(Settings):
     batch_timeout_micros: Annotated[Micros | None, BeforeValidator(_automatic_is_none)] = None
     """Run a batch when it is full, or this long after its oldest arrival. Automatic by default."""
 
-    allowed_batch_sizes: Annotated[tuple[PositiveInt, ...], NoDecode, BeforeValidator(_split_commas)] = ()
+    allowed_batch_sizes: Annotated[tuple[PositiveInt, ...], NoDecode, BeforeValidator(split_commas)] = ()
     """Fill each batch up to the next of these sizes, such as 8,16,32."""
 
     timeout_micros: PositiveMicros = 60_000_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from unbatch.models.parameters import ParameterSpec
 from unbatch.models.spec import TensorSpec
-from unbatch_client.datatypes import DATATYPES, Array
+from unbatch_client.wire.datatypes import DATATYPES, Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +76,31 @@ class Signature:
             for name, axes in self.varying_outputs.items()
         }
         return {**self.outputs, **lengths}
+
+    @cached_property
+    def default_parameters(self) -> Mapping[str, Any] | None:
+        """The parameters of a request that gives none, or None if some are required."""
+        if any(spec.required for spec in self.parameters.values()):
+            return None
+        return {name: spec.default for name, spec in self.parameters.items()}
+
+    @cached_property
+    def main_input(self) -> str | None:
+        """The input that a value with no name is for: the only one, or the only one without a default."""
+        names = [name for name in self.inputs if name not in self.defaults] or list(self.inputs)
+        return names[0] if len(names) == 1 else None
+
+    @cached_property
+    def has_uniform_outputs(self) -> bool:
+        """Whether all the rows of a batch's outputs have the same shape, with no padding to remove."""
+        return not self.varying_outputs and not any(map(self.has_mixed_dim, self.outputs.values()))
+
+    def parameters_in(self, example: Mapping[str, Any]) -> dict[str, Any]:
+        """The parameters among a mapping of both inputs and parameters."""
+        return {name: value for name, value in example.items() if name in self.parameters}
+
+    def has_mixed_dim(self, spec: TensorSpec) -> bool:
+        return bool(self.mixed_dims) and any(dim in self.mixed_dims for dim in spec.dims)
 
     def is_ragged(self, spec: TensorSpec) -> bool:
         return self.ragged in spec.dims

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from unbatch_client.datatypes import DATATYPES, Datatype
+from unbatch_client.wire.datatypes import DATATYPES, Datatype
 
 _SPEC = re.compile(r"\s*(\w+)\s*(?:\[(.*)\])?\s*")
 Size = TypeVar("Size")

@@ -1,79 +1,61 @@
 """Checks a caller's inputs and parameters against a signature, before anything is queued."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from unbatch.core.rows import stack_along
 from unbatch.models.parameters import SEQUENCE_PARAMETERS
-from unbatch.models.request import Request
+from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
-from unbatch.ops.rows import stack_along
-from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.values import convert
+from unbatch_client.wire.values import convert
 
 _STRING_OVERHEAD_BYTES = 56  # a Python object and a pointer to it
-_NONE: dict[str, Any] = {}
-
-
-class _Layout(NamedTuple):
-    """All that follows from the inputs' shapes."""
-
-    rows: int
-    is_single: bool
-    sizes: dict[str, int]
-    key: Hashable
-    extent: tuple[int, ...]
-    length: int
-    nbytes: int
 
 
 def make_request(
     signature: Signature, inputs: Mapping[str, object], parameters: Mapping[str, object] | None = None
 ) -> Request:
-    arrays = {}
+    """A request from arrays, lists or scalars."""
+    values, layout = convert_inputs(signature, inputs)
+    return Request(values, *complete(signature, values, layout, parameters))
+
+
+def convert_inputs(signature: Signature, inputs: Mapping[str, object]) -> tuple[dict[str, Values], Layout]:
+    """The inputs that were given, as arrays of their declared types."""
+    values: dict[str, Values] = {}
     shapes = []
     for name, value in inputs.items():
-        spec = signature.inputs.get(name)
-        if spec is None:
-            raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}")
         try:
-            array = arrays[name] = convert(value, spec.datatype)
+            array = values[name] = convert(value, input_spec(signature, name).datatype)
         except ValueError as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
         shapes.append((name, array.shape))
-
-    layout = _layout(signature, *shapes)
-    request = Request(arrays, _NONE, *layout)
-    if layout.is_single or signature.defaults:
-        _complete_inputs(signature, request)
-    if parameters or signature.parameters:
-        request.parameters = _check_parameters(signature, parameters or _NONE)
-        # repr tells apart what == doesn't (0.0 and -0.0), and makes NaN equal to itself.
-        request.key = (request.key, repr(request.parameters))
-    for name in signature.string_inputs:
-        _count_strings(request, arrays[name])
-    return request
+    return values, layout_of(signature, *shapes)
 
 
 def example_request(signature: Signature, example: Mapping[str, object]) -> Request:
     """A request from one mapping that holds both inputs and parameters."""
-    parameters = {name: value for name, value in example.items() if name in signature.parameters}
+    parameters = signature.parameters_in(example)
     inputs = {name: value for name, value in example.items() if name not in parameters}
     return make_request(signature, inputs, parameters)
 
 
-def _inputs_text(signature: Signature) -> str:
-    listed = ", ".join(f"{name} ({spec})" for name, spec in signature.inputs.items())
-    return f"Model {signature.name!r} takes {listed}."
+def input_spec(signature: Signature, name: str) -> TensorSpec:
+    if name not in signature.inputs:
+        raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}")
+    return signature.inputs[name]
 
 
 @lru_cache(maxsize=4096)
-def _layout(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) -> _Layout:
+def layout_of(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) -> Layout:
+    """All that follows from the shapes of the inputs that were given. `complete` adds the rest."""
     shapes = dict(named_shapes)
     for name in signature.inputs:
         if name not in shapes and (name not in signature.defaults or not shapes):
@@ -95,16 +77,47 @@ def _layout(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) ->
     (row_count,) = set(rows.values())
     is_single, row_count = row_count is None, 1 if row_count is None else row_count
     key = tuple(sizes[dim] for dim in signature.input_dims if dim not in signature.mixed_dims)
-    extent = tuple(max(sizes[dim], 1) for dim in signature.input_dims)
+    # A size of zero counts as one, or it would hide other sizes that are too large for any array.
+    counted = {dim: max(sizes[dim], 1) for dim in signature.input_dims}
     # Counting outputs too stops a small request from asking for an enormous reply.
     nbytes = max(
         sum(
-            math.prod(spec.shape(row_count or 1, sizes, 1)) * spec.datatype.dtype.itemsize
+            math.prod(spec.shape(row_count or 1, counted, 1)) * spec.datatype.dtype.itemsize
             for spec in specs.values()
         )
         for specs in (signature.inputs, signature.outputs)
     )
-    return _Layout(row_count, is_single, sizes, key, extent, math.prod(extent), nbytes)
+    extent = tuple(counted.values())
+    return Layout(row_count, is_single, sizes, key, extent, math.prod(extent), nbytes)
+
+
+def complete(
+    signature: Signature, inputs: dict[str, Values], layout: Layout, parameters: Mapping[str, object] | None
+) -> tuple[Layout, Mapping[str, Any]]:
+    """Fills in what a caller may leave out: `inputs` in place, then the final layout and the parameters."""
+    if layout.is_single or signature.defaults:
+        _complete_inputs(signature, inputs, layout)
+    for name in signature.string_inputs:
+        layout = _with_strings(layout, inputs[name])
+    checked = signature.default_parameters
+    if parameters or checked is None:
+        checked = _check_parameters(signature, parameters or {})
+        # repr tells apart what == doesn't (0.0 and -0.0), and makes NaN equal to itself.
+        if (text := repr(checked)) != repr(signature.default_parameters):
+            layout = replace(layout, key=(layout.key, text))
+    return layout, checked
+
+
+def check_count(name: str, value: object) -> int:
+    """A timeout or a priority."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**64:
+        raise InvalidArgument(f"{name} is {brief(value)}, but must be a whole number, 0 or more.")
+    return math.ceil(value)
+
+
+def _inputs_text(signature: Signature) -> str:
+    listed = ", ".join(f"{name} ({spec})" for name, spec in signature.inputs.items())
+    return f"Model {signature.name!r} takes {listed}."
 
 
 def _match(name: str, spec: TensorSpec, shape: tuple[int, ...], sizes: dict[str, int]) -> int | None:
@@ -127,15 +140,21 @@ def _match(name: str, spec: TensorSpec, shape: tuple[int, ...], sizes: dict[str,
     return rows
 
 
-def _complete_inputs(signature: Signature, request: Request) -> None:
+def _complete_inputs(signature: Signature, inputs: dict[str, Values], layout: Layout) -> None:
     """Gives a single example its batch axis, and omitted inputs their defaults."""
     for name, spec in signature.inputs.items():
-        if name not in request.inputs:
-            row = np.broadcast_to(signature.defaults[name], spec.row_shape(request.sizes))
-            shape = spec.shape(request.rows, request.sizes)
-            request.inputs[name] = np.broadcast_to(stack_along([row], spec.batch_axis), shape)
-        elif request.is_single:
-            request.inputs[name] = stack_along([request.inputs[name]], spec.batch_axis)
+        given = inputs.get(name)
+        if given is None:
+            shape = spec.shape(layout.rows, layout.sizes)
+            try:
+                row = np.broadcast_to(signature.defaults[name], spec.row_shape(layout.sizes))
+                inputs[name] = np.broadcast_to(stack_along([row], spec.batch_axis), shape)
+            except ValueError:
+                raise InvalidArgument(
+                    f"Input {name!r} would have the impossible shape {list(shape)}."
+                ) from None
+        elif layout.is_single and not isinstance(given, bytes):
+            inputs[name] = stack_along([given], spec.batch_axis)
 
 
 def _check_parameters(signature: Signature, given: Mapping[str, object]) -> dict[str, Any]:
@@ -157,18 +176,15 @@ def _check_parameters(signature: Signature, given: Mapping[str, object]) -> dict
     return values
 
 
-def _count_strings(request: Request, strings: Array) -> None:
-    # A default is one string repeated, perhaps very many times.
-    distinct = strings[tuple(slice(None) if stride else slice(1) for stride in strings.strides)]
-    lengths = list(map(len, distinct.flat))
-    longest = max(max(lengths, default=1), 1)
-    request.extent += (longest,)
-    request.length *= longest
-    request.nbytes += sum(lengths) + _STRING_OVERHEAD_BYTES * len(lengths)
-
-
-def check_count(name: str, value: object) -> int:
-    """A timeout or a priority."""
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**64:
-        raise InvalidArgument(f"{name} is {brief(value)}, but must be a whole number, 0 or more.")
-    return math.ceil(value)
+def _with_strings(layout: Layout, strings: Any) -> Layout:
+    """Counts one input's strings: the longest adds to the extent, and all add to the bytes."""
+    if strings.size > 1 and not all(strings.strides):  # a default is one string, repeated very many times
+        strings = strings[tuple(slice(None) if stride else slice(1) for stride in strings.strides)]
+    lengths = list(map(len, strings.flat))
+    longest = max(lengths, default=1) or 1
+    return replace(
+        layout,
+        extent=(*layout.extent, longest),
+        length=layout.length * longest,
+        nbytes=layout.nbytes + sum(lengths) + _STRING_OVERHEAD_BYTES * len(lengths),
+    )

@@ -1,6 +1,6 @@
 """TensorFlow's batching operations for asyncio programs, on NumPy and CuPy arrays.
 
-The server is built on three modules here, `rows`, `timing` and `rendezvous`, and so are these.
+They are built on `unbatch.core`, as the server is.
 """
 
 from unbatch.ops.batch import Batch, Batched

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unbatch.ops.rows import BatchIndex, Tensor
+from unbatch.core.rows import BatchIndex, Tensor
 from unbatch_client.errors import InvalidArgument, brief
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
+from unbatch.core.rows import BatchIndex, Tensor
 from unbatch.ops.arguments import as_request
 from unbatch.ops.batch_queue import Request, gather_requests
 from unbatch.ops.batcher import Batcher, Batchers
 from unbatch.ops.options import BatchKeywords, BatchOptions
-from unbatch.ops.rows import BatchIndex, Tensor
 from unbatch.ops.sharing import shared_state
 
 

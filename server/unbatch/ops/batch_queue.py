@@ -14,10 +14,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from unbatch.core.rows import BatchIndex, Tensor, allowed_size, filler, gather, index_rows, split_lengths
+from unbatch.core.timing import batch_due_at
 from unbatch.ops.arguments import Layout
 from unbatch.ops.options import BatchOptions
-from unbatch.ops.rows import BatchIndex, Tensor, allowed_size, filler, gather, index_rows, split_lengths
-from unbatch.ops.timing import batch_due_at
 from unbatch_client.errors import InvalidArgument, Unavailable
 
 # One count for the process, because several Batch operations may feed one Unbatch.

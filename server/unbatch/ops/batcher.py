@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Generic, TypeVar
 
+from unbatch.core.futures import Futures
+from unbatch.core.timing import Alarm, clock_of
 from unbatch.ops.batch_queue import BatchQueue, Request
 from unbatch.ops.options import BatchOptions
-from unbatch.ops.rendezvous import Rendezvous
-from unbatch.ops.timing import Alarm, clock_of
 
 Reply = TypeVar("Reply")
 
@@ -21,7 +21,7 @@ class Batcher(ABC, Generic[Reply]):
         self._on_idle = on_idle
         self._clock = clock_of(asyncio.get_running_loop())
         self._queue = BatchQueue(options)
-        self._replies: Rendezvous[Reply] = Rendezvous(on_abandoned=self._withdraw)
+        self._replies: Futures[Reply] = Futures(on_abandoned=self._withdraw)
         self._alarm = Alarm(self._start_due_batches)
         self._running: set[asyncio.Task[None]] = set()
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Coroutine, Hashable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, Unpack, overload
 
+from unbatch.core.rows import Tensor
 from unbatch.ops.arguments import as_request
 from unbatch.ops.batch_queue import Request, gather_requests
 from unbatch.ops.batcher import Batcher, Batchers
 from unbatch.ops.options import BatchFunctionKeywords, BatchOptions
 from unbatch.ops.outputs import join_outputs, split_outputs
-from unbatch.ops.rows import Tensor
 from unbatch.ops.sharing import shared_state
 from unbatch_client.errors import InvalidArgument, ModelError, brief
 

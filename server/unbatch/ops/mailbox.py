@@ -3,9 +3,9 @@
 import asyncio
 from collections import OrderedDict
 
-from unbatch.ops.rendezvous import Rendezvous
-from unbatch.ops.rows import Tensor
-from unbatch.ops.timing import Alarm, clock_of
+from unbatch.core.futures import Futures
+from unbatch.core.rows import Tensor
+from unbatch.core.timing import Alarm, clock_of
 
 
 class Mailbox:
@@ -15,7 +15,7 @@ class Mailbox:
         self._timeout_s = timeout_micros / 1e6
         self._loop = asyncio.get_running_loop()
         self._clock = clock_of(self._loop)
-        self._waiters: Rendezvous[Tensor] = Rendezvous(on_abandoned=lambda *_: self._stop_idle_timers())
+        self._waiters: Futures[Tensor] = Futures(on_abandoned=lambda *_: self._stop_idle_timers())
         # All wait equally long, so the order of arrival is the order of expiry.
         self._unclaimed: OrderedDict[int, tuple[float, Tensor]] = OrderedDict()
         self._alarm = Alarm(self._expire)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from unbatch.core.rows import BatchIndex, gather, scatter
 from unbatch.ops.errors import FailedPrecondition
-from unbatch.ops.rows import BatchIndex, gather, split
 from unbatch_client.errors import brief
 
 
@@ -22,7 +22,7 @@ def split_outputs(outputs: Any, index: BatchIndex, batch_rows: int) -> list[Any]
             f"The function was given {batch_rows} rows and must return as many, "
             f"but an output has shape {list(outputs.shape)}."
         )
-    return split(outputs, index)
+    return list(scatter(outputs, index).values())
 
 
 def join_outputs(parts: Sequence[Any]) -> Any:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from unbatch.core.rows import Tensor, stack_along, unstack_along
 from unbatch.ops.arguments import Layout, as_integer, as_tensor, require_alike
-from unbatch.ops.rows import Tensor, stack_along, unstack_along
 from unbatch_client.errors import InvalidArgument
 
 

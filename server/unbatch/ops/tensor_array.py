@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from unbatch.core.rows import Tensor, gather, split_lengths
 from unbatch.ops.arguments import (
     Layout,
     as_integer,
@@ -19,7 +20,6 @@ from unbatch.ops.arguments import (
     require_alike,
 )
 from unbatch.ops.errors import Unimplemented
-from unbatch.ops.rows import Tensor, gather, split_lengths
 from unbatch_client.errors import InvalidArgument, brief
 
 PartialShape: TypeAlias = Sequence[int | None] | None  # None or -1 is any size; None alone, any shape

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from unbatch.core.rows import Tensor, scatter
 from unbatch.ops.arguments import as_batch_index, as_integer, as_rows
 from unbatch.ops.errors import AlreadyExists
 from unbatch.ops.mailbox import Mailbox
-from unbatch.ops.rows import Tensor, split
 from unbatch.ops.sharing import shared_state
 
 
@@ -34,6 +34,6 @@ class Unbatch:
                 raise AlreadyExists(f"Rows of id {owner} from an earlier batch have not been claimed yet.")
 
         # Nothing is awaited until all the rows are handed out, so a cancellation cannot interrupt it.
-        for (owner, _, _), rows in zip(index, split(batch, index), strict=True):
+        for owner, rows in scatter(batch, index).items():
             mailbox.put(owner, rows)
         return await mailbox.take(id)

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from unbatch.core.rows import BatchIndex, Tensor, gather
 from unbatch.ops.arguments import Layout, as_batch_index, as_integer, as_rows, require_alike
 from unbatch.ops.mailbox import Mailbox
-from unbatch.ops.rows import BatchIndex, Tensor, gather
 from unbatch.ops.sharing import shared_state
 from unbatch_client.errors import InvalidArgument
 

@@ -9,11 +9,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from unbatch.models.request import Request
 from unbatch.scheduling.cost import CostModel
+from unbatch.scheduling.job import Job
 from unbatch.scheduling.packing import Packer
 
-Candidates: TypeAlias = Callable[[], Iterable[Request]]  # of one key, in the order they should be served
+Candidates: TypeAlias = Callable[[], Iterable[Job]]  # of one key, in the order they should be served
 
 # Each request added to a hurried batch risks the most urgent one's answer, so its cost is overstated.
 _WARINESS = 1.5
@@ -26,7 +26,7 @@ class DeadlineChoice:
         self._max_rows = max_rows
         self._now = now
 
-    def best(self, candidates: Candidates) -> list[Request]:
+    def best(self, candidates: Candidates) -> list[Job]:
         usual = self._fill(candidates())
         usual_s = self._at_worst_s(usual)
         if _first_deadline(usual) >= self._now + usual_s:
@@ -36,19 +36,19 @@ class DeadlineChoice:
         if hurried and self._can_the_rest_wait(hurried, candidates):
             return hurried
 
-        def with_time_for(seconds: float) -> list[Request]:
+        def with_time_for(seconds: float) -> list[Job]:
             return self._fill(each for each in candidates() if each.deadline >= self._now + seconds)
 
-        def merit(batch: list[Request]) -> tuple[int, int]:
+        def merit(batch: list[Job]) -> tuple[int, int]:
             """Its size, and then how much of it goes to the flow whose turn it is."""
-            return len(batch), sum(request.flow == usual[0].flow for request in batch)
+            return len(batch), sum(job.flow == usual[0].flow for job in batch)
 
         # Someone is passed over either way, so if there are enough, serve those with time to spare.
         return max(with_time_for(2 * usual_s), with_time_for(usual_s), hurried, key=merit) or usual
 
-    def _largest_in_time(self, batch: list[Request]) -> list[Request]:
+    def _largest_in_time(self, batch: list[Job]) -> list[Job]:
         """The longest start of `batch` that would finish in time, leaving out any who can't even alone."""
-        able = [request for request in batch if request.deadline >= self._now + self._expected_s([request])]
+        able = [job for job in batch if job.deadline >= self._now + self._expected_s([job])]
 
         def is_late(count: int) -> bool:
             alone_s, together_s = self._expected_s(able[:1]), self._expected_s(able[:count])
@@ -56,22 +56,22 @@ class DeadlineChoice:
 
         return able[: 1 + bisect_left(range(2, len(able) + 1), True, key=is_late)]
 
-    def _can_the_rest_wait(self, batch: list[Request], candidates: Candidates) -> bool:
-        taken = {request.id for request in batch}
-        following = self._fill(request for request in candidates() if request.id not in taken)
+    def _can_the_rest_wait(self, batch: list[Job], candidates: Candidates) -> bool:
+        taken = {job.id for job in batch}
+        following = self._fill(job for job in candidates() if job.id not in taken)
         if not following:
             return True
         return _first_deadline(following) >= self._now + self._expected_s(batch) + self._at_worst_s(following)
 
-    def _fill(self, candidates: Iterable[Request]) -> list[Request]:
+    def _fill(self, candidates: Iterable[Job]) -> list[Job]:
         return self._packer.fill(candidates, self._max_rows, self._cost.overhead_elements)
 
-    def _expected_s(self, batch: list[Request]) -> float:
+    def _expected_s(self, batch: list[Job]) -> float:
         return self._cost.expected_s(self._packer.size(batch))
 
-    def _at_worst_s(self, batch: list[Request]) -> float:
+    def _at_worst_s(self, batch: list[Job]) -> float:
         return self._cost.at_worst_s(self._packer.size(batch))
 
 
-def _first_deadline(batch: list[Request]) -> float:
-    return min([request.deadline for request in batch])
+def _first_deadline(batch: list[Job]) -> float:
+    return min([job.deadline for job in batch])

@@ -33,14 +33,14 @@ class Linger:
         self._awaited += callers
         self._until = now + _SHARE_OF_FIXED_COST * fixed_cost_s
 
-    def on_arrival(self, now: float) -> None:
+    def on_arrivals(self, callers: int, now: float) -> None:
         if self._awaited:
             if now > self._until:
                 self._score(returned=False)
-            elif self._awaited == 1:
+            elif self._awaited <= callers:
                 self._score(returned=True)
             else:
-                self._awaited -= 1
+                self._awaited -= callers
 
     def _score(self, *, returned: bool) -> None:
         self._awaited = 0

@@ -9,7 +9,7 @@ import math
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 
-from unbatch.models.request import Request
+from unbatch.scheduling.job import Job
 
 _SAMPLES = 128
 _MARGIN = 1.25
@@ -27,7 +27,7 @@ class Patience:
         self._waits_s.append(waited_s)
         self._forget_at = now + _REMEMBERED_S
 
-    def order(self, oldest_first: OrderedDict[int, Request], now: float, batch_s: float) -> Iterable[Request]:
+    def order(self, oldest_first: OrderedDict[int, Job], now: float, batch_s: float) -> Iterable[Job]:
         if now > self._forget_at:
             return oldest_first.values()
         waits_s = sorted(self._waits_s)
@@ -37,10 +37,10 @@ class Patience:
         return _skip_to_newest(oldest_first, now - at_risk_until_s, now - at_risk_from_s)
 
 
-def _skip_to_newest(oldest_first: OrderedDict[int, Request], start: float, end: float) -> Iterator[Request]:
+def _skip_to_newest(oldest_first: OrderedDict[int, Job], start: float, end: float) -> Iterator[Job]:
     """Oldest first until a request that arrived between `start` and `end`, then newest first."""
     for oldest in oldest_first.values():
-        if start <= oldest.arrived_at <= end:
+        if start <= oldest.request.arrived_at <= end:
             for newest in reversed(oldest_first.values()):
                 yield newest
                 if newest is oldest:

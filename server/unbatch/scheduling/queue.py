@@ -6,38 +6,42 @@ flow of their own, where they take turns. Each flow is also indexed by batch key
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from unbatch.models.request import Request
+from unbatch.scheduling.job import Job
 
 _UNSTATED, _LARGE = -1, -2  # in place of a timeout's class
-_LOWEST_PRIORITY = 256  # which also bounds the number of flows
+_NO_PRIORITY = 256  # after every stated one. This also bounds the number of flows.
 
 
 class Flow:
     def __init__(self, priority: int, timeout_class: int) -> None:
         self.priority = priority
         self.has_no_stated_deadline = timeout_class == _UNSTATED
-        self.requests: OrderedDict[int, Request] = OrderedDict()
-        self.lanes: dict[Hashable, OrderedDict[int, Request]] = {}
+        self.jobs: OrderedDict[int, Job] = OrderedDict()
+        self.lanes: dict[Hashable, OrderedDict[int, Job]] = {}
         self.turns_missed = 0
 
     @property
-    def oldest(self) -> Request:
-        return next(iter(self.requests.values()))
+    def oldest(self) -> Job:
+        return next(iter(self.jobs.values()))
 
     @property
     def urgency(self) -> float:
         """The oldest request's deadline, put back by the time that its earlier pieces took."""
         oldest = self.oldest
-        return oldest.deadline + (oldest.queued_at - oldest.arrived_at)
+        return oldest.deadline + (oldest.queued_at - oldest.request.arrived_at if oldest.whole else 0)
 
 
-def flow_of(request: Request, is_large: bool) -> tuple[int, int]:
-    priority = min(request.priority, _LOWEST_PRIORITY - 1) or _LOWEST_PRIORITY
-    if is_large:
+def flow_of(request: Request, max_rows: int) -> tuple[int, int]:
+    """The priority and the timeout's class that name a request's flow."""
+    priority, timeout_micros = request.priority or _NO_PRIORITY, request.timeout_micros
+    if request.priority >= _NO_PRIORITY:
+        priority = _NO_PRIORITY - 1
+    if request.layout.rows > max_rows:
         return priority, _LARGE
-    return priority, _UNSTATED if request.timeout_micros is None else request.timeout_micros.bit_length()
+    return priority, _UNSTATED if timeout_micros is None else timeout_micros.bit_length()
 
 
 class Queue:
@@ -46,33 +50,34 @@ class Queue:
         self.rows = 0
         self.nbytes = 0
 
-    def add(self, request: Request) -> None:
-        flow = self.flows.get(request.flow)
-        if flow is None:
-            flow = self.flows[request.flow] = Flow(*request.flow)
-        lane = flow.lanes.get(request.key)
-        if lane is None:
-            lane = flow.lanes[request.key] = OrderedDict()
-        flow.requests[request.id] = lane[request.id] = request
-        self.rows += request.rows
-        self.nbytes += request.nbytes
+    def add(self, jobs: Iterable[Job]) -> None:
+        flows, rows, nbytes = self.flows, 0, 0
+        for job in jobs:
+            layout = job.layout
+            flow = flows.get(job.flow) or flows.setdefault(job.flow, Flow(*job.flow))
+            lane = flow.lanes.get(layout.key) or flow.lanes.setdefault(layout.key, OrderedDict())
+            flow.jobs[job.id] = lane[job.id] = job
+            rows += layout.rows
+            nbytes += layout.nbytes
+        self.rows += rows
+        self.nbytes += nbytes
 
     def clear(self) -> None:
         self.flows.clear()
         self.rows = self.nbytes = 0
 
-    def remove(self, request: Request) -> Request | None:
+    def remove(self, job: Job) -> Job | None:
         """Removes and returns whatever is queued under the request's id: itself, or the rest of it."""
-        flow = self.flows.get(request.flow)
-        queued = flow.requests.pop(request.id, None) if flow else None
+        flow = self.flows.get(job.flow)
+        queued = flow.jobs.pop(job.id, None) if flow else None
         if flow is None or queued is None:
             return None
-        lane = flow.lanes[request.key]
-        del lane[request.id]
+        lane = flow.lanes[job.layout.key]
+        del lane[job.id]
         if not lane:
-            del flow.lanes[request.key]
-            if not flow.requests:
-                del self.flows[request.flow]
-        self.rows -= queued.rows
-        self.nbytes -= queued.nbytes
+            del flow.lanes[job.layout.key]
+            if not flow.jobs:
+                del self.flows[job.flow]
+        self.rows -= queued.layout.rows
+        self.nbytes -= queued.layout.nbytes
         return queued

@@ -10,15 +10,15 @@ Invariants:
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 
-from unbatch.models.request import Request
+from unbatch.core.timing import batch_due_at
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
-from unbatch.ops.timing import batch_due_at
 from unbatch.scheduling.cost import CostModel
 from unbatch.scheduling.deadlines import DeadlineChoice
+from unbatch.scheduling.job import Job
 from unbatch.scheduling.linger import Linger
 from unbatch.scheduling.memory_limit import MemoryLimit
 from unbatch.scheduling.packing import Packer
@@ -42,24 +42,25 @@ class Scheduler:
         self._batch_timeout_micros = settings.batch_timeout_micros
         self._last_batch_took_all = True
 
-    def add(self, request: Request) -> None:
-        request.flow = flow_of(request, request.rows > self._max_rows)
-        request.queued_at = request.arrived_at
-        self.queue.add(request)
-        self._linger.on_arrival(request.arrived_at)
+    def add(self, jobs: Sequence[Job]) -> None:
+        max_rows = self._max_rows
+        for job in jobs:
+            job.flow = flow_of(job.request, max_rows)
+        self.queue.add(jobs)
+        self._linger.on_arrivals(len(jobs), jobs[-1].request.arrived_at)
 
-    def on_hang_up(self, request: Request, now: float) -> None:
-        if request.timeout_micros is None:
-            self._patience.on_hang_up(now - request.arrived_at, now)
+    def on_hang_up(self, job: Job, now: float) -> None:
+        if job.request.timeout_micros is None:
+            self._patience.on_hang_up(now - job.request.arrived_at, now)
 
-    def on_batch_done(self, batch: list[Request], size: int, duration_s: float, now: float) -> None:
+    def on_batch_done(self, batch: Sequence[Job], size: int, duration_s: float, now: float) -> None:
         self.cost.observe(size, duration_s)
         self._linger.on_answered(len(batch), now, self.cost.fixed_s)
 
     def due_at(self, now: float, idle_workers: int) -> float:
         """When a free worker should take a batch. The queue must not be empty."""
         if (timeout_micros := self._batch_timeout_micros) is not None:
-            oldest_arrival = min(flow.oldest.arrived_at for flow in self.queue.flows.values())
+            oldest_arrival = min(flow.oldest.request.arrived_at for flow in self.queue.flows.values())
             if now >= batch_due_at(oldest_arrival, False, timeout_micros):
                 return now  # without searching a long queue for a full batch
             return batch_due_at(oldest_arrival, self._full_key(now) is not None, timeout_micros)
@@ -70,65 +71,65 @@ class Scheduler:
             return -math.inf
         # Waiting must not cost anyone their deadline.
         flows = self.queue.flows.values()
-        slowest_s = self.cost.at_worst_s(self._max_rows * max(flow.oldest.length for flow in flows))
+        slowest_s = self.cost.at_worst_s(self._max_rows * max(flow.oldest.layout.length for flow in flows))
         return min(until, min(flow.oldest.deadline for flow in flows) - slowest_s)
 
-    def take_batch(self, now: float, idle_workers: int = 1) -> list[Request]:
+    def take_batch(self, now: float, idle_workers: int = 1) -> list[Job]:
         """Removes the next batch from the queue. Call it when one is due."""
         queue = self.queue
         if queue.rows == 1:  # there is nothing to choose, and a lone caller feels every microsecond
             (flow,) = queue.flows.values()
-            batch = list(flow.requests.values())
+            batch = list(flow.jobs.values())
         else:
             batch = self._choose(now, idle_workers)
-        self._last_batch_took_all = sum([request.rows for request in batch]) == queue.rows
+        self._last_batch_took_all = sum([job.layout.rows for job in batch]) == queue.rows
         if self._last_batch_took_all:
             queue.clear()
             return batch
-        for request in batch:
-            queued = queue.remove(request)
-            if queued and queued is not request:
-                rest = queued.piece(self._signature, request.rows, queued.rows)
+        for job in batch:
+            queued = queue.remove(job)
+            if queued and queued is not job:
+                rest = queued.piece(self._signature, job.layout.rows, queued.layout.rows)
                 rest.queued_at = now
-                queue.add(rest)
+                queue.add([rest])
         return batch
 
-    def earliest_finish(self, request: Request, worker_free_at: float) -> float:
+    def earliest_finish(self, job: Job, worker_free_at: float) -> float:
         """The soonest that a new request could be answered, behind the others of its lane."""
-        flow = self.queue.flows.get(flow_of(request, request.rows > self._max_rows))
-        ahead = len(flow.lanes.get(request.key, ())) if flow and not flow.has_no_stated_deadline else 0
+        flow = self.queue.flows.get(flow_of(job.request, self._max_rows))
+        ahead = len(flow.lanes.get(job.layout.key, ())) if flow and not flow.has_no_stated_deadline else 0
         # Some of those ahead may be dropped yet, so one batch of them is left out of the count.
         rounds = max(0, ahead // (self._max_rows * self._workers) - 1)
-        return worker_free_at + rounds * self.cost.at_best_s(self._max_rows) + self._alone_s(request)
+        return worker_free_at + rounds * self.cost.at_best_s(self._max_rows) + self._alone_s(job)
 
-    def take_hopeless(self, worker_free_at: float) -> list[Request]:
+    def take_hopeless(self, worker_free_at: float) -> list[Job]:
         """Removes the requests that would miss their deadline even if they ran next, and alone."""
         hopeless = []
         for flow in list(self.queue.flows.values()):
-            while flow.requests and (oldest := flow.oldest).deadline < worker_free_at + self._alone_s(oldest):
+            while flow.jobs and (oldest := flow.oldest).deadline < worker_free_at + self._alone_s(oldest):
                 self.queue.remove(oldest)
                 hopeless.append(oldest)
         return hopeless
 
-    def _choose(self, now: float, idle_workers: int) -> list[Request]:
+    def _choose(self, now: float, idle_workers: int) -> list[Job]:
         flows = self._flows_in_turn()
         key = self._leading_key(flows, now)
         max_rows = self.memory.max_rows(now)
         if idle_workers > 1 and self._batch_timeout_micros is None:
             fair_share = -(-self.queue.rows // idle_workers)
-            max_rows = min(max_rows, max(fair_share, flows[0].oldest.rows))
+            max_rows = min(max_rows, max(fair_share, flows[0].oldest.layout.rows))
         leader, *others = flows
         leader.turns_missed = 0
         for flow in others:
             flow.turns_missed += flow.priority == leader.priority
 
-        def candidates() -> Iterable[Request]:
+        def candidates() -> Iterable[Job]:
             return chain.from_iterable(self._in_order(flow, key, now) for flow in flows if key in flow.lanes)
 
         return DeadlineChoice(self.packer, self.cost, max_rows, now).best(candidates)
 
-    def _alone_s(self, request: Request) -> float:
-        return self.cost.at_best_s(min(request.rows, self._max_rows) * request.length)
+    def _alone_s(self, job: Job) -> float:
+        return self.cost.at_best_s(min(job.layout.rows, self._max_rows) * job.layout.length)
 
     def _flows_in_turn(self) -> list[Flow]:
         flows = list(self.queue.flows.values())
@@ -146,20 +147,20 @@ class Scheduler:
         leader = flows[0]
         if self._batch_timeout_micros is None:
             if len(leader.lanes) > 1 and leader.has_no_stated_deadline:
-                return next(iter(self._patience.order(leader.requests, now, self._batch_s(leader)))).key
-            return leader.oldest.key
+                return next(iter(self._patience.order(leader.jobs, now, self._batch_s(leader)))).layout.key
+            return leader.oldest.layout.key
         for flow in flows:
-            if now >= batch_due_at(flow.oldest.arrived_at, False, self._batch_timeout_micros):
-                return flow.oldest.key
+            if now >= batch_due_at(flow.oldest.request.arrived_at, False, self._batch_timeout_micros):
+                return flow.oldest.layout.key
         return self._full_key(now)
 
-    def _in_order(self, flow: Flow, key: Hashable, now: float) -> Iterable[Request]:
+    def _in_order(self, flow: Flow, key: Hashable, now: float) -> Iterable[Job]:
         if flow.has_no_stated_deadline:
             return self._patience.order(flow.lanes[key], now, self._batch_s(flow))
         return flow.lanes[key].values()
 
     def _batch_s(self, flow: Flow) -> float:
-        return self.cost.expected_s(min(self.queue.rows, self._max_rows) * flow.oldest.length)
+        return self.cost.expected_s(min(self.queue.rows, self._max_rows) * flow.oldest.layout.length)
 
     def _full_key(self, now: float) -> Hashable | None:
         """A key that has a whole batch waiting, if there is one."""
@@ -169,10 +170,10 @@ class Scheduler:
         rows: Counter[Hashable] = Counter()
         elements: Counter[Hashable] = Counter()
         for flow in self.queue.flows.values():
-            for request in flow.requests.values():
-                key = request.key
-                rows[key] += request.rows
-                elements[key] += request.rows * request.length
+            for job in flow.jobs.values():
+                key = job.layout.key
+                rows[key] += job.layout.rows
+                elements[key] += job.layout.rows * job.layout.length
                 if rows[key] >= max_rows or elements[key] >= self.packer.max_elements:
                     return key
         return None

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from unbatch_client.datatypes import DATATYPES, Array, Datatype
+from unbatch_client.wire.datatypes import DATATYPES, Array, Datatype
 
 _BELL = struct.Struct("QQ")  # the pickle's start and end
 _ALIGNMENT = 64

@@ -4,7 +4,6 @@ import math
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,21 @@ from unbatch.models.errors import LoadError
 from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel
 from unbatch.workers.long_text import pack_long_texts
-from unbatch.workers.messages import LENGTHS, Cause, Description, Failure
+from unbatch.workers.messages import (
+    LENGTHS,
+    Call,
+    Cause,
+    Command,
+    Describe,
+    Description,
+    Failure,
+    Load,
+    Ran,
+    Run,
+)
 from unbatch.workers.outputs import BadOutput, OutputReader
-from unbatch_client.datatypes import Array
 from unbatch_client.errors import InvalidArgument, UnbatchError
+from unbatch_client.wire.datatypes import Array
 
 _OWN_CODE = str(Path(__file__).parent.parent)
 _MAX_MESSAGE_CHARS = 1000
@@ -45,38 +55,43 @@ class Host:
             place = self._channel.wait()
             last_idle_s = time.monotonic() - idle_since
             try:
-                (command, *arguments), self._tensors = self._channel.read(*place)
-                self._channel.send(getattr(self, command)(*arguments))
+                command, self._tensors = self._channel.read(*place)
+                self._channel.send(self._carry_out(command))
             except Exception as error:
                 self._channel.discard()
                 self._channel.send(self._failure(error))
 
-    def describe(
-        self, target: str | bytes, source: bytes | None, import_path: list[str]
-    ) -> list[Description]:
-        sys.path[:] = import_path
-        self._definitions = load_target(target, source)
+    def _carry_out(self, command: Command) -> Any:
+        match command:
+            case Run():
+                return self._run(command)
+            case Call():
+                return self._call(command)
+            case Describe():
+                return self._describe(command)
+            case Load():
+                return self._load(command)
+
+    def _describe(self, command: Describe) -> list[Description]:
+        sys.path[:] = command.import_path
+        self._definitions = load_target(command.target, command.source)
         return [Description(model.signature, model.settings, model.init_names) for model in self._definitions]
 
-    def load(
-        self, position: int, init: Mapping[str, Any], backend_name: str, worker_index: int, has_own_core: bool
-    ) -> None:
-        self._has_own_core = has_own_core
-        self._definition = self._definitions[position]
-        self._backend = open_backend(backend_name, worker_index)
-        self._model = self._definition.instantiate(init, self._backend.xp, worker_index)
+    def _load(self, command: Load) -> None:
+        self._has_own_core = command.has_own_core
+        self._definition = self._definitions[command.position]
+        self._backend = open_backend(command.backend, command.worker_index)
+        self._model = self._definition.instantiate(command.init, self._backend.xp, command.worker_index)
         self._outputs = OutputReader(self._definition.signature, self._backend)
 
-    def run(
-        self, rows: int, sizes: dict[str, int], plain_arguments: dict[str, Any]
-    ) -> tuple[dict[str, Any], float]:
-        """Runs one batch. Numeric outputs go back as tensors. Returns the others, and the time."""
+    def _run(self, command: Run) -> Ran:
         assert self._backend
         lengths = self._tensors.pop(LENGTHS, None)
         arguments = {name: self._backend.to_device(array) for name, array in self._tensors.items()}
         if lengths is not None and self._definition.wants_lengths:
             arguments["lengths"] = self._backend.to_device(lengths.copy())
-        outputs = self._outputs.read(self._model(**arguments, **plain_arguments), rows, sizes, lengths)
+        returned = self._model(**arguments, **command.plain_arguments)
+        outputs = self._outputs.read(returned, command.rows, command.sizes, lengths)
 
         others = {}
         for name, value in outputs.items():
@@ -88,12 +103,11 @@ class Host:
                         pack_long_texts(array)
             else:
                 self._channel.allocate(name, datatype, value.shape)[...] = value
-        return others, time.monotonic()
+        return Ran(others, time.monotonic())
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Runs one of the server's own functions that is too slow for its event loop."""
+    def _call(self, command: Call) -> Any:
         try:
-            return function(*arguments)
+            return command.function(*command.arguments)
         except UnbatchError as error:
             return error
 

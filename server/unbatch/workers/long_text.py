@@ -6,7 +6,7 @@ only copied, and NumPy does that unlocked.
 
 from typing import Any
 
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 LONG_TEXT_CHARS = 2**22  # beyond what a reply may hold and still be encoded on the event loop
 

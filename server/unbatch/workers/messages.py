@@ -1,26 +1,66 @@
 """What the server and a worker say to each other.
 
-The server sends a tuple: a command's name and its arguments. The worker answers with the
-command's result, or with a Failure.
+The server sends a command. The worker answers with that command's result, or with a Failure.
 """
 
 import enum
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from msgspec import Struct
 
 from unbatch.models.signature import Signature
 
 LENGTHS = ""  # the name under which a batch's lengths travel; no input can have it
 
 
-@dataclass(frozen=True)
-class Description:
+class Describe(Struct):
+    """Import a target. The result is a Description of each of its models."""
+
+    target: str | bytes
+    source: bytes | None
+    import_path: list[str]
+
+
+class Load(Struct):
+    """Make one of the described models ready to run."""
+
+    position: int
+    init: Mapping[str, Any]
+    backend: str
+    worker_index: int
+    has_own_core: bool
+
+
+class Run(Struct):
+    """Run the model on the tensors that come with this. The result is a Ran."""
+
+    rows: int
+    sizes: dict[str, int]
+    plain_arguments: dict[str, Any]  # strings and parameters
+
+
+class Call(Struct):
+    """Run one of the server's own functions, which is too slow for its event loop."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+Command: TypeAlias = Describe | Load | Run | Call
+
+
+class Description(Struct, frozen=True):
     """A model found in a target."""
 
     signature: Signature
     settings: Mapping[str, Any]
     init_names: list[str]
+
+
+class Ran(Struct):
+    outputs: dict[str, Any]  # those that don't travel as tensors: strings, and lists of rows
+    finished_at: float
 
 
 class Cause(enum.Enum):
@@ -31,8 +71,7 @@ class Cause(enum.Enum):
     KILLED_FOR_MEMORY = enum.auto()
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     cause: Cause
     message: str
     traceback: str = ""
@@ -40,3 +79,7 @@ class Failure:
     @property
     def lost_worker(self) -> bool:
         return self.cause in (Cause.CRASHED, Cause.KILLED_FOR_MEMORY)
+
+    @property
+    def lacked_memory(self) -> bool:
+        return self.cause in (Cause.OUT_OF_MEMORY, Cause.KILLED_FOR_MEMORY)

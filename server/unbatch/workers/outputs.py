@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from unbatch.backends import Backend
+from unbatch.core.rows import split_lengths, trim, unstack_along
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
-from unbatch.ops.rows import split_lengths, trim, unstack_along
-from unbatch_client.datatypes import Array
-from unbatch_client.values import convert
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.values import convert
 
 
 class BadOutput(Exception):

@@ -1,16 +1,18 @@
 """Starts a model's workers, and replaces any that die."""
 
 import asyncio
+import contextlib
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from unbatch.models.errors import LoadError
 from unbatch.models.signature import Signature
-from unbatch.workers.messages import Description, Failure
+from unbatch.workers.messages import Describe, Description, Failure, Load
 from unbatch.workers.process import WorkerProcess
 
 log = logging.getLogger("unbatch")
@@ -43,7 +45,7 @@ async def describe(
 ) -> list[Description]:
     """Has a fresh worker import a target."""
     what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
-    reply = await worker.ask("describe", target, source, sys.path)
+    reply = await worker.ask(Describe(target, source, sys.path))
     descriptions: list[Description] = check_loaded(reply, what)
     return descriptions
 
@@ -56,34 +58,68 @@ def check_loaded(reply: Any, what: str) -> Any:
 
 
 class WorkerPool:
-    def __init__(
-        self,
-        recipe: Recipe,
-        warm_up: Callable[[WorkerProcess], Awaitable[None]],
-        on_ready: Callable[[], None],
-        on_lost: Callable[[], None],
-    ) -> None:
-        self.idle: list[WorkerProcess] = []  # whoever takes a worker puts it back, if it still lives
-        self.ready: set[WorkerProcess] = set()
+    def __init__(self, recipe: Recipe, on_lost: Callable[[], None]) -> None:
+        self.has_own_core = recipe.has_own_core
         self.is_failing_to_load = False
+        self.on_idle: Callable[[], None] = lambda: None  # a new or borrowed worker has become free
         self._recipe = recipe
-        self._warm_up = warm_up
-        self._on_ready = on_ready
         self._on_lost = on_lost
+        self._idle: list[WorkerProcess] = []
+        self._ready: set[WorkerProcess] = set()
+        self._borrowers: deque[asyncio.Future[WorkerProcess]] = deque()
         self._starting: set[asyncio.Task[None]] = set()
 
-    async def start(self, imported: WorkerProcess | None) -> None:
+    @property
+    def idle_count(self) -> int:
+        return len(self._idle)
+
+    @property
+    def ready_count(self) -> int:
+        """The workers that are loaded and warmed up, whether idle or busy."""
+        return len(self._ready)
+
+    def take(self) -> WorkerProcess:
+        """An idle worker, which the caller must give back."""
+        return self._idle.pop()
+
+    def give_back(self, worker: WorkerProcess) -> None:
+        if not worker.is_alive:
+            return
+        while self._borrowers:
+            if not (borrower := self._borrowers.popleft()).done():
+                borrower.set_result(worker)
+                return
+        self._idle.append(worker)
+
+    @contextlib.asynccontextmanager
+    async def borrow(self) -> AsyncIterator[WorkerProcess]:
+        """The next worker to be free, ahead of any queued request."""
+        lent: asyncio.Future[WorkerProcess] = asyncio.get_running_loop().create_future()
+        self._borrowers.append(lent)
+        if self._idle:
+            self.give_back(self.take())
+        try:
+            yield await lent
+        finally:
+            if not lent.cancelled():
+                self.give_back(lent.result())
+                self.on_idle()
+
+    async def start(
+        self, imported: WorkerProcess | None, warm_up: Callable[[WorkerProcess], Awaitable[None]]
+    ) -> None:
         """`imported` is a worker that has described the target already, and needn't do it again."""
+        self._warm_up = warm_up
         await asyncio.gather(
             *(self._spawn(self._start(at, None if at else imported)) for at in range(self._recipe.workers))
         )
 
     async def stop(self) -> None:
-        stopping = [worker.stop() for worker in self.ready]
-        for worker in self.ready:
+        stopping = [worker.stop() for worker in self._ready]
+        for worker in self._ready:
             worker.on_exit = None
-        self.idle.clear()
-        self.ready.clear()
+        self._idle.clear()
+        self._ready.clear()
         for task in self._starting:
             task.cancel()
         await asyncio.gather(*stopping, *self._starting, return_exceptions=True)
@@ -103,8 +139,8 @@ class WorkerPool:
                 if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
                     raise LoadError("The model's signature has changed on disk. Send SIGHUP to load it.")
             loading = f"Loading model {recipe.signature.name!r}"
-            how = recipe.position, recipe.init, recipe.backend, index, recipe.has_own_core
-            check_loaded(await worker.ask("load", *how), loading)
+            load = Load(recipe.position, recipe.init, recipe.backend, index, recipe.has_own_core)
+            check_loaded(await worker.ask(load), loading)
             await self._warm_up(worker)
             if not worker.is_alive:
                 raise LoadError(f"{loading} failed. The worker died during warm-up.")
@@ -116,16 +152,16 @@ class WorkerPool:
             await worker.stop()
             raise
         worker.on_exit = partial(self._on_exit, worker, index)
-        self.ready.add(worker)
-        self.idle.append(worker)
+        self._ready.add(worker)
+        self.give_back(worker)
         self.is_failing_to_load = False
-        self._on_ready()
+        self.on_idle()
 
     def _on_exit(self, worker: WorkerProcess, index: int, end: Failure) -> None:
         log.warning("Replacing worker %d of model %r. %r", index, self._recipe.signature.name, end.message)
-        self.ready.discard(worker)
-        if worker in self.idle:
-            self.idle.remove(worker)
+        self._ready.discard(worker)
+        if worker in self._idle:
+            self._idle.remove(worker)
         self._on_lost()
         self._spawn(self._replace(index))
 

@@ -11,11 +11,11 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from unbatch.ops.timing import Alarm
+from unbatch.core.timing import Alarm
 from unbatch.workers.channel import Channel, create_file
-from unbatch.workers.messages import Cause, Failure
+from unbatch.workers.messages import Cause, Command, Failure
 from unbatch.workers.threads import worker_environment
-from unbatch_client.datatypes import Array
+from unbatch_client.wire.datatypes import Array
 
 # Copying more than this would hold up other requests, so a thread does it.
 THREAD_COPY_BYTES = 2**23
@@ -59,7 +59,7 @@ class WorkerProcess:
     def is_alive(self) -> bool:
         return self._end is None
 
-    def send(self, write: Callable[[Channel], tuple[Any, ...]], nbytes: int, on_reply: OnReply) -> None:
+    def send(self, write: Callable[[Channel], Command], nbytes: int, on_reply: OnReply) -> None:
         """`write` lays out about `nbytes` and returns the command. `on_reply` owns what it is given."""
         self._on_reply = on_reply
         if self._closed.is_set():
@@ -69,12 +69,12 @@ class WorkerProcess:
         elif failure := self._write(write):
             self._loop.call_soon(self._reply, failure, {})
 
-    async def ask(self, *command: Any, nbytes: int = 0) -> Any:
+    async def ask(self, command: Command, nbytes: int = 0) -> Any:
         reply, _ = await self.exchange(lambda _: command, nbytes)
         return reply
 
     async def exchange(
-        self, write: Callable[[Channel], tuple[Any, ...]], nbytes: int
+        self, write: Callable[[Channel], Command], nbytes: int
     ) -> tuple[Any, dict[str, Array]]:
         """`send`, for a coroutine."""
         future: asyncio.Future[tuple[Any, dict[str, Array]]] = self._loop.create_future()
@@ -101,7 +101,7 @@ class WorkerProcess:
             self.kill("The worker was stopped.")
         await self._closed.wait()
 
-    def _write(self, write: Callable[[Channel], tuple[Any, ...]]) -> Failure | None:
+    def _write(self, write: Callable[[Channel], Command]) -> Failure | None:
         try:
             self._channel.send(write(self._channel))
         except ConnectionError:

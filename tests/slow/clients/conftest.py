@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.docs_examples import REPOSITORY
-from tests.serving import ServerProcess
+from tests.support.docs_examples import REPOSITORY
+from tests.support.serving import ServerProcess
 
 
 @pytest.fixture(scope="session")
 def server():
-    targets = [REPOSITORY / "tests/protocols/models.py", REPOSITORY / "tests/slow/clients/shout.py"]
+    targets = [REPOSITORY / "tests/api/protocols/models.py", REPOSITORY / "tests/slow/clients/shout.py"]
     with ServerProcess(*targets, command=[REPOSITORY / ".venv/bin/unbatch"]) as server:
         yield server

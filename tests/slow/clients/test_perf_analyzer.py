@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.docs_examples import REPOSITORY
+from tests.support.docs_examples import REPOSITORY
 
 # Any run counts as stable: these tests are about the protocol, not the speed.
 BRIEFLY = "--measurement-mode count_windows --measurement-request-count 50 --stability-percentage 999"

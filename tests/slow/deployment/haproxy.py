@@ -2,8 +2,8 @@
 
 import contextlib
 
-from tests.serving import free_port
 from tests.slow.deployment.programs import DOCKER, running, status_of
+from tests.support.serving import free_port
 
 
 @contextlib.contextmanager

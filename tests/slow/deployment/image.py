@@ -6,8 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.serving import ServerProcess
 from tests.slow.deployment.programs import INSTALLED, run
+from tests.support.serving import ServerProcess
 
 BASE_IMAGE = "localhost/debootstrapped"
 

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from tests.serving import ServerProcess, free_port, wait_until
 from tests.slow.deployment.haproxy import haproxy
 from tests.slow.deployment.programs import DOCKER, MODELS, read_yaml, running, status_of
 from tests.slow.deployment.traffic import callers, double, is_computing, metric
+from tests.support.serving import ServerProcess, free_port, wait_until
 from unbatch_client import Client
 from unbatch_client.errors import Unavailable
 

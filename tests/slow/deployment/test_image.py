@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from tests.serving import make_certificate, wait_until
 from tests.slow.deployment.image import BASE_IMAGE, Builder, pid_1
 from tests.slow.deployment.programs import DOCKER, MODELS, REPOSITORY, run, status_of
 from tests.slow.deployment.traffic import double, is_computing
+from tests.support.serving import make_certificate, wait_until
 from unbatch_client import Client
 from unbatch_client.errors import ModelError
 

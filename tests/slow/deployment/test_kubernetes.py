@@ -7,8 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.serving import ServerProcess, free_port, make_certificate
 from tests.slow.deployment.programs import CONDA_BIN, DOCKER, read_yaml, run, running, status_of
+from tests.support.serving import ServerProcess, free_port, make_certificate
 
 MANIFESTS = DOCKER / "kubernetes"
 

@@ -9,9 +9,9 @@ import httpx
 import pytest
 import yaml
 
-from tests.serving import ServerProcess, free_port, wait_until
 from tests.slow.deployment.programs import DOCKER, MODELS, read_yaml, run, running, status_of
 from tests.slow.deployment.traffic import callers, double
+from tests.support.serving import ServerProcess, free_port, wait_until
 from unbatch_client import Client
 from unbatch_client.errors import DeadlineExceeded, ModelError
 

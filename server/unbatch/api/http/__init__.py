@@ -1,0 +1,1 @@
+"""Connections, framing, limits and TLS. Nothing here knows of models."""

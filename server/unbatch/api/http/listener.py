@@ -1,0 +1,108 @@
+"""uvicorn, set up to listen for our connections and to keep watch on them."""
+
+import asyncio
+import contextlib
+import resource
+import socket
+import time
+from collections.abc import Iterator
+from email.utils import formatdate
+from typing import Any, cast
+
+import uvicorn
+
+from unbatch.api.http.connection import Connection
+from unbatch.api.http.site import Site
+from unbatch.api.http.tls import TlsAdapter
+from unbatch.api.settings import ServerSettings
+from unbatch.models.errors import LoadError
+
+_TICKS_PER_CHECK = 3  # uvicorn ticks ten times a second
+_STALL_TIMEOUT_WHEN_FULL_S = 1.0
+_SPARE_DESCRIPTORS = 1024
+_LEAST_BACKLOG = 2048  # beyond the backlog, a client waits for seconds instead of being refused
+
+
+def bind(settings: ServerSettings) -> socket.socket:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * settings.max_connections + _SPARE_DESCRIPTORS  # refusing a connection takes one too
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        return socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        raise LoadError(
+            f"Can't listen on {settings.host} port {settings.port}: {error.strerror}. "
+            "Try another --host or --port."
+        ) from None
+
+
+class Listener(uvicorn.Server):
+    """Beyond uvicorn's documented options, it relies on `on_tick` and on the set of open connections."""
+
+    def __init__(self, site: Site, app: Any) -> None:
+        settings = site.settings
+        config = uvicorn.Config(
+            app,
+            http=cast(Any, self._new_connection),
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            server_header=False,
+            date_header=False,
+            backlog=max(settings.max_connections, _LEAST_BACKLOG),
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        try:
+            config.load()
+        except OSError as error:
+            raise LoadError(
+                f"Can't use tls_cert and tls_key, which must be a matching PEM pair: {error}"
+            ) from None
+        super().__init__(config)
+        self._site = site
+        # As it stops, uvicorn calls `shutdown` on each of these, and waits for the set to empty.
+        self.connections = cast(set[Connection], self.server_state.connections)
+
+    def _new_connection(self, **_: Any) -> Connection:
+        return Connection(self._site, self.connections)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if not self.config.ssl:
+            await super().startup(sockets)
+            return
+        # uvicorn has no setting for the handshake's timeout, which is a minute.
+        await super().startup([])
+        timeout_s = self._site.settings.stall_timeout_seconds
+        self.servers = [
+            await asyncio.get_running_loop().create_server(
+                lambda: TlsAdapter(self._new_connection(), timeout_s),
+                sock=listening,
+                ssl=self.config.ssl,
+                ssl_handshake_timeout=timeout_s,
+                backlog=self.config.backlog,
+            )
+            for listening in sockets or []
+        ]
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would stop listening before the models had drained, and exit non-zero
+
+    async def on_tick(self, counter: int) -> bool:
+        should_exit = await super().on_tick(counter)
+        site = self._site
+        site.date_line = b"date: %b\r\n" % formatdate(usegmt=True).encode()
+        if counter % _TICKS_PER_CHECK == 0:
+            stall_timeout_s = site.settings.stall_timeout_seconds
+            if site.budget.ran_out_of_room:  # stalled clients must not keep it from the others
+                site.budget.ran_out_of_room = False
+                stall_timeout_s = min(stall_timeout_s, _STALL_TIMEOUT_WHEN_FULL_S)
+            now = time.monotonic()
+            for connection in list(self.connections):
+                connection.check_progress(now, stall_timeout_s)
+        return should_exit

@@ -1,0 +1,52 @@
+"""What all of a server's connections share."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from unbatch.api.http.access import Access
+from unbatch.api.http.budget import Budget
+from unbatch.api.http.exchange import Exchange
+from unbatch.api.settings import ServerSettings
+
+
+class Turn:
+    """Gathers the requests that are read in one turn of the event loop, and hands them on together.
+
+    Python that alternates with system calls finds the processor's caches cold, so every socket that is
+    ready is read first. Those sockets were all ready when the turn began, so they share its time.
+    """
+
+    handle: Callable[[list[Exchange]], None]
+
+    def __init__(self) -> None:
+        self.began_at = 0.0  # or 0 between turns
+        self.exchanges: list[Exchange] = []
+        self._loop = asyncio.get_running_loop()
+
+    def begin(self) -> float:
+        """Starts a turn unless one is under way, and returns its time."""
+        if not self.began_at:
+            self.began_at = time.monotonic()
+            self._loop.call_soon(self._end)
+        return self.began_at
+
+    def _end(self) -> None:
+        exchanges, self.exchanges, self.began_at = self.exchanges, [], 0.0
+        # A client may have gone already.
+        if exchanges := [exchange for exchange in exchanges if exchange.write]:
+            self.handle(exchanges)
+
+
+class Site:
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.scheme = "https" if settings.tls_cert else "http"
+        self.access = Access(settings)
+        self.budget = Budget(settings)
+        self.turn = Turn()
+        self.date_line = b""
+        self.keep_alive_s = settings.keep_alive_seconds
+        self.is_draining = False
+        self.refusals_by_status: Counter[int] = Counter()

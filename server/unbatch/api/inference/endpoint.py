@@ -1,0 +1,151 @@
+"""One model in one protocol. It decodes a turn's requests, submits them, and writes a batch's replies."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.messages import Body
+from unbatch.api.inference.large import QUICK_JSON_BYTES, LargeMessages, continue_in_task, is_quick_to_encode
+from unbatch.api.protocols.codec import Codec
+from unbatch.batching.unbatch import Outputs, select
+from unbatch.core.rows import BatchIndex
+from unbatch.engine.door import Door, Timing
+from unbatch_client.errors import TooLarge, UnbatchError
+
+_SERVER_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f, batch;desc=%d\r\n"
+_NEVER_RAN = Timing()
+
+# An open request: its exchange, what it asked of the reply, and the id that its body gave.
+_Call = tuple[Exchange, Any, str | None]
+
+
+class Endpoint:
+    """It is the Sink of every request that it submits."""
+
+    def __init__(
+        self,
+        model: Door,
+        codec: Codec[Any],
+        large: LargeMessages,
+        is_current: Callable[[], bool],
+        reroute: Callable[[Exchange], None],
+    ) -> None:
+        self._is_current = is_current  # until a reload replaces the model
+        self._model = model
+        self._codec = codec
+        self._large = large
+        self._reroute = reroute
+        self._calls: dict[int, _Call] = {}
+
+    def handle(self, exchanges: Sequence[Exchange]) -> None:
+        decode, calls, withdraw, requests = self._codec.decode, self._calls, self._withdraw, []
+        for exchange in exchanges:
+            try:
+                is_small = (
+                    len(exchange.body) <= QUICK_JSON_BYTES and b"content-encoding" not in exchange.headers
+                )
+                if not (is_small or self._large.is_quick_to_decode(exchange)):
+                    raise TooLarge
+                request, options = decode(exchange)
+            except TooLarge:  # for the event loop. The real limits are yet to be tried.
+                continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
+            except Exception as error:
+                self.refuse(exchange, error)
+            else:
+                calls[request.id], exchange.on_hang_up = (exchange, options, request.body_id), withdraw
+                requests.append(request)
+        self._model.submit_many(requests, self)
+
+    def refuse(self, exchange: Exchange, error: BaseException) -> None:
+        """Answers a request that the engine never saw."""
+        explained = exchange.explain(error)
+        self._model.count_refusal(explained)
+        self._send_error(exchange, explained, _NEVER_RAN)
+
+    def on_outputs(self, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]) -> None:
+        calls = [self._calls.pop(id) for id, _, _ in index]
+        self._answer(calls, outputs, index, timings)
+
+    def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:
+        self._send_error(self._calls.pop(id)[0], error, timing)
+
+    def _withdraw(self, exchange: Exchange) -> None:
+        if self._calls.pop(exchange.id, None):
+            self._model.withdraw(exchange.id)
+
+    async def _decode_elsewhere(self, exchange: Exchange) -> None:
+        request, options = await self._large.decode(self._codec, exchange)
+        if not self._is_current():  # the new model may have another signature
+            self._reroute(exchange)
+            return
+        self._calls[request.id], exchange.on_hang_up = (exchange, options, request.body_id), self._withdraw
+        self._model.submit_many([request], self)
+
+    def _answer(
+        self, calls: list[_Call], outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]
+    ) -> None:
+        """Encodes these together if that can be done here and at once, and otherwise in smaller groups."""
+        exchanges, all_options, body_ids = zip(*calls, strict=True)
+        options = all_options[0]
+        if all_options.count(options) < len(calls):
+            by_options = defaultdict(list)
+            for at, each in enumerate(all_options):
+                by_options[each].append(at)
+            self._answer_in_groups(by_options.values(), calls, outputs, index, timings)
+            return
+        try:
+            is_quick = is_quick_to_encode(self._codec, options, outputs)
+            replies = self._codec.encode(outputs, index, options, body_ids) if is_quick else None
+        except Exception as error:
+            if len(calls) == 1:
+                self._send_error(exchanges[0], exchanges[0].explain(error), timings[0])
+                return
+            replies = None  # so that only the one at fault fails
+        if replies:
+            _send(exchanges, replies, timings)
+        elif len(calls) > 1:
+            self._answer_in_groups([[at] for at in range(len(calls))], calls, outputs, index, timings)
+        else:
+            encoding = self._encode_elsewhere(calls[0], outputs, index, timings)
+            continue_in_task(
+                exchanges[0],
+                encoding,
+                lambda exchange, error: self._send_error(exchange, exchange.explain(error), timings[0]),
+            )
+
+    def _answer_in_groups(
+        self,
+        groups: Iterable[list[int]],
+        calls: list[_Call],
+        outputs: Outputs,
+        index: BatchIndex,
+        timings: Sequence[Timing],
+    ) -> None:
+        for places in groups:
+            own_outputs, own_index = select(self._model.signature, outputs, [index[at] for at in places])
+            self._answer([calls[at] for at in places], own_outputs, own_index, [timings[at] for at in places])
+
+    async def _encode_elsewhere(
+        self, call: _Call, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]
+    ) -> None:
+        exchange, options, body_id = call
+        _send([exchange], [await self._large.encode(self._codec, outputs, index, options, body_id)], timings)
+
+    def _send_error(self, exchange: Exchange, error: UnbatchError, timing: Timing) -> None:
+        status, header_lines, body = self._codec.error_reply(error)
+        exchange.reply(status, header_lines + _timing_line(timing), body)
+
+
+def _send(
+    exchanges: Sequence[Exchange], replies: Sequence[tuple[bytes, Body]], timings: Sequence[Timing]
+) -> None:
+    last_timing, line = None, b""
+    for exchange, (header_lines, body), timing in zip(exchanges, replies, timings, strict=True):
+        if timing is not last_timing:
+            last_timing, line = timing, _timing_line(timing)
+        exchange.reply(200, header_lines + line, body)
+
+
+def _timing_line(timing: Timing) -> bytes:
+    return _SERVER_TIMING % (timing.queue_s * 1e3, timing.compute_s * 1e3, timing.batch_size)

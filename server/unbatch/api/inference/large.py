@@ -1,0 +1,185 @@
+"""Decodes large bodies and encodes large replies away from the event loop, so that they hold nobody up.
+
+Large binary bodies go to a thread, as NumPy lets go of the interpreter lock. Large JSON and great
+numbers of strings go to another process.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from unbatch.api.http.budget import Budget
+from unbatch.api.http.compression import decompress
+from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.messages import Body, HttpRequest
+from unbatch.api.inference.offload import Offloader
+from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT, Codec
+from unbatch.api.protocols.openai import read_model_name
+from unbatch.api.settings import ServerSettings
+from unbatch.batching.unbatch import Outputs
+from unbatch.core.rows import BatchIndex
+from unbatch.models.request import Request
+from unbatch.workers.long_text import pack_long_texts
+from unbatch.workers.process import THREAD_COPY_BYTES
+from unbatch_client.errors import DeadlineExceeded, TooLarge
+from unbatch_client.wire.codec import Decoder
+from unbatch_client.wire.datatypes import Array
+
+# Each takes a few milliseconds at worst.
+QUICK_JSON_BYTES = 2**18
+_QUICK_JSON_VALUES = 2**16
+_QUICK_STRINGS = 2**12
+_QUICK_STRING_BYTES = 2**21
+
+_JSON_BYTES_PER_VALUE = 16
+_TIMER_TICK_S = 0.001  # a timer may be this early
+_ENCODING = b"content-encoding"
+
+_tasks: set[asyncio.Task[None]] = set()  # the loop itself doesn't keep them alive
+
+
+class LargeMessages:
+    def __init__(self, settings: ServerSettings, budget: Budget) -> None:
+        # It raises TooLarge for more strings than the event loop should read.
+        self.quick_decoder = Decoder(settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS))
+        self._decoder = Decoder(settings.max_json_depth, settings.max_strings)
+        self._max_body_bytes = settings.max_body_bytes
+        self._budget = budget
+        self._decompressing = asyncio.Lock()
+        self._offloader = Offloader()
+
+    def is_quick_to_decode(self, exchange: Exchange) -> bool:
+        """A small compressed body is decompressed on the way."""
+        if _ENCODING in exchange.headers:
+            if len(exchange.body) > QUICK_JSON_BYTES:
+                return False
+            try:
+                limit = min(QUICK_JSON_BYTES, self._max_body_bytes)
+                self._set_plain_body(exchange, decompress(exchange.body, exchange.headers[_ENCODING], limit))
+            except TooLarge:
+                return False
+        return len(exchange.body) <= THREAD_COPY_BYTES and not _has_large_json(exchange)
+
+    async def decompress(self, exchange: Exchange) -> None:
+        if encoding := exchange.headers.get(_ENCODING):
+            # One at a time, since each may take max_body_bytes before it can be counted.
+            async with self._decompressing:
+                body = await asyncio.to_thread(decompress, exchange.body, encoding, self._max_body_bytes)
+            self._set_plain_body(exchange, body)
+
+    async def decode(self, codec: Codec[Any], exchange: Exchange) -> tuple[Request, Any]:
+        async with _within_header_deadline(exchange):
+            await self.decompress(exchange)
+            if not _has_large_json(exchange):
+                with contextlib.suppress(TooLarge):
+                    return await asyncio.to_thread(codec.decode, exchange)
+            head = HttpRequest(*(getattr(exchange, field) for field in HttpRequest.__struct_fields__))
+            body, unlimited = (
+                np.frombuffer(exchange.body, np.uint8),
+                type(codec)(codec.signature, self._decoder),
+            )
+            return await self._offloader.run(len(body), _decode, unlimited, replace(head, body=b""), body)
+
+    async def model_name(self, exchange: Exchange) -> str:
+        """Of a request that names its model in its body."""
+        async with _within_header_deadline(exchange):
+            await self.decompress(exchange)
+            body = np.frombuffer(exchange.body, np.uint8)
+            return await self._offloader.run(len(body), _model_name, body, self._decoder.max_json_depth)
+
+    async def encode(
+        self, codec: Codec[Any], outputs: Outputs, index: BatchIndex, options: Any, body_id: str | None
+    ) -> tuple[bytes, Body]:
+        nbytes = sum(map(_encoded_bytes, outputs.values()))
+        header_lines, parts = await self._offloader.run(
+            nbytes, _encode, codec, outputs, index, options, [body_id]
+        )
+        return header_lines, [part.data for part in parts]
+
+    async def stop(self) -> None:
+        await self._offloader.stop()
+
+    def _set_plain_body(self, exchange: Exchange, body: Any) -> None:
+        """What a body grows to counts against max_buffered_bytes."""
+        if len(body) > self._budget.uncounted_body_bytes:
+            self._budget.reserve(exchange, len(body))
+        exchange.body = body
+        del exchange.headers[_ENCODING]
+
+
+def continue_in_task(
+    exchange: Exchange, work: Coroutine[Any, Any, None], on_error: Callable[[Exchange, BaseException], None]
+) -> None:
+    """Runs `work` for an exchange, and cancels it if the client hangs up."""
+
+    def on_done(task: asyncio.Task[None]) -> None:
+        _tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            on_error(exchange, error)
+
+    task = asyncio.create_task(work)
+    _tasks.add(task)
+    task.add_done_callback(on_done)
+    exchange.on_hang_up = lambda _: task.cancel()
+
+
+def is_quick_to_encode(codec: Codec[Any], options: Any, outputs: Outputs) -> bool:
+    for name, array in outputs.items():
+        if array.dtype.hasobject:
+            if array.size > _QUICK_STRINGS or _encoded_bytes(array) > _QUICK_STRING_BYTES:
+                return False
+        elif array.size > _QUICK_JSON_VALUES and not codec.is_binary(options, name):
+            return False
+    return True
+
+
+@contextlib.asynccontextmanager
+async def _within_header_deadline(exchange: Exchange) -> AsyncIterator[None]:
+    """A deadline inside the body can't be known yet, but one in a header can."""
+    micros = exchange.header_number(TIMEOUT)
+    left_s = None if micros is None else exchange.arrived_at + micros / 1e6 - time.monotonic() + _TIMER_TICK_S
+    try:
+        async with asyncio.timeout(left_s):
+            yield
+    except TimeoutError:
+        raise DeadlineExceeded("The request was still being decoded when timeout_micros passed.") from None
+
+
+def _encoded_bytes(array: Array) -> int:
+    """Roughly. Strings are measured unless their number alone makes them large."""
+    nbytes = _JSON_BYTES_PER_VALUE * array.size
+    if array.dtype.hasobject and nbytes <= THREAD_COPY_BYTES:
+        nbytes += sum(map(len, array.flat))
+    return nbytes
+
+
+def _has_large_json(http: HttpRequest) -> bool:
+    json_length = http.header_number(JSON_LENGTH)
+    return (len(http.body) if json_length is None else json_length) > QUICK_JSON_BYTES
+
+
+# These run in the helper process. Large data travels both ways as arrays, which are copied without the lock.
+
+
+def _decode(codec: Codec[Any], head: HttpRequest, body: Array) -> tuple[Request, Any]:
+    request, options = codec.decode(replace(head, body=body.data))
+    arrays = request.arrays(codec.signature)
+    for name in codec.signature.string_inputs:
+        pack_long_texts(arrays[name])
+    return replace(request, inputs=arrays), options
+
+
+def _model_name(body: Array, max_json_depth: int) -> str:
+    return read_model_name(body.data, max_json_depth)
+
+
+def _encode(codec: Codec[Any], *arguments: Any) -> tuple[bytes, list[Array]]:
+    ((header_lines, body),) = codec.encode(*arguments)
+    return header_lines, [
+        np.frombuffer(part, np.uint8) for part in ([body] if isinstance(body, bytes) else body)
+    ]

@@ -1,0 +1,137 @@
+"""Sorts a turn's requests by model and protocol. Whatever is not inference goes to the other routes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Container
+from functools import partial
+from typing import Any
+
+from unbatch.api.http.access import preflight_reply
+from unbatch.api.http.budget import Budget
+from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.messages import Reply, decoded_path
+from unbatch.api.inference.endpoint import Endpoint
+from unbatch.api.inference.large import QUICK_JSON_BYTES, LargeMessages, continue_in_task
+from unbatch.api.protocols.codec import VERSION, Codec
+from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings, read_model_name
+from unbatch.api.protocols.tf import Predict
+from unbatch.api.protocols.v2 import V2
+from unbatch.engine.repository import Repository
+from unbatch_client.errors import NotFound, brief
+
+# The protocols whose path names the model.
+PATHS: dict[type[Codec[Any]], str] = {Predict: "/v1/models/{}:predict", V2: "/v2/models/{}/infer"}
+
+_PROTOCOLS: list[type[Codec[Any]]] = [*PATHS, Embeddings]
+_PATTERNS = {protocol: re.compile(path.format("(.*)"), re.DOTALL) for protocol, path in PATHS.items()}
+
+
+class Router:
+    def __init__(
+        self,
+        repository: Repository,
+        budget: Budget,
+        large: LargeMessages,
+        other_routes: Callable[[Exchange], Awaitable[Reply]],
+    ) -> None:
+        self._repository = repository
+        self._budget = budget
+        self._large = large
+        self._other_routes = other_routes
+        self._models = repository.models  # that the next two were made for
+        self._endpoints: dict[tuple[type[Codec[Any]], str], Endpoint] = {}
+        self._by_path: dict[bytes, Endpoint] = {}
+
+    def handle(self, exchanges: list[Exchange]) -> None:
+        if self._models is not self._repository.models:
+            self._prepare_endpoints()
+        by_path, groups = self._by_path, defaultdict(list)
+        for exchange in exchanges:
+            endpoint = by_path.get(exchange.path) if exchange.method == b"POST" else None
+            groups[endpoint or self._look_further(exchange)].append(exchange)
+        for endpoint, group in groups.items():
+            if endpoint:
+                self._hand_over(endpoint, group)
+
+    def _prepare_endpoints(self) -> None:
+        self._models, self._endpoints, self._by_path = self._repository.models, {}, {}
+        for name, model in self._models.items():
+            for protocol in _PROTOCOLS:
+                codec = protocol(model.signature, self._large.quick_decoder)
+                endpoint = Endpoint(
+                    model, codec, self._large, partial(self._still_serves, name, model), self._reroute
+                )
+                self._endpoints[protocol, name] = endpoint
+                if path := PATHS.get(protocol):
+                    for address in (name, f"{name}/versions/{VERSION}"):
+                        self._by_path.setdefault(path.format(address).encode(), endpoint)
+
+    def _hand_over(self, endpoint: Endpoint, exchanges: list[Exchange]) -> None:
+        try:
+            self._budget.check_room(0)  # replies that nobody reads can use it all up
+        except Exception as error:
+            for exchange in exchanges:
+                endpoint.refuse(exchange, error)
+        else:
+            endpoint.handle(exchanges)
+
+    def _look_further(self, exchange: Exchange) -> Endpoint | None:
+        """The endpoint of a request that its path alone doesn't place. None if it has been seen to."""
+        protocol: type[Codec[Any]] = V2  # whose errors have the plain form
+        try:
+            path = decoded_path(exchange) if exchange.method == b"POST" else ""
+            if path == EMBEDDINGS_PATH:
+                protocol = Embeddings
+                return self._by_name_in_body(exchange)
+            for candidate, pattern in _PATTERNS.items():
+                if match := pattern.fullmatch(path):
+                    protocol = candidate
+                    return self._endpoint(protocol, without_version(match[1], self._models))
+            continue_in_task(exchange, self._call_other_routes(exchange), partial(_refuse, protocol))
+        except Exception as error:
+            _refuse(protocol, exchange, error)
+        return None
+
+    def _by_name_in_body(self, exchange: Exchange) -> Endpoint | None:
+        if self._large.is_quick_to_decode(exchange) and len(exchange.body) <= QUICK_JSON_BYTES:
+            return self._endpoint(
+                Embeddings, read_model_name(exchange.body, self._large.quick_decoder.max_json_depth)
+            )
+        continue_in_task(exchange, self._by_name_in_large_body(exchange), partial(_refuse, Embeddings))
+        return None
+
+    async def _by_name_in_large_body(self, exchange: Exchange) -> None:
+        name = await self._large.model_name(exchange)
+        if self._models is not self._repository.models:
+            self._prepare_endpoints()
+        self._hand_over(self._endpoint(Embeddings, name), [exchange])
+
+    def _endpoint(self, protocol: type[Codec[Any]], name: str) -> Endpoint:
+        self._repository.find(name)  # raises if there is no such model
+        return self._endpoints[protocol, name]
+
+    async def _call_other_routes(self, exchange: Exchange) -> None:
+        await self._large.decompress(exchange)
+        exchange.reply(*(preflight_reply(exchange) or await self._other_routes(exchange)))
+
+    def _still_serves(self, name: str, model: object) -> bool:
+        return self._repository.models.get(name) is model
+
+    def _reroute(self, exchange: Exchange) -> None:
+        self.handle([exchange])
+
+
+def without_version(address: str, names: Container[str]) -> str:
+    """The model's name in a path. It may hold slashes, and may be followed by /versions/1."""
+    if address in names:
+        return address
+    if "/labels/" in address:
+        raise NotFound("Version labels are not supported. Leave /labels/LABEL out of the path.")
+    name, has_version, version = address.rpartition("/versions/")
+    if has_version and version != VERSION:
+        raise NotFound(f"There is no version {brief(version)}. A model has only version {VERSION}.")
+    return name if has_version else address
+
+
+def _refuse(protocol: type[Codec[Any]], exchange: Exchange, error: BaseException) -> None:
+    exchange.reply(*protocol.error_reply(exchange.explain(error)))

@@ -1,0 +1,78 @@
+"""The server's life: listen, load, serve, drain, stop. Its parts are wired together here."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+
+from unbatch.api.http.listener import Listener, bind
+from unbatch.api.http.site import Site
+from unbatch.api.inference.large import LargeMessages
+from unbatch.api.inference.router import Router
+from unbatch.api.settings import ServerSettings
+from unbatch.engine.plan import Plan
+from unbatch.engine.repository import Repository
+
+_LAST_REPLIES_S = 1
+
+
+async def serve(
+    plan: Plan,
+    settings: ServerSettings,
+    on_ready: Callable[[Repository, str], None],
+    stop: asyncio.Future[None],
+) -> None:
+    """Serves until `stop` is done, then drains. `on_ready` gets the URL. Cancelling skips the draining."""
+    site, repository = Site(settings), Repository()
+    large = LargeMessages(settings, site.budget)
+    async with contextlib.AsyncExitStack() as stack:
+        listening = stack.enter_context(bind(settings))
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        url = f"{site.scheme}://{host}:{listening.getsockname()[1]}"
+        stack.push_async_callback(large.stop)
+
+        loading = asyncio.create_task(repository.load(plan))
+        stack.push_async_callback(_cancel, loading)
+        await asyncio.sleep(0.001)
+        # FastAPI is imported only now, so that the workers start meanwhile.
+        from unbatch.api.routes.app import answer, create_app
+        from unbatch.api.routes.dependencies import Service
+
+        app = create_app(Service(site, repository))
+        site.turn.handle = Router(repository, site.budget, large, partial(answer, app)).handle
+        listener = Listener(site, app)
+        # Liveness is answered while the models load, which may take minutes.
+        stack.push_async_callback(_stop_listening, listener, asyncio.create_task(listener.serve([listening])))
+        stack.push_async_callback(repository.stop)
+        await asyncio.wait([loading, stop], return_when=asyncio.FIRST_COMPLETED)
+        if not loading.done():
+            await _cancel(loading)
+            return
+        loading.result()
+        on_ready(repository, url)
+        await stop
+
+        site.is_draining = True
+        await asyncio.sleep(settings.shutdown_delay_seconds)
+        grace_ends_at = time.monotonic() + settings.shutdown_grace_seconds
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(repository.drain(), settings.shutdown_grace_seconds)
+        listener.config.timeout_graceful_shutdown = max(
+            _LAST_REPLIES_S, int(grace_ends_at - time.monotonic())
+        )
+
+
+async def _cancel(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.gather(task, return_exceptions=True)
+
+
+async def _stop_listening(listener: Listener, serving: asyncio.Task[None]) -> None:
+    listener.config.timeout_graceful_shutdown = listener.config.timeout_graceful_shutdown or _LAST_REPLIES_S
+    listener.should_exit = True
+    try:
+        await serving
+    finally:
+        for connection in list(listener.connections):
+            connection.abort()

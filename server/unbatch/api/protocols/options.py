@@ -1,0 +1,80 @@
+"""Parameters in a URL's query, and options in the wrong place.
+
+Proxies and clients add keys of their own to queries and bodies, so a key that means nothing to us is
+ignored. One that was plainly meant to change the answer is refused, as ignoring it would give a wrong one.
+"""
+
+import difflib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from unbatch.models.signature import Signature
+from unbatch_client.errors import InvalidArgument, brief
+
+_COUNTS = ("timeout_micros", "priority")
+_MAX_QUERY_FIELDS = 256
+_MAX_KEYS_COMPARED = 32
+_MAX_NAME_CHARS = 64
+_BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
+
+
+def read_query(signature: Signature, query: bytes) -> dict[str, Any]:
+    """The parameters in a query, each read as its declared type."""
+    try:
+        pairs = parse_qsl(query.decode(), True, errors="strict", max_num_fields=_MAX_QUERY_FIELDS)
+    except ValueError as error:
+        raise InvalidArgument(f"The URL's query can't be read: {error}.") from None
+    parameters: dict[str, Any] = {}
+    for name, text in pairs:
+        if name in parameters:
+            raise InvalidArgument(f"The URL gives the parameter {name!r} twice.")
+        if name in signature.parameters or name in _COUNTS:
+            parameters[name] = _from_text(signature, name, text)
+        elif name == "stream" and _BOOLEANS.get(text.lower(), True):
+            raise _no_streaming()
+        elif meant := _resembled(name[:_MAX_NAME_CHARS], *signature.parameters, *_COUNTS):
+            raise InvalidArgument(
+                f"The URL has {brief(name)}, which is not a parameter. Did you mean {meant!r}?"
+            )
+    return parameters
+
+
+def check_unknown_keys(signature: Signature, message: Mapping[str, Any], known: tuple[str, ...]) -> None:
+    """Of a body that keeps its parameters under "parameters"."""
+    unknown = [key for key in message if key not in known and message[key] is not None]
+    for at, key in enumerate(unknown):
+        if key in signature.parameters or key in _COUNTS:
+            raise InvalidArgument(f'{key!r} is a parameter, so it belongs in "parameters": {{"{key}": ...}}.')
+        if key == "stream" and message[key]:
+            raise _no_streaming()
+        is_misspelt = at < _MAX_KEYS_COMPARED and _resembled(key[:_MAX_NAME_CHARS], "parameters", "params")
+        if is_misspelt and message[key]:
+            raise InvalidArgument(f"The body has {brief(key)}. Did you mean 'parameters'?")
+
+
+def _no_streaming() -> InvalidArgument:
+    return InvalidArgument("'stream' is not supported: a reply comes whole. Leave it out.")
+
+
+@lru_cache(maxsize=1024)
+def _resembled(name: str, *known: str) -> str | None:
+    by_letters = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name.lower(), by_letters, n=1, cutoff=0.8)
+    return by_letters[close[0]] if close else None
+
+
+def _from_text(signature: Signature, name: str, text: str) -> object:
+    """Text that can't be read as the parameter's type stays text, and validation then refuses it."""
+    spec = signature.parameters.get(name)
+    if spec and (spec.kind is str or text in spec.choices):
+        return text
+    if spec and (spec.kind is bool or {type(choice) for choice in spec.choices} == {bool}):
+        return _BOOLEANS.get(text.lower(), text)
+    try:
+        return msgspec.json.decode(text, type=bool | int | float)
+    except msgspec.DecodeError:
+        return text

@@ -1,0 +1,82 @@
+"""Tensors as TF Serving's JSON writes them: nested lists, with {"b64": text} for binary strings."""
+
+import base64
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from unbatch.api.protocols.json_values import numbers_text, row_texts
+from unbatch_client.errors import brief
+from unbatch_client.wire.codec import Decoder
+from unbatch_client.wire.datatypes import Array, Datatype
+from unbatch_client.wire.values import MAX_RANK, from_json
+
+_ROWS_DIFFER = "has rows of different lengths. Rows in one request must have the same shape"
+_encode_json = msgspec.json.Encoder().encode
+
+
+def is_b64(value: object) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and "b64" in value
+
+
+def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
+    """Raises a ValueError that continues a sentence begun with the tensor's name."""
+    shape, flat = flatten(values)
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"has {len(shape)} dimensions, but the limit is {MAX_RANK}")
+    if datatype.is_string:
+        decoder.check_string_count(len(flat))
+        flat = [_from_b64(item["b64"]) if is_b64(item) else item for item in flat]
+    return from_json(flat, datatype).reshape(shape)
+
+
+def flatten(values: object) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape of nested lists, and their items in row-major order."""
+    shape: tuple[int, ...] = ()
+    flat: list[Any] = [values]
+    while flat and type(first := flat[0]) is list:
+        shape += (len(first),)
+        if len(flat) == 1:
+            flat = first
+        elif any(type(row) is not list or len(row) != len(first) for row in flat):
+            raise ValueError(_ROWS_DIFFER)
+        else:
+            flat = list(chain.from_iterable(flat))
+    return shape, flat
+
+
+def tensor_text(name: str, array: Array) -> bytes:
+    """Non-finite floats go out as bare NaN, Infinity and -Infinity."""
+    return _encode_json(strings_as_json(name, array)) if array.dtype.hasobject else numbers_text(array)
+
+
+def tensor_rows(name: str, rows: Array | list[Array]) -> list[bytes]:
+    """The text of each row."""
+    if isinstance(rows, list):
+        return [tensor_text(name, row) for row in rows]
+    return list(map(_encode_json, strings_as_json(name, rows))) if rows.dtype.hasobject else row_texts(rows)
+
+
+def strings_as_json(name: str, array: Array) -> Any:
+    write = _to_b64 if name.endswith("_bytes") else _to_text
+    return np.fromiter(map(write, array.flat), object, array.size).reshape(array.shape).tolist()
+
+
+def _from_b64(text: Any) -> bytes:
+    try:
+        return base64.b64decode("".join(str.split(text)), validate=True)  # some encoders wrap lines
+    except (TypeError, ValueError):
+        raise ValueError(f"holds the b64 value {brief(text)}, which is not base64") from None
+
+
+def _to_b64(string: str | bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(string.encode() if isinstance(string, str) else string).decode()}
+
+
+def _to_text(string: str | bytes) -> str | dict[str, str]:
+    try:
+        return string if isinstance(string, str) else string.decode()
+    except UnicodeDecodeError:
+        return _to_b64(string)  # JSON has no other way to carry it

@@ -1,0 +1,102 @@
+"""Writes a batch's replies in the Open Inference Protocol (v2).
+
+Replies of one shape differ only in their values and their id, so each fills in the same template.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from unbatch.api.http.budget import SMALL_BYTES
+from unbatch.api.http.messages import JSON_TYPE, Body
+from unbatch.api.protocols.codec import JSON_LENGTH, VERSION
+from unbatch.api.protocols.json_values import numbers_text, template_text
+from unbatch.batching.unbatch import Outputs
+from unbatch.core.rows import BatchIndex, scatter
+from unbatch.models.signature import Signature
+from unbatch_client.errors import InvalidArgument
+from unbatch_client.wire.codec import Buffer, write_binary
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.values import to_json
+
+_BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + JSON_LENGTH + b": %d\r\n"
+_QUOTED = b'"%b"'  # strict JSON has no NaN
+_encode_json = msgspec.json.Encoder().encode
+
+
+class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
+    outputs: tuple[tuple[str, bool], ...]  # each name, and whether it goes as bytes
+    is_single: bool
+
+
+class ReplyWriter:
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._template = lru_cache(maxsize=1024)(self._make_template)
+
+    def write(
+        self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
+    ) -> list[tuple[bytes, Body]]:
+        # Each of these has an item for every request.
+        fillings: list[Sequence[Any]] = []
+        raw_tensors: list[list[Buffer]] = []
+        row_shapes = []
+        for name, is_binary in options.outputs:
+            array, spec = outputs[name], self._signature.reply_outputs[name]
+            row_shapes.append(array.shape[: spec.batch_axis] + array.shape[spec.batch_axis + 1 :])
+            if is_binary:
+                pieces = scatter(array, index, spec.batch_axis).values()
+                raw_tensors.append([write_binary(piece, spec.datatype) for piece in pieces])
+                fillings.append(list(map(len, raw_tensors[-1])))
+            else:
+                fillings.append(self._data_texts(name, array, index))
+        fillings.append([b"" if id is None else b',"id":' + _encode_json(id) for id in body_ids])
+
+        row_counts = [end - start for _, start, end in index]
+        templates = {rows: self._template(options, rows, *row_shapes) for rows in set(row_counts)}
+        texts = [
+            templates[rows] % filling
+            for rows, filling in zip(row_counts, zip(*fillings, strict=True), strict=True)
+        ]
+        if not raw_tensors:
+            return [(JSON_TYPE, text) for text in texts]
+        return [
+            (_BINARY_HEADERS % len(parts[0]), _body(parts)) for parts in zip(texts, *raw_tensors, strict=True)
+        ]
+
+    def _data_texts(self, name: str, array: Array, index: BatchIndex) -> list[bytes]:
+        """Each request's values in row-major order, with commas between them."""
+        spec = self._signature.reply_outputs[name]
+        if spec.datatype.is_string:
+            try:
+                pieces = scatter(array, index, spec.batch_axis).values()
+                return [_encode_json(to_json(piece))[1:-1] for piece in pieces]
+            except ValueError as error:
+                raise InvalidArgument(f"Output {name!r} {error}. Ask for it with binary_data.") from None
+        if (
+            spec.batch_axis or len(index) == 1 or not array.size
+        ):  # its rows don't lie end to end, or needn't be cut
+            pieces = scatter(array, index, spec.batch_axis).values()
+            return [numbers_text(piece.ravel(), _QUOTED)[1:-1] for piece in pieces]
+        rows = numbers_text(array.reshape(len(array), -1), _QUOTED)[2:-2].split(b"],[")
+        return list(map(b",".join, scatter(rows, index).values()))
+
+    def _make_template(self, options: ReplyOptions, rows: int, *row_shapes: tuple[int, ...]) -> bytes:
+        tensors = []
+        for (name, is_binary), row_shape in zip(options.outputs, row_shapes, strict=True):
+            spec = self._signature.reply_outputs[name]
+            shape = row_shape if options.is_single else spec.with_batch(rows, row_shape)
+            start = template_text({"name": name, "datatype": spec.datatype.wire_name, "shape": shape})[:-1]
+            text_mark = b',"content_type":"str"' if spec.datatype.name == "str" else b""
+            values = (
+                b'"parameters":{"binary_data_size":%d' + text_mark + b"}" if is_binary else b'"data":[%b]'
+            )
+            tensors.append(start + b"," + values + b"}")
+        start = template_text({"model_name": self._signature.name, "model_version": VERSION})[:-1]
+        return start + b',"outputs":[' + b",".join(tensors) + b"]%b}"
+
+
+def _body(parts: Sequence[Buffer]) -> Body:
+    return b"".join(parts) if sum(map(len, parts)) < SMALL_BYTES else list(parts)

@@ -1,0 +1,1 @@
+"""Every route but inference: metadata, health, metrics and docs. Only this package imports FastAPI."""

@@ -1,0 +1,41 @@
+"""What the routes are given."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from unbatch.api.http.site import Site
+from unbatch.api.inference.router import without_version
+from unbatch.engine.repository import Repository
+from unbatch.engine.served import ServedModel
+
+
+@dataclass(frozen=True)
+class Service:
+    """The running server, for the routes that report on it."""
+
+    site: Site
+    repository: Repository
+
+    @property
+    def is_ready(self) -> bool:
+        return self.repository.is_ready and not self.site.is_draining
+
+    def can_serve(self, model: ServedModel) -> bool:
+        return model.is_ready and not self.site.is_draining
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+
+
+async def _model(service: TheService, model: str) -> ServedModel:
+    return service.repository.find(without_version(model, service.repository.models))
+
+
+TheModel = Annotated[ServedModel, Depends(_model)]

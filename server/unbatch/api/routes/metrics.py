@@ -1,0 +1,125 @@
+"""/metrics. Requests only add to plain numbers (engine/stats.py), which a scrape turns into series.
+
+The only labels are a served model's name and fixed words, so callers can't add series.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from unbatch.api.routes.dependencies import Service
+from unbatch.engine.served import ServedModel
+from unbatch.engine.stats import Histogram, Stats
+
+_OUTCOMES = {
+    200: "ok",
+    400: "invalid",
+    413: "too_large",
+    500: "model_error",
+    503: "unavailable",
+    504: "deadline_exceeded",
+}
+_REFUSAL_STATUSES = (400, 401, 408, 413, 431, 503)
+
+router = APIRouter(tags=["Monitoring"])
+
+
+@router.get("/metrics", response_class=Response)
+async def metrics(request: Request, accept: Annotated[str, Header(include_in_schema=False)] = "") -> Response:
+    """Prometheus metrics."""
+    encode, content_type = choose_encoder(accept)
+    return Response(encode(request.app.state.metrics), media_type=content_type)
+
+
+def create_registry(service: Service) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_ServerCollector(service))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _ServerCollector(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._reported_busy_s: dict[str, float] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        service, counter, gauge, histogram = self._service, self._counter, self._gauge, self._histogram
+        yield self._requests()
+        yield histogram("request_duration_seconds", "Arrival to reply, per success.", lambda s: s.latency_s)
+        yield histogram("queue_duration_seconds", "Arrival to first batch, per success.", lambda s: s.queue_s)
+        yield histogram("compute_duration_seconds", "The model's time, per batch.", lambda s: s.compute_s)
+        yield histogram("batch_size_rows", "Callers' rows, per batch.", lambda s: s.batch_rows)
+        yield gauge("queued_rows", "Rows waiting for a batch.", lambda m: m.status.queued_rows)
+        yield gauge("queued_bytes", "Bytes waiting for a batch.", lambda m: m.status.queued_bytes)
+        yield gauge("max_queued_rows", "The limit on queued rows.", lambda m: m.settings.max_queued_rows)
+        yield gauge("max_queued_bytes", "The limit on queued bytes.", lambda m: m.settings.max_queued_bytes)
+        yield gauge("max_batch_size_rows", "The limit on a batch's rows.", lambda m: m.settings.max_rows)
+        yield counter("computed_elements", "Elements computed, padding included.", lambda m: m.stats.elements)
+        yield counter("padding_elements", "Padding and filler computed.", lambda m: m.stats.padding_elements)
+        yield counter("worker_busy_seconds", "Time in batches, summed over workers.", self._busy_s)
+        yield gauge("workers", "Workers that the model should have.", lambda m: m.settings.workers)
+        yield gauge("workers_ready", "Workers loaded and warmed up.", lambda m: m.status.ready_workers)
+        yield counter("worker_restarts", "Workers that died or hung.", lambda m: m.stats.worker_restarts)
+
+        yield self._refusals()
+        yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
+        yield GaugeMetricFamily(
+            "unbatch_buffered_bytes",
+            "Large bodies and unsent replies held.",
+            service.site.budget.buffered_bytes,
+        )
+
+    def _requests(self) -> Metric:
+        family = CounterMetricFamily("unbatch_requests", "Requests that ended.", labels=["model", "outcome"])
+        for name, model in self._service.repository.models.items():
+            # Every outcome is there from the start, or rate() would miss its first occurrence.
+            counts = dict.fromkeys(_OUTCOMES.values(), 0) | {"hung_up": model.stats.hang_ups}
+            for status, count in model.stats.replies_by_status.items():
+                counts[_OUTCOMES.get(status, "model_error")] += count
+            for outcome, count in counts.items():
+                family.add_metric([name, outcome], count)
+        return family
+
+    def _refusals(self) -> Metric:
+        text = "Requests refused before their model was known."
+        family = CounterMetricFamily("unbatch_http_refusals", text, labels=["status"])
+        counts = self._service.site.refusals_by_status
+        for status in sorted({*_REFUSAL_STATUSES, *counts}):
+            family.add_metric([str(status)], counts[status])
+        return family
+
+    def _busy_s(self, model: ServedModel) -> float:
+        name, busy_s = model.signature.name, model.status.busy_s
+        # A reload hides the old version's batches until they end, and a dip would read as a reset.
+        self._reported_busy_s[name] = max(busy_s, self._reported_busy_s.get(name, 0.0))
+        return self._reported_busy_s[name]
+
+    def _counter(self, name: str, text: str, read: Callable[[ServedModel], float]) -> Metric:
+        return self._by_model(CounterMetricFamily(f"unbatch_{name}", text, labels=["model"]), read)
+
+    def _gauge(self, name: str, text: str, read: Callable[[ServedModel], float]) -> Metric:
+        return self._by_model(GaugeMetricFamily(f"unbatch_{name}", text, labels=["model"]), read)
+
+    def _by_model(
+        self, family: CounterMetricFamily | GaugeMetricFamily, read: Callable[[ServedModel], float]
+    ) -> Metric:
+        for name, model in self._service.repository.models.items():
+            family.add_metric([name], read(model))
+        return family
+
+    def _histogram(self, name: str, text: str, read: Callable[[Stats], Histogram]) -> Metric:
+        family = HistogramMetricFamily(f"unbatch_{name}", text, labels=["model"])
+        for model_name, model in self._service.repository.models.items():
+            histogram = read(model.stats)
+            bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+            buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+            family.add_metric([model_name], buckets, histogram.total)
+        return family

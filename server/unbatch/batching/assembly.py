@@ -1,0 +1,77 @@
+"""Puts one request's answer together from its rows in one or more batches."""
+
+from typing import Any
+
+import numpy as np
+
+from unbatch.batching.unbatch import Outputs, RawOutputs
+from unbatch.core.rows import gather, gather_padded, stack_along
+from unbatch.models.request import Layout
+from unbatch.models.signature import Signature
+from unbatch.models.spec import TensorSpec
+from unbatch_client.wire.datatypes import Array
+
+_SMALL_BYTES = 2**15
+_ROW_COST_BYTES = 2**12  # padding a row takes about as long as copying this much
+
+
+class Assembly:
+    """The pieces of an answer that have come so far. They may come in any order."""
+
+    def __init__(self, signature: Signature, layout: Layout) -> None:
+        self.nbytes = 0
+        self._signature = signature
+        self._layout = layout
+        self._rows_missing = layout.rows
+        self._pieces: dict[int, tuple[RawOutputs, int]] = {}  # with its bytes, by the row after its last
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._rows_missing
+
+    def add(self, first_row: int, rows: int, piece: RawOutputs) -> None:
+        nbytes = sum(map(_cost_in_bytes, piece.values()))
+        self.nbytes += nbytes
+        self._rows_missing -= rows
+        # Joining or freeing a great many small pieces at the end would hold up other requests.
+        earlier, earlier_bytes = self._pieces.get(first_row, (None, 0))
+        if earlier and earlier_bytes + nbytes < _SMALL_BYTES:
+            del self._pieces[first_row]
+            piece = {name: self._join(name, [earlier[name], piece[name]]) for name in piece}
+            nbytes += earlier_bytes
+        self._pieces[first_row + rows] = piece, nbytes
+
+    def outputs(self) -> Outputs:
+        """The whole answer. An output whose size varies by row is padded, and comes with its lengths."""
+        signature, layout = self._signature, self._layout
+        if not layout.rows:
+            specs = signature.reply_outputs.items()
+            return {
+                name: np.empty(spec.shape(0, layout.sizes, 0), spec.datatype.dtype) for name, spec in specs
+            }
+
+        outputs: Outputs = {}
+        pieces = [self._pieces[end_row][0] for end_row in sorted(self._pieces)]
+        for name, spec in signature.outputs.items():
+            outputs[name] = joined = self._join(name, [piece[name] for piece in pieces])
+            if axes := signature.varying_outputs.get(name):
+                outputs[name], outputs[f"{name}_lengths"] = _pad_rows(joined, spec, axes)
+        return outputs
+
+    def _join(self, name: str, pieces: list[Any]) -> Any:
+        if name in self._signature.varying_outputs:
+            return [row for piece in pieces for row in piece]
+        return pieces[0] if len(pieces) == 1 else gather(pieces, self._signature.outputs[name].batch_axis)
+
+
+def _cost_in_bytes(output: Array | list[Array]) -> int:
+    return sum(row.nbytes + _ROW_COST_BYTES for row in output) if isinstance(output, list) else output.nbytes
+
+
+def _pad_rows(rows: list[Array], spec: TensorSpec, varying_axes: list[int]) -> tuple[Array, Array]:
+    """The rows padded to the longest of them, and their own lengths."""
+    shapes = np.array([row.shape for row in rows], np.int64)
+    padded = np.empty(spec.with_batch(len(rows), tuple(shapes.max(axis=0))), spec.datatype.dtype)
+    pieces = [stack_along([row], spec.batch_axis) for row in rows]
+    gather_padded(pieces, {"str": "", "bytes": b""}.get(spec.datatype.name, 0), spec.batch_axis, padded)
+    return padded, shapes[:, varying_axes if len(varying_axes) > 1 else varying_axes[0]]

@@ -1,0 +1,82 @@
+"""Batch, for a model's signature: gathers requests' inputs into a worker's memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unbatch.core.rows import (
+    BatchIndex,
+    allowed_size,
+    filler,
+    gather,
+    gather_padded,
+    index_rows,
+    unstack_along,
+)
+from unbatch.models.request import Request
+from unbatch.models.signature import Signature
+from unbatch.workers.channel import Channel
+from unbatch.workers.messages import LENGTHS, Run
+from unbatch_client.wire.datatypes import DATATYPES, Array
+
+
+class Batch:
+    """Requests that run together. They have one key, and different ids."""
+
+    def __init__(
+        self, signature: Signature, requests: Sequence[Request], allowed_batch_sizes: Sequence[int]
+    ) -> None:
+        self.signature = signature
+        self.requests = requests
+        self.index: BatchIndex = index_rows([r.id for r in requests], [r.layout.rows for r in requests])
+        self.rows = self.index[-1][2]
+        self.filler_rows = allowed_size(self.rows, allowed_batch_sizes) - self.rows
+        self.nbytes = sum([request.layout.nbytes for request in requests])
+
+    def write(self, channel: Channel) -> Run:
+        """Gathers the inputs straight into shared memory, and returns the command that runs them."""
+        signature, first = self.signature, self.requests[0]
+        rows, sizes = self.rows + self.filler_rows, dict(first.layout.sizes)
+        if signature.mixed_dims:
+            lengths = self._write_lengths(channel)
+            totals = lengths.sum(axis=0) if signature.ragged else lengths.max(axis=0)
+            sizes.update(zip(signature.mixed_dims, totals.tolist(), strict=True))
+
+        plain_arguments = dict(first.parameters)
+        for name, spec in signature.inputs.items():
+            shape = spec.row_shape(sizes) if signature.is_ragged(spec) else spec.shape(rows, sizes)
+            if spec.datatype.is_string:
+                plain_arguments[name] = self._gather(name, np.empty(shape, object)).tolist()
+            else:
+                self._gather(name, channel.allocate(name, spec.datatype, shape))
+        return Run(rows, sizes, plain_arguments)
+
+    def _gather(self, name: str, out: Array) -> Array:
+        signature, spec = self.signature, self.signature.inputs[name]
+        pieces: list[Any] = [request.inputs[name] for request in self.requests]
+        lie_end_to_end = not (spec.batch_axis or self.filler_rows or signature.has_mixed_dim(spec))
+        if lie_end_to_end and set(map(type, pieces)) == {bytes}:
+            # Several times quicker than making an array of each.
+            out.reshape(-1).view(np.uint8).data[:] = b"".join(pieces)
+            return out
+
+        pieces, axis = [request.array(signature, name) for request in self.requests], spec.batch_axis
+        pieces += filler(pieces[0], self.filler_rows, axis)
+        if signature.is_ragged(spec):
+            pieces = [row for piece in pieces for row in unstack_along(piece, axis)]
+            axis = spec.dims.index(signature.mixed_dims[0])
+        if name in signature.pad:
+            gather_padded(pieces, signature.pad[name], axis, out)
+        else:
+            gather(pieces, axis, out)
+        return out
+
+    def _write_lengths(self, channel: Channel) -> Array:
+        """One length per row, or one per row and dimension if several are padded."""
+        dims, layouts = self.signature.mixed_dims, [request.layout for request in self.requests]
+        own = [[layout.sizes[dim] for dim in dims] for layout in layouts]
+        lengths = np.repeat([*own, own[0]], [*(layout.rows for layout in layouts), self.filler_rows], axis=0)
+        sent = lengths[:, 0] if len(dims) == 1 else lengths
+        channel.allocate(LENGTHS, DATATYPES["int64"], sent.shape)[...] = sent
+        return lengths

@@ -1,0 +1,43 @@
+"""The one way into the engine. Protocols know nothing of it but this.
+
+A caller submits many requests at once, each under an id of its own, together with a sink. Unless
+a request is withdrawn, the sink hears of its end exactly once, perhaps before `submit_many` returns.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import msgspec
+
+from unbatch.batching.unbatch import Outputs
+from unbatch.core.rows import BatchIndex
+from unbatch.models.request import Request
+from unbatch.models.signature import Signature
+from unbatch_client.errors import UnbatchError
+
+
+class Timing(msgspec.Struct, frozen=True, gc=False):
+    queue_s: float = 0.0  # from arrival to its first batch
+    compute_s: float = 0.0  # from there to the end of its last batch
+    batch_size: int = 0  # rows in the largest of those batches
+
+
+class Sink(Protocol):
+    """Hears how requests end. Neither method may raise."""
+
+    def on_outputs(self, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]) -> None:
+        """The whole answers of the requests in `index`, and nobody else's rows. Each has a timing."""
+
+    def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None: ...
+
+
+class Door(Protocol):
+    signature: Signature
+
+    def submit_many(self, requests: Sequence[Request], sink: Sink) -> None: ...
+
+    def withdraw(self, id: int) -> None:
+        """The caller has left. If its request is still open, it is dropped, and the sink hears nothing."""
+
+    def count_refusal(self, error: UnbatchError) -> None:
+        """For the metrics: a request was refused before it could be submitted."""

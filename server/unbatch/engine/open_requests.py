@@ -1,0 +1,144 @@
+"""The requests that have been accepted and have not ended. Every ending passes through here, once."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from unbatch.batching.assembly import Assembly
+from unbatch.batching.batch import Batch
+from unbatch.batching.unbatch import Outputs, RawOutputs, select, unbatch
+from unbatch.core.futures import DEADLINE_PASSED
+from unbatch.core.rendezvous import Rendezvous
+from unbatch.core.rows import BatchIndex
+from unbatch.core.timing import Clock
+from unbatch.engine.door import Sink, Timing
+from unbatch.engine.stats import Stats
+from unbatch.models.signature import Signature
+from unbatch.scheduling.job import Job
+from unbatch.scheduling.queue import Queue
+from unbatch.workers.process import THREAD_COPY_BYTES
+from unbatch_client.errors import DeadlineExceeded, ModelError, Unavailable, UnbatchError
+
+_arrival_and_start = attrgetter("request.arrived_at", "started_at")
+
+
+class OpenRequests:
+    def __init__(self, signature: Signature, queue: Queue, stats: Stats, clock: Clock) -> None:
+        self._signature = signature
+        self._queue = queue
+        self._stats = stats
+        self._clock = clock
+        self._rendezvous: Rendezvous[Job] = Rendezvous(clock, self._on_expired)
+        self._assemblies: dict[int, Assembly] = {}
+        self.jobs = self._rendezvous.waiters  # whole requests, by id
+        self.expire_if_due = self._rendezvous.expire_if_due
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._rendezvous.add({job.id: job for job in jobs})
+
+    def answer(self, jobs: Sequence[Job], batch: Batch, outputs: RawOutputs, finished_at: float) -> None:
+        """Hands out a batch's outputs. Those who have left meanwhile are skipped."""
+        open_jobs, is_uniform = self.jobs, self._signature.has_uniform_outputs
+        whole_by_sink: defaultdict[Sink, list[Job]] = defaultdict(list)
+        to_assemble = []
+        for job in jobs:
+            if is_uniform and open_jobs.get(job.id) is job:
+                whole_by_sink[job.sink].append(open_jobs.pop(job.id))
+            else:
+                to_assemble.append(job)
+
+        for own_jobs in whole_by_sink.values():
+            own_outputs, index = dict(outputs), batch.index
+            if len(own_jobs) < len(jobs) or batch.filler_rows:
+                ids = {job.id for job in own_jobs}
+                own_outputs, index = select(
+                    self._signature, own_outputs, [at for at in index if at[0] in ids]
+                )
+            self._tell_outputs(own_jobs, own_outputs, index, finished_at)
+        if to_assemble:
+            pieces = unbatch(batch, outputs)
+            for job in to_assemble:
+                if job.id in open_jobs:
+                    self._assemble(job, pieces[job.id], finished_at)
+
+    def answer_empty(self, job: Job) -> None:
+        """A request with no rows needs no batch."""
+        self._answer_whole(job, Assembly(self._signature, job.layout).outputs, self._clock.now())
+
+    def fail(self, id: int, error: UnbatchError) -> None:
+        if job := self.jobs.pop(id, None):
+            self._tell_error(job, error)
+
+    def refuse(self, job: Job, error: UnbatchError) -> None:
+        """Ends a request that was never accepted."""
+        self._tell_error(job, error)
+
+    def withdraw(self, id: int) -> Job | None:
+        if job := self.jobs.pop(id, None):
+            self.forget_progress(job)
+            self._stats.hang_ups += 1
+        return job
+
+    def forget_progress(self, job: Job) -> None:
+        """Drops whatever is queued of a request, and whatever has come of its answer."""
+        self._assemblies.pop(job.id, None)
+        self._queue.remove(job)
+
+    def close(self) -> None:
+        for job in list(self.jobs.values()):
+            if job.started_at:
+                self.fail(job.id, ModelError("The server stopped while this request was running."))
+            else:
+                self.fail(job.id, Unavailable("The server stopped before this request could run."))
+        self._rendezvous.close()
+
+    def _assemble(self, job: Job, piece: RawOutputs, finished_at: float) -> None:
+        whole = job.whole or job
+        assembly = self._assemblies.get(job.id) or Assembly(self._signature, whole.layout)
+        self._assemblies[job.id] = assembly
+        assembly.add(job.first_row, job.layout.rows, piece)
+        if not assembly.is_complete:
+            return
+        del self._assemblies[job.id]
+        if assembly.nbytes <= THREAD_COPY_BYTES:
+            self._answer_whole(whole, assembly.outputs, finished_at)
+        else:
+            joining = asyncio.get_running_loop().run_in_executor(None, assembly.outputs)
+            joining.add_done_callback(lambda _: self._answer_whole(whole, joining.result, finished_at))
+
+    def _answer_whole(self, job: Job, join: Callable[[], Outputs], finished_at: float) -> None:
+        try:
+            outputs = join()
+        except (MemoryError, ValueError):  # NumPy raises the second for a size that no memory could hold
+            self.fail(job.id, ModelError("There is not enough memory for the answer. Split the request."))
+            return
+        if self.jobs.pop(job.id, None):
+            self._tell_outputs([job], outputs, [(job.id, 0, job.layout.rows)], finished_at)
+
+    def _tell_outputs(self, jobs: list[Job], outputs: Outputs, index: BatchIndex, finished_at: float) -> None:
+        now, timings = self._clock.now(), []
+        # Requests that were read in one turn of the loop share their times, and are counted together.
+        for (arrived_at, _), group in groupby(jobs, _arrival_and_start):
+            alike = list(group)
+            timing = _timing(alike[0], finished_at)
+            self._stats.count_successes(len(alike), now - arrived_at, timing)
+            timings += [timing] * len(alike)
+        jobs[0].sink.on_outputs(outputs, index, timings)
+
+    def _tell_error(self, job: Job, error: UnbatchError) -> None:
+        self.forget_progress(job)
+        if job.started_at and isinstance(error, Unavailable):
+            # Clients and proxies take a 503 for a promise that nothing was computed.
+            error = DeadlineExceeded(f"{error} Part of it was computed.")
+        self._stats.count_error(error)
+        job.sink.on_error(job.id, error, _timing(job, self._clock.now()))
+
+    def _on_expired(self, job: Job) -> None:
+        self._tell_error(job, DeadlineExceeded(DEADLINE_PASSED))
+
+
+def _timing(job: Job, ended_at: float) -> Timing:
+    started_at = job.started_at or ended_at
+    return Timing(started_at - job.request.arrived_at, ended_at - started_at, job.batch_size)

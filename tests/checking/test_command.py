@@ -1,0 +1,90 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from huggingface_hub import hf_hub_download
+
+from tests.checking import graphs
+from tests.support.docs_examples import REPOSITORY
+from unbatch.cli.check import main
+
+EMBEDDINGS = REPOSITORY / "examples/embeddings/model.py"
+QUANTIZED = "onnx/model_quantized.onnx"
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def check(capsys, monkeypatch):
+    monkeypatch.setattr("unbatch.checking.batch_times._MAX_RUNS", 1)
+
+    def check(*arguments):
+        exit_code = main(list(map(str, arguments)))
+        return exit_code, "".join(capsys.readouterr())
+
+    return check
+
+
+def timed_sizes(printed):
+    return [int(size) for size in re.findall(r"^ +(\d+) +[\d.]+ +[\d,]+ +[\d.]+x$", printed, re.MULTILINE)]
+
+
+def test_digits_passes_and_is_timed_up_to_the_largest_batch(check):
+    exit_code, printed = check("--max-batch-size", 12)
+
+    assert exit_code == 0
+    assert "Independent." in printed
+    assert timed_sizes(printed) == [1, 2, 4, 8, 12]
+
+
+def test_normalising_over_the_batch_fails(check, tmp_path):
+    exit_code, printed = check(graphs.softmax(tmp_path / "m.onnx", axis=0), "--allowed-batch-sizes", "1,3,6")
+
+    assert exit_code == 1
+    assert "DEPENDENT" in printed
+    assert timed_sizes(printed) == [1, 3, 6]
+
+
+def test_a_file_checks_a_model_that_refuses_made_up_rows(check, tmp_path):
+    target = graphs.lookup_from_100(tmp_path / "m.onnx")
+    np.save(tmp_path / "rows.npy", 100 + np.eye(4))
+
+    exit_code, printed = check(target)
+    assert exit_code == 2
+    assert "--inputs FILE" in printed
+
+    exit_code, printed = check(target, "--inputs", tmp_path / "rows.npy")
+    assert exit_code == 0
+    assert "4 from rows.npy\n" in printed
+
+
+def test_a_crash_is_reported(check):
+    exit_code, printed = check(HERE / "served.py:crashes")
+
+    assert exit_code == 2
+    assert "exited with code 3" in printed
+
+
+@pytest.mark.parametrize(("text", "cause"), [(None, "No such file"), ("", "no rows"), ("[1, 2]", "line 1")])
+def test_a_bad_file_is_named(check, tmp_path, text, cause):
+    path = tmp_path / "rows.jsonl"
+    if text is not None:
+        path.write_text(text)
+
+    exit_code, printed = check("--inputs", path)
+
+    assert exit_code == 2
+    assert str(path) in printed
+    assert cause in printed
+
+
+def test_float32_minilm_passes(check):
+    assert check(EMBEDDINGS, "--max-batch-size", 4)[0] == 0
+
+
+def test_quantized_minilm_fails(check):
+    assert check(EMBEDDINGS, "--max-batch-size", 4, "--init", f"onnx_file={QUANTIZED}")[0] == 1
+
+
+def test_quantized_minilm_fails_as_a_bare_file_too(check):
+    assert check(hf_hub_download("Xenova/all-MiniLM-L6-v2", QUANTIZED), "--max-batch-size", 2)[0] == 1

@@ -1,0 +1,256 @@
+"""Runs the real Dispatcher on a virtual clock, with workers whose model only takes time."""
+
+import heapq
+import itertools
+import math
+import random
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from unbatch.checking.guard import Guard
+from unbatch.engine.dispatcher import Dispatcher
+from unbatch.engine.stats import Stats
+from unbatch.models.parameters import ParameterSpec
+from unbatch.models.settings import ModelSettings
+from unbatch.models.signature import Signature
+from unbatch.models.spec import TensorSpec
+from unbatch.models.validation import make_request
+from unbatch.workers.messages import Cause, Failure, Ran
+
+MS = 1e-3
+
+
+OUTCOMES = {400: "invalid", 413: "too large", 500: "failed", 503: "refused", 504: "expired"}
+
+
+def signature(**options):
+    inputs, outputs = {"x": TensorSpec.parse("int8[n]")}, {"id": TensorSpec.parse("int64")}
+    return Signature("m", inputs, outputs, {"mode": ParameterSpec("mode", int, default=0)}, **options)
+
+
+class VirtualClock:
+    def __init__(self):
+        self.time = 1.0
+        self._events = []
+        self._order = itertools.count()
+
+    def now(self):
+        return self.time
+
+    def call_at(self, time, action):
+        heapq.heappush(self._events, (max(time, self.time), next(self._order), action))
+
+    def call_soon(self, action):
+        self.call_at(self.time, action)
+
+    def alarm(self, callback, precise=False):
+        return VirtualAlarm(self, callback)
+
+    def run(self, seconds):
+        end = self.time + seconds
+        while self._events and self._events[0][0] <= end:
+            self.time, _, action = heapq.heappop(self._events)
+            action()
+        self.time = end
+
+
+class VirtualAlarm:
+    def __init__(self, clock, callback):
+        self.due_at, self._clock, self._callback = math.inf, clock, callback
+
+    def set(self, due_at):
+        self.due_at = due_at
+        if due_at < math.inf:
+            self._clock.call_at(due_at, self._wake)
+
+    def clear(self):
+        self.due_at = math.inf
+
+    close = clear
+
+    def _wake(self):
+        if self._clock.time >= self.due_at:
+            self.clear()
+            self._callback()
+
+
+class VirtualWorkers:
+    """Stands in for a WorkerPool. `run(batch)` gives the seconds that a batch takes, and any Failure."""
+
+    has_own_core = is_failing_to_load = False
+
+    def __init__(self, count, clock, run):
+        self.restart_s = 0.5
+        self.clock, self.run, self.ready_count = clock, run, count
+        self._idle = [VirtualWorker(self) for _ in range(count)]
+
+    @property
+    def idle_count(self):
+        return len(self._idle)
+
+    def take(self):
+        return self._idle.pop()
+
+    def give_back(self, worker):
+        if worker.is_alive:
+            self._idle.append(worker)
+
+    def replace_one(self):
+        def start():
+            self.ready_count += 1
+            self._idle.append(VirtualWorker(self))
+            self.on_idle()
+
+        self.ready_count -= 1
+        self.clock.call_at(self.clock.time + self.restart_s, start)
+
+
+class VirtualWorker:
+    """Its one output is the id of each row's request."""
+
+    def __init__(self, workers):
+        self.is_alive, self.batches_run, self._workers, self._on_reply = True, 0, workers, None
+
+    def send(self, write, nbytes, on_reply):
+        batch, clock, self._on_reply = write.__self__, self._workers.clock, on_reply
+        duration_s, failure = self._workers.run(batch)
+        ids = [id for id, start, end in batch.index for _ in range(start, end)] + [0] * batch.filler_rows
+        finished_at = clock.time + duration_s
+        clock.call_at(
+            finished_at, partial(self._reply, failure or Ran({}, finished_at), {"id": np.array(ids)})
+        )
+
+    def kill(self, reason):
+        self._workers.clock.call_soon(partial(self._reply, Failure(Cause.CRASHED, reason), {}))
+
+    def _reply(self, reply, tensors):
+        if not self.is_alive:
+            return
+        if isinstance(reply, Failure) and reply.lost_worker:
+            self.is_alive = False
+            self._workers.replace_one()
+        self._on_reply(reply, tensors)
+
+
+@dataclass
+class Call:
+    tag: str
+    sent_at: float
+    outcome: str = "waiting"
+    ended_at: float = math.nan
+    error: Exception | None = None
+
+    @property
+    def latency_s(self):
+        return self.ended_at - self.sent_at
+
+
+class Simulation:
+    """Change `cost_s` or `failure_of` to change the model."""
+
+    def __init__(self, fixed_ms, per_element_ms=0.0, *, model=None, **settings):
+        self.cost_s = lambda size: (fixed_ms + per_element_ms * size) * MS
+        self.failure_of = lambda requests: None
+        self.signature = model or signature()
+        self.settings = ModelSettings(check_independence=False, **settings)
+        self.random = random.Random(0)
+        self.calls = []
+        self.batches = []  # (start, requests)
+        self.clock = VirtualClock()
+        self.workers = VirtualWorkers(self.settings.workers, self.clock, self._run_batch)
+        self.guard = Guard(self.signature, self.settings, self.workers, stats := Stats())
+        self.dispatcher = Dispatcher(
+            self.signature, self.settings, stats, self.clock, self.workers, self.guard
+        )
+        self.scheduler = self.dispatcher.scheduler
+        self._ids = itertools.count(1)
+        self._open = {}
+
+    @property
+    def now(self):
+        return self.clock.time
+
+    def after(self, delay_s, action):
+        self.clock.call_at(self.now + delay_s, action)
+
+    def run(self, seconds):
+        self.clock.run(seconds)
+        return self
+
+    def send(
+        self, tag="", *, rows=1, length=1, mode=0, timeout_ms=None, patience_ms=None, priority=0, then=None
+    ):
+        call = Call(tag, self.now)
+        self.calls.append(call)
+        request = replace(
+            make_request(self.signature, {"x": np.zeros((rows, length), np.int8)}, {"mode": mode}),
+            id=next(self._ids),
+            arrived_at=self.now,
+            timeout_micros=timeout_ms and int(timeout_ms * 1000),
+            priority=priority,
+            body_id=tag,
+        )
+        self._open[request.id] = call, rows, then
+        self.dispatcher.submit_many([request], self)
+        if patience_ms:
+            self.after(patience_ms * MS, partial(self._hang_up, request.id))
+        return call
+
+    def loop(self, callers, tag="", **request):
+        """Callers who send again as soon as they are answered. Replies leave 30 µs apart."""
+        last_return = 0.0
+
+        def again():
+            nonlocal last_return
+            last_return = max(last_return, self.now + 0.1 * MS) + 0.03 * MS
+            self.after(last_return - self.now, send)
+
+        def send():
+            self.send(
+                tag,
+                then=again,
+                **{key: value() if callable(value) else value for key, value in request.items()},
+            )
+
+        for _ in range(callers):
+            again()
+        return self
+
+    def arrive(self, per_second, seconds, tag="", **request):
+        delay_s = 0.0
+        while (delay_s := delay_s + self.random.expovariate(per_second)) < seconds:
+            self.after(delay_s, lambda: self.send(tag, **request))
+        return self
+
+    def ended(self, outcome, tag=None):
+        return [call for call in self.calls if call.outcome == outcome and tag in (None, call.tag)]
+
+    def mean_latency_s(self, tag=None):
+        return np.mean([call.latency_s for call in self.ended("ok", tag)])
+
+    def on_outputs(self, outputs, index, timings):
+        assert outputs["id"].tolist() == [id for id, _, _ in index for _ in range(self._open[id][1])]
+        for id, _, _ in index:
+            self._end(id, "ok")
+
+    def on_error(self, id, error, timing):
+        self._end(id, OUTCOMES[error.status], error)
+
+    def _run_batch(self, batch):
+        self.batches.append((self.now, batch.requests))
+        duration_s = self.cost_s(self.scheduler.packer.size(batch.requests)) * self.random.uniform(1, 1.02)
+        return duration_s, self.failure_of(batch.requests)
+
+    def _hang_up(self, id):
+        if id in self._open:
+            self.dispatcher.withdraw(id)
+            self._end(id, "hung up")
+
+    def _end(self, id, outcome, error=None):
+        call, _, then = self._open.pop(id)
+        call.outcome, call.ended_at, call.error = outcome, self.now, error
+        if then:
+            then()
