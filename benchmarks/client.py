@@ -4,6 +4,7 @@ Both encode and decode with the same codec, so the difference is in HTTP alone.
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,11 +28,11 @@ CALLERS = 64
 MIN_RATIO = 5
 OURS, STOCK = "unbatch_client", "stock httpx"
 
-_INPUTS = {"x": random_rows("tiny", 1)}
+_INPUTS = itertools.cycle([{"x": row[None]} for row in random_rows("tiny", 2**14)])
 
 
 def stock_request() -> dict[str, Any]:
-    body, json_length = encode_request(_INPUTS)
+    body, json_length = encode_request(next(_INPUTS))
     return {
         "url": "/v2/models/model/infer",
         "content": body,
@@ -70,7 +71,7 @@ async def from_tasks(call: Callable[[], Awaitable[object]], seconds: float) -> F
 def measure_threads(url: str, variant: str, seconds: float) -> Figures:
     if variant == OURS:
         with Client(url, retries=0) as client:
-            return from_threads(lambda: client.infer("model", _INPUTS), seconds)
+            return from_threads(lambda: client.infer("model", next(_INPUTS)), seconds)
     with httpx.Client(base_url=url, trust_env=False) as stock:
         return from_threads(lambda: read_result(stock.post(**stock_request()).raise_for_status()), seconds)
 
@@ -79,7 +80,7 @@ def measure_tasks(url: str, variant: str, seconds: float) -> Figures:
     async def measure() -> Figures:
         if variant == OURS:
             async with AsyncClient(url, retries=0) as client:
-                return await from_tasks(lambda: client.infer("model", _INPUTS), seconds)
+                return await from_tasks(lambda: client.infer("model", next(_INPUTS)), seconds)
         async with httpx.AsyncClient(base_url=url, trust_env=False) as stock:
 
             async def call() -> None:

@@ -1,21 +1,42 @@
-"""Unbatch on its defaults beside Triton, mosec, LitServe and FastAPI, each on its best settings."""
+"""Unbatch on its defaults beside Triton, mosec, LitServe and FastAPI, each on its best settings.
 
+No two requests are alike. For a quick look at one case: --cases tiny --peers mosec
+"""
+
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from benchmarks.harness.charts import draw_bars
-from benchmarks.harness.contenders import PEERS, Contender, Unbatch
+from benchmarks.harness.contenders import PEERS, Contender, Mosec, Unbatch
 from benchmarks.harness.launcher import launch
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
-from benchmarks.harness.trials import in_rounds, in_turns, tuned
+from benchmarks.harness.trials import at_its_best, in_rounds, only_sound, standing_by
+from benchmarks.harness.wrk import RequestPool
 from benchmarks.servers.setup import Setup
 
-CASES = {  # each with its connections
-    "tiny": (Setup("tiny", "json"), 64),
-    "mlp-binary": (Setup("mlp", "binary"), 64),
-    "mlp-json": (Setup("mlp", "json"), 64),
-    "image": (Setup("image", "binary"), 16),
-    "lone": (Setup("tiny", "json"), 1),
-    "start": (Setup("tiny", "json"), 0),
+
+@dataclass(frozen=True)
+class Case:
+    setup: Setup
+    connections: int = 64  # with none, it is start-up that is measured
+    has_every_peer: bool = False  # or else only mosec, the fastest of them on small requests
+    in_two_writes: bool = False
+
+
+CASES = {
+    "tiny": Case(Setup("tiny"), has_every_peer=True),
+    "predict": Case(Setup("tiny", "predict")),
+    "id": Case(Setup("tiny", "json-with-id")),
+    "two-writes": Case(Setup("tiny"), in_two_writes=True),
+    "digits": Case(Setup("digits")),
+    "scalars": Case(Setup("scalars")),
+    "records": Case(Setup("scalars", "predict")),
+    "embeddings": Case(Setup("text", "embeddings")),
+    "mlp-binary": Case(Setup("mlp", "binary"), has_every_peer=True),
+    "mlp-json": Case(Setup("mlp"), has_every_peer=True),
+    "image": Case(Setup("image", "binary"), connections=16, has_every_peer=True),
+    "lone": Case(Setup("tiny"), connections=1, has_every_peer=True),
+    "start": Case(Setup("tiny"), connections=0, has_every_peer=True),
 }
 
 
@@ -31,8 +52,15 @@ class Target:
 
 
 TARGETS = [
-    Target("tiny JSON, 64 connections, req/s", "tiny", "per_s", 1.25),
+    Target("tiny JSON, 64 connections, req/s", "tiny", "per_s", 2),
     Target("tiny JSON, 64 connections, p99 ms", "tiny", "p99_ms", is_charted=False),
+    Target("tiny over :predict, req/s", "predict", "per_s", 2, is_charted=False),
+    Target("tiny with an id and a deadline, req/s", "id", "per_s", 2, is_charted=False),
+    Target("tiny, head and body in two writes, req/s", "two-writes", "per_s", 1.7, is_charted=False),
+    Target("digits, two outputs, req/s", "digits", "per_s", 1.5, is_charted=False),
+    Target("five scalar inputs, req/s", "scalars", "per_s", 1.5, is_charted=False),
+    Target("five scalar inputs over :predict, req/s", "records", "per_s", 1.5, is_charted=False),
+    Target("text over /v1/embeddings, req/s", "embeddings", "per_s", 1.5, is_charted=False),
     Target("mlp binary, 64 connections, req/s", "mlp-binary", "per_s", 1.3),
     Target("mlp binary, 64 connections, p99 ms", "mlp-binary", "p99_ms", is_charted=False),
     Target("mlp JSON, 64 connections, req/s", "mlp-json", "per_s", 1.1),
@@ -44,14 +72,22 @@ TARGETS = [
 ]
 
 
-def measure(report: Report, case: str, contenders: dict[str, Contender]) -> dict[str, Figures]:
-    setup, connections = CASES[case]
-    if not connections:
-        return in_rounds(report, case, contenders, lambda name, _: measure_start(contenders[name], setup))
-    servers = {
-        name: (each, tuned(report, case, each, setup, connections)) for name, each in contenders.items()
-    }
-    return in_turns(report, case, servers, connections)
+def measure(report: Report, label: str, contenders: dict[str, Contender]) -> dict[str, Figures]:
+    case = CASES[label]
+    if not case.connections:
+        return in_rounds(
+            report, label, contenders, lambda name, _: measure_start(contenders[name], case.setup)
+        )
+    with ExitStack() as stack:
+        turns = {}
+        for name, contender in contenders.items():
+            pool = RequestPool(contender.posts(case.setup), case.in_two_writes)
+            if name == Unbatch.name:  # whose stalls and errors all count
+                turns[name] = stack.enter_context(standing_by(contender, case.setup, pool, case.connections))
+            elif case.has_every_peer or name == Mosec.name:
+                peer = at_its_best(report, label, contender, case.setup, pool, case.connections)
+                turns[name] = only_sound(name, stack.enter_context(peer))
+        return in_rounds(report, label, turns, lambda name, seconds: turns[name](seconds))
 
 
 def measure_start(contender: Contender, setup: Setup) -> Figures:
@@ -59,7 +95,14 @@ def measure_start(contender: Contender, setup: Setup) -> Figures:
         return {"startup_s": server.startup_s, "pss_mb": server.pss_mb(), "errors": 0}
 
 
-def judge(target: Target, servers: dict[str, Figures]) -> dict[str, str]:
+def without_failed_peers(servers: dict[str, Figures]) -> dict[str, Figures]:
+    return {
+        name: figures for name, figures in servers.items() if name == Unbatch.name or not figures["errors"]
+    }
+
+
+def judge(target: Target, measured: dict[str, Figures], columns: list[str]) -> dict[str, str]:
+    servers = without_failed_peers(measured)
     ours = servers[Unbatch.name]
     peers = [name for name in servers if name != Unbatch.name]
     if target.rival:
@@ -75,12 +118,20 @@ def judge(target: Target, servers: dict[str, Figures]) -> dict[str, str]:
         goal, is_met = f"at least {target.ratio}x", ratio is not None and ratio >= target.ratio
     else:
         goal, is_met = f"at most {target.ratio}x", ratio is not None and ratio <= target.ratio
+    cells = dict.fromkeys(columns, "") | dict.fromkeys(measured, "failed")
+    cells |= {name: _cell(figures, target.figure) for name, figures in servers.items()}
+    if len(servers) < len(measured):
+        outcome = "a peer failed"
+    elif ratio is None and target.ceiling is None:
+        outcome = "no peer was run"
+    else:
+        outcome = verdict(is_met and not ours["errors"])
     return {
         "Workload": target.title,
-        **{name: _cell(figures, target.figure) for name, figures in servers.items()},
+        **cells,
         "Ratio": "" if ratio is None else f"{ratio:.2f}x {rival}",
         "Target": goal,
-        "Verdict": verdict(is_met and not ours["errors"]) if ratio or target.ceiling else "no peer was run",
+        "Verdict": outcome,
     }
 
 
@@ -89,7 +140,7 @@ def _cell(figures: Figures, figure: str) -> str:
 
 
 def main() -> None:
-    report = Report("compare", argument_parser(__doc__, CASES, seconds=1, rounds=9, peers=PEERS))
+    report = Report("compare", argument_parser(__doc__, CASES, seconds=1, rounds=7, peers=PEERS))
     contenders = [Unbatch(), *(PEERS[name]() for name in report.arguments.peers)]
     report.describe(contenders)
     by_name = {contender.name: contender for contender in contenders}
@@ -97,14 +148,18 @@ def main() -> None:
     targets = [target for target in TARGETS if target.case in results]
     report.table(
         f"Medians of {report.arguments.rounds} x {report.arguments.seconds} s",
-        [judge(target, results[target.case]) for target in targets],
+        [judge(target, results[target.case], list(by_name)) for target in targets],
     )
     panels = {
-        target.title: {name: figures[target.figure] for name, figures in results[target.case].items()}
+        target.title: {
+            name: figures[target.figure]
+            for name, figures in without_failed_peers(results[target.case]).items()
+        }
         for target in targets
         if target.is_charted
     }
-    draw_bars(panels, report.chart_path("peers"))
+    if panels:
+        draw_bars(panels, report.chart_path("peers"))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ from functools import partial
 
 from benchmarks.harness.contenders import Contender, Mosec, Unbatch, blas_threads
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
-from benchmarks.harness.trials import in_rounds, standing_by, tuned
+from benchmarks.harness.trials import at_its_best, in_rounds, standing_by
+from benchmarks.harness.wrk import RequestPool
 from benchmarks.servers.setup import Setup
 
 _BARE, _UNBATCHED = "Bare loop", "Unbatch, max_batch_size 1"
@@ -58,16 +59,17 @@ def bare_loop(contender: Contender, setup: Setup, seconds: float) -> Figures:
 def run_case(report: Report, case: Case, ours: Unbatch, peers: list[Mosec]) -> None:
     backend = report.arguments.backend
     setup = Setup(case.workloads[backend], "binary", backend)
-    servers: dict[str, tuple[Contender, Setup]] = {
-        ours.name: (ours, setup),
-        _UNBATCHED: (ours, replace(setup, max_batch_size=1)),
-        **{peer.name: (peer, tuned(report, setup.workload, peer, setup, _CONNECTIONS)) for peer in peers},
+    pool = RequestPool(ours.posts(setup))
+    servers = {
+        ours.name: standing_by(ours, setup, pool, _CONNECTIONS),
+        _UNBATCHED: standing_by(ours, replace(setup, max_batch_size=1), pool, _CONNECTIONS),
     }
+    for peer in peers:
+        pool = RequestPool(peer.posts(setup))
+        servers[peer.name] = at_its_best(report, setup.workload, peer, setup, pool, _CONNECTIONS)
 
     with ExitStack() as stack:
-        turns = {
-            name: stack.enter_context(standing_by(*each, _CONNECTIONS)) for name, each in servers.items()
-        }
+        turns = {name: stack.enter_context(server) for name, server in servers.items()}
         turns[_BARE] = partial(bare_loop, ours, setup)
         results = in_rounds(report, setup.workload, turns, lambda name, seconds: turns[name](seconds))
     rows = []
@@ -80,7 +82,9 @@ def run_case(report: Report, case: Case, ours: Unbatch, peers: list[Mosec]) -> N
                 "Errors": figures["errors"],
                 "Unbatch against it": f"{ratio:.2f}x",
                 "Target": f"over {min_ratio}x" if min_ratio else "",
-                "Verdict": verdict(ratio > min_ratio and not results[ours.name]["errors"])
+                "Verdict": verdict(
+                    ratio > min_ratio and not results[ours.name]["errors"] and not figures["errors"]
+                )
                 if min_ratio
                 else "",
             }

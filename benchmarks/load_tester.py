@@ -14,7 +14,7 @@ from benchmarks.harness.launcher import launch
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
 from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST, v2_post
-from benchmarks.harness.wrk import run_wrk, warm_up
+from benchmarks.harness.wrk import RequestPool, run_wrk, warm_up
 from benchmarks.servers.setup import Setup
 from benchmarks.servers.workloads import random_rows
 
@@ -23,7 +23,8 @@ MAX_MEDIAN_DIFFERENCE = 0.15
 WARM_UP_S = 0.4
 OURS, WRK = "unbatch load", "wrk"
 
-_SLEEP_2_MS = np.array([[2, 0]], np.float32)
+_ROWS = 2**12
+_SLEEP_2_MS = np.full((_ROWS, 2), [2, 0], np.float32)
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,14 @@ def run_unbatch_load(port: int, case: Case, x: np.ndarray, seconds: float) -> Fi
 
 def compare(report: Report, name: str) -> dict[str, object]:
     case = CASES[name]
-    x = _SLEEP_2_MS if case.workload == "sleep" else random_rows(case.workload, 1)
-    post = v2_post("model", "json", x)
+    x = _SLEEP_2_MS if case.workload == "sleep" else random_rows(case.workload, _ROWS)
+    pool = RequestPool(v2_post("model", "json", row[None]) for row in x)
     with launch(Unbatch(), Setup(case.workload)) as server:
 
         def measure(tool: str, seconds: float) -> Figures:
             if tool == WRK:
-                warm_up(server.port, post, case.connections)
-                return run_wrk(server.port, post, case.connections, seconds)
+                warm_up(server.port, pool, case.connections)
+                return run_wrk(server.port, pool, case.connections, seconds)
             return run_unbatch_load(server.port, case, x, seconds)
 
         ours, wrk = in_rounds(report, name, (OURS, WRK), measure).values()

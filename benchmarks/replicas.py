@@ -17,7 +17,8 @@ from benchmarks.harness.process import ServerProcess, free_port
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
 from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST, v2_post
-from benchmarks.harness.wrk import run_wrk
+from benchmarks.harness.wrk import RequestPool, run_wrk
+from benchmarks.servers.workloads import endless_rows
 from unbatch_client.wire.datatypes import Array
 
 _BATCH_S = 0.02
@@ -53,8 +54,9 @@ def measure(replicas: int, seconds: float) -> Figures:
         ports = [stack.enter_context(replica(free_port())).port for _ in range(replicas)]
         unused_ports = [free_port() for _ in range(3 - replicas)]
         proxy = stack.enter_context(haproxy(ports + unused_ports))
-        run_wrk(proxy.port, _POST, _CONNECTIONS, _WARM_UP_S)
-        return run_wrk(proxy.port, _POST, _CONNECTIONS, seconds)
+        pool = RequestPool(v2_post("sleeper", "json", x) for x in endless_rows("tiny"))
+        run_wrk(proxy.port, pool, _CONNECTIONS, _WARM_UP_S)
+        return run_wrk(proxy.port, pool, _CONNECTIONS, seconds)
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
     python -m benchmarks.responsiveness [--tls] [CASE ...]
 
-Each case is sent once down each path. Meanwhile small requests go, one after another, to the same
+Each case is sent once. Meanwhile small requests go, one after another, to the same
 model and to another, and the slowest of each is reported. The exit status is 1 if the server itself
 held one up for 100 ms. Waiting for the same model's worker also includes its batch, so isn't judged.
 """
@@ -29,7 +29,6 @@ from tests.support.serving import ServerProcess, make_certificate
 
 TARGET_MS = 100
 BODY_BYTES = 2**26 - 2**10  # max_body_bytes, less room for what surrounds the data
-PATHS = {"fast": "", "FastAPI": "?a"}
 _PROBE_GAP_S = 0.002
 _CLEAN_UP_S = 0.3  # freeing a large request's memory counts too
 
@@ -128,8 +127,8 @@ def expect(connection: http.client.HTTPConnection, status: int) -> None:
         raise RuntimeError(f"Expected {status}, but got {reply.status}: {start!r}")
 
 
-def send(call: Call, query: str, connection: http.client.HTTPConnection) -> None:
-    connection.request("POST", f"/v2/models/{call.model}/infer{query}", call.body, call.headers)
+def send(call: Call, connection: http.client.HTTPConnection) -> None:
+    connection.request("POST", f"/v2/models/{call.model}/infer", call.body, call.headers)
     expect(connection, call.status)
 
 
@@ -190,22 +189,16 @@ def main() -> int:
 
     with running_server(arguments.tls) as connect:
         spin = Call("vectors", message([1, 1], b"1", extra=b'"parameters":{"spin_seconds":2},'))
-        (worst_ms,) = slowest_ms_during(connect, partial(send, spin, ""), ask_health)
+        (worst_ms,) = slowest_ms_during(connect, partial(send, spin), ask_health)
         print(f"Slowest health check while the model spins: {worst_ms:.0f} ms\n")
-        columns = [f"{whose} model, {path} (ms)" for whose in ("Another", "Same") for path in PATHS]
-        print("| Case |", " | ".join(columns), "|\n|---|---:|---:|---:|---:|")
+        print("| Case | Another model (ms) | Same model (ms) |\n|---|---:|---:|")
         for name in arguments.cases or CASES:
             call = CASES[name]()
-            by_path = [
-                slowest_ms_during(
-                    connect,
-                    *(partial(send, each, query) for each in (call, SMALL["bystander"], SMALL[call.model])),
-                )
-                for query in PATHS.values()
-            ]
-            other_ms, same_ms = zip(*by_path, strict=True)
-            print(f"| {name} |", " | ".join(f"{ms:.0f}" for ms in (*other_ms, *same_ms)), "|", flush=True)
-            worst_ms = max(worst_ms, *other_ms)
+            other_ms, same_ms = slowest_ms_during(
+                connect, *(partial(send, each) for each in (call, SMALL["bystander"], SMALL[call.model]))
+            )
+            print(f"| {name} | {other_ms:.0f} | {same_ms:.0f} |", flush=True)
+            worst_ms = max(worst_ms, other_ms)
     return int(worst_ms >= TARGET_MS)
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 
 import httpx
 
@@ -15,12 +15,11 @@ from benchmarks.harness.process import ServerProcess, allow_many_connections
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
 from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST, v2_post
-from benchmarks.harness.wrk import run_wrk, warm_up
+from benchmarks.harness.wrk import RequestPool, run_wrk, warm_up
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import random_rows
+from benchmarks.servers.workloads import endless_rows
 
 _TINY = Setup("tiny")
-_TINY_POST = v2_post("model", "json", random_rows("tiny", 1))
 _MIN_SHARE_BY_CONNECTIONS = {64: 1.0, 640: 0.8, 6400: 0.6}
 _IMAGES_PER_REQUEST = (1, 10, 100)
 _MAX_GROWTH_PER_BYTE = 1.5
@@ -31,6 +30,11 @@ _METRICS_TURNS_PER_ROUND = 3
 class Uncounted(Unbatch):
     def program(self) -> list[str]:
         return [self.python, "-m", "benchmarks.servers.uncounted"]
+
+
+@cache
+def _tiny_pool() -> RequestPool:
+    return RequestPool(Unbatch().posts(_TINY))
 
 
 @contextmanager
@@ -53,26 +57,26 @@ def repeating(action: Callable[[], object], interval_s: float) -> Iterator[None]
 
 
 def measure_connections(server: ServerProcess, connections: int, seconds: float) -> Figures:
-    warm_up(server.port, _TINY_POST, 64)
+    warm_up(server.port, _tiny_pool(), 64)
     # A server that left most connections in the kernel's backlog would look fast, so they are counted.
     listener, open_files = server.processes()[0], []
     other_files = listener.num_fds() - len([each for each in listener.net_connections() if each.raddr])
     with repeating(lambda: open_files.append(listener.num_fds()), interval_s=0.25):
-        speed = run_wrk(server.port, _TINY_POST, connections, seconds)
+        speed = run_wrk(server.port, _tiny_pool(), connections, seconds)
     return {**speed, "accepted": statistics.median(open_files) - other_files}
 
 
 def measure_size(images: int, seconds: float) -> Figures:
-    post = v2_post("model", "binary", random_rows("image", images))
-    megabytes = len(post.body) / 1e6
+    pool = RequestPool(v2_post("model", "binary", x) for x in endless_rows("image", images))
+    megabytes = len(pool.sample.body) / 1e6
     with launch(Unbatch(), _TINY) as server:  # one that has never held an image
         base_mb = server.pss_mb()
     with launch(Unbatch(), Setup("image", "binary")) as server:
         samples_mb: list[float] = []
         # Reading PSS slows the server, so it is done during the warm-up.
         with repeating(lambda: samples_mb.append(server.pss_mb()), interval_s=0.001):
-            run_wrk(server.port, post, 1, 1)
-        speed = run_wrk(server.port, post, 1, seconds)
+            run_wrk(server.port, pool, 1, 1)
+        speed = run_wrk(server.port, pool, 1, seconds)
         check_answers(Unbatch(), Setup("image", "binary"), server)
     return {
         "megabytes": megabytes,
@@ -86,7 +90,7 @@ def measure_metrics(server: ServerProcess, is_scraped: bool, seconds: float) -> 
     with httpx.Client(base_url=f"http://{HOST}:{server.port}", trust_env=False) as http:
         scraping = repeating(lambda: http.get("/metrics").raise_for_status(), interval_s=1)
         with scraping if is_scraped else nullcontext():
-            return run_wrk(server.port, _TINY_POST, 64, seconds)
+            return run_wrk(server.port, _tiny_pool(), 64, seconds)
 
 
 def run_connections(report: Report) -> None:

@@ -1,7 +1,9 @@
 """The servers under test, and how each is started and spoken to. Each has one model process."""
 
 import os
-from collections.abc import Mapping, Sequence
+import random
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +12,15 @@ from typing import Any
 from benchmarks.harness import environments
 from benchmarks.harness.environments import ROOT
 from benchmarks.harness.triton import triton_command, triton_library_path
-from benchmarks.harness.wire import HOST, Post, row_post, v2_post
+from benchmarks.harness.wire import HOST, Post, embeddings_post, predict_post, row_post, v2_post
 from benchmarks.servers.setup import Setup
+from benchmarks.servers.workloads import endless_rows
 from unbatch.workers.threads import threads_per_worker
 
 MODEL_FILE = ROOT / "benchmarks" / "servers" / "on_unbatch.py"
 
 _INHERITED_VARIABLES = ("HOME", "LD_LIBRARY_PATH", "CUDA_PATH", "CUDA_VISIBLE_DEVICES")
+_DEADLINES_MICROS = (5_000_000, 30_000_000)
 
 
 def blas_threads() -> dict[str, str]:
@@ -53,15 +57,21 @@ class Contender:
         return {
             **{name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ},
             **setup.as_environment(),
-            **self._own_variables(),
             "PATH": f"{self.venv / 'bin'}{os.pathsep}{os.defpath}",
             "PYTHONPATH": str(ROOT),
             "LANG": "C.UTF-8",
             "DO_NOT_TRACK": "1",
+            **self._own_variables(),
         }
 
     def post(self, wire: str, x: Any) -> Post:
+        if wire == "embeddings":
+            return embeddings_post(self.path, "model", x)
         return row_post(self.path, wire, x)
+
+    def posts(self, setup: Setup) -> Iterator[Post]:
+        """Endless requests for one row, each with its own values."""
+        return (self.post(setup.wire, x) for x in endless_rows(setup.workload))
 
     def _own_variables(self) -> dict[str, str]:
         return blas_threads()
@@ -85,10 +95,18 @@ class Unbatch(Contender):
         return nullcontext([*self.program(), "serve", str(MODEL_FILE), *flags])
 
     def post(self, wire: str, x: Any) -> Post:
+        match wire:
+            case "predict":
+                return predict_post("model", x)
+            case "embeddings":
+                return embeddings_post("/v1/embeddings", "model", x)
+            case "json-with-id":
+                return v2_post("model", "json", x, random.randrange(*_DEADLINES_MICROS), uuid.uuid4().hex)
         return v2_post("model", wire, x)
 
     def _own_variables(self) -> dict[str, str]:
-        return {}
+        # Checkouts can share the environment, and another may have installed itself there meanwhile.
+        return {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "server", ROOT / "client")))}
 
 
 class Triton(Contender):

@@ -12,8 +12,8 @@ from importlib import metadata
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+FOLDER = Path(os.environ.get("PEER_VENVS", ROOT / ".peers")).resolve()
 
-_FOLDER = Path(os.environ.get("PEER_VENVS", ROOT / ".peers")).resolve()
 _REQUIREMENTS = {
     "unbatch": ["--constraint", str(ROOT / "constraints.txt"), "--editable", str(ROOT)],
     "pytriton": ["nvidia-pytriton==0.7.0"],
@@ -25,7 +25,7 @@ _REQUIREMENTS = {
 
 def install(name: str, extra_requirements: Sequence[str] = ()) -> Path:
     """The environment's folder. It is made or updated only if its requirements have changed."""
-    folder = _FOLDER / name
+    folder = FOLDER / name
     requirements = [*_REQUIREMENTS[name], *extra_requirements]
     receipt, wanted = folder / "installed.txt", "\n".join(requirements)
     if name == "unbatch":

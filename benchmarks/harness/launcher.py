@@ -13,7 +13,7 @@ from benchmarks.harness.contenders import Contender
 from benchmarks.harness.process import ServerProcess, free_port
 from benchmarks.harness.wire import read_numbers
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import WORKLOADS, random_rows
+from benchmarks.servers.workloads import WORKLOADS, named_inputs, random_rows
 
 _CHECKED_ROWS = 8
 
@@ -32,7 +32,10 @@ def launch(contender: Contender, setup: Setup) -> Iterator[ServerProcess]:
 
 def check_answers(contender: Contender, setup: Setup, server: ServerProcess) -> None:
     """Sends different rows at once, and raises unless each gets what NumPy gives it in float64."""
-    posts = [contender.post(setup.wire, row[None]) for row in random_rows(setup.workload, _CHECKED_ROWS)]
+    posts = [
+        contender.post(setup.wire, x)
+        for x in np.split(random_rows(setup.workload, _CHECKED_ROWS), _CHECKED_ROWS)
+    ]
     refuses_bursts = setup.max_queued or setup.queue_timeout_ms
     with ThreadPoolExecutor(1 if refuses_bursts else len(posts)) as threads:
         answers = list(threads.map(lambda post: read_numbers(setup.wire, post.send(server.port)), posts))
@@ -43,4 +46,7 @@ def check_answers(contender: Contender, setup: Setup, server: ServerProcess) -> 
 
 @cache
 def _right_answers(workload: str) -> Any:
-    return WORKLOADS[workload].build(np)(random_rows(workload, _CHECKED_ROWS).astype(np.float64))
+    inputs = named_inputs(random_rows(workload, _CHECKED_ROWS)).values()
+    precise = [each.astype(np.float64) if each.dtype == np.float32 else each for each in inputs]
+    outputs = WORKLOADS[workload].build(np)(*precise)
+    return np.column_stack(list(outputs.values()) if isinstance(outputs, dict) else [outputs])

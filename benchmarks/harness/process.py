@@ -83,8 +83,10 @@ class ServerProcess:
     def resumed(self) -> Iterator[None]:
         for process in reversed(self.processes()):
             process.resume()
-        yield
-        self.suspend()
+        try:
+            yield
+        finally:
+            self.suspend()
 
     def _wait_for_answer(self, give_up_at: float) -> None:
         problem: object = "it exited at once"

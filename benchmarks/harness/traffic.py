@@ -18,7 +18,7 @@ from functools import partial
 
 import httptools
 
-from benchmarks.harness.wire import HOST
+from benchmarks.harness.wire import HOST, through_proxy
 
 _NO_REPLY_S = 60.0
 _TOLERATED_LAG_S = 0.02
@@ -146,7 +146,7 @@ class Traffic:
         if patience_s is not None:
             self._at(call.planned_at + patience_s, partial(self._give_up, connection, call))
         try:
-            connection.socket.sendall(call.request)
+            connection.socket.sendall(through_proxy(call.request))
         except ConnectionError:
             self._end_call(connection)
 

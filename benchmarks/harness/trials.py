@@ -1,21 +1,32 @@
 """Measures servers in turn, so that a passing disturbance touches all of them alike."""
 
+import math
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from http.client import HTTPException
 from typing import TypeVar
 
 from benchmarks.harness.contenders import Contender
 from benchmarks.harness.launcher import check_answers, launch
 from benchmarks.harness.report import Figures, Report, progress
-from benchmarks.harness.wrk import run_wrk, warm_up
+from benchmarks.harness.wire import Refused
+from benchmarks.harness.wrk import NoAnswers, RequestPool, run_wrk, warm_up
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import random_rows
 
 Variant = TypeVar("Variant", str, int)
+Turn = Callable[[float], Figures]  # loads a server for so many seconds
 
-_TUNING_ROUNDS = 3
+_TUNING_ROUNDS = 2
+_TUNING_SHARE = 0.4  # of a turn's usual length
+_ATTEMPTS = 3
+_STALL_S = 0.4  # Triton has been seen to stop for 0.5 s at a time
+_FAILED = {
+    **dict.fromkeys(("per_s", "p50_ms", "p99_ms", "longest_silence_s", "pss_mb"), math.nan),
+    "errors": 1,
+}
 
 
 def in_rounds(
@@ -38,46 +49,64 @@ def in_rounds(
 
 
 @contextmanager
-def standing_by(contender: Contender, setup: Setup, connections: int) -> Iterator[Callable[[float], Figures]]:
-    """Starts, checks and warms up a server. Gives a function that loads it for so many seconds.
+def standing_by(contender: Contender, setup: Setup, pool: RequestPool, connections: int) -> Iterator[Turn]:
+    """Starts, checks and warms up a server.
 
     It is suspended between its turns. Turns that are short and close together meet the same machine.
     """
     with launch(contender, setup) as server:
         check_answers(contender, setup, server)
-        post = contender.post(setup.wire, random_rows(setup.workload, 1))
-        warm_up(server.port, post, connections)
+        warm_up(server.port, pool, connections)
         server.suspend()
 
         def take_turn(seconds: float) -> Figures:
             with server.resumed():
-                post.send(server.port)
-                speed = run_wrk(server.port, post, connections, seconds)
-                post.send(server.port)  # answered once it is through with the requests that wrk abandoned
+                pool.sample.send(server.port)
+                speed = run_wrk(server.port, pool, connections, seconds)
+                pool.sample.send(server.port)  # answered once it is through with what wrk abandoned
                 return {**speed, "pss_mb": server.pss_mb()}
 
         yield take_turn
 
 
-def in_turns(
-    report: Report, label: str, servers: Mapping[str, tuple[Contender, Setup]], connections: int
-) -> dict[str, Figures]:
-    with ExitStack() as stack:
-        turns = {name: stack.enter_context(standing_by(*each, connections)) for name, each in servers.items()}
-        return in_rounds(report, label, turns, lambda name, seconds: turns[name](seconds))
-
-
-def tuned(report: Report, label: str, contender: Contender, setup: Setup, connections: int) -> Setup:
-    """Tries each of a peer's tunings briefly, and keeps the fastest."""
-    if not contender.tunings:
-        return setup
-    setups = {str(tuning): replace(setup, **tuning) for tuning in contender.tunings}
-    per_s = dict.fromkeys(setups, 0.0)
+@contextmanager
+def at_its_best(
+    report: Report, label: str, peer: Contender, setup: Setup, pool: RequestPool, connections: int
+) -> Iterator[Turn]:
+    """A peer standing by, on whichever of its tunings is fastest in a brief trial."""
     with ExitStack() as stack:
         turns = {
-            name: stack.enter_context(standing_by(contender, setups[name], connections)) for name in setups
+            str(tuning): stack.enter_context(standing_by(peer, replace(setup, **tuning), pool, connections))
+            for tuning in peer.tunings or [{}]
         }
-        for name in [*turns] * _TUNING_ROUNDS:
-            per_s[name] += turns[name](report.arguments.seconds / 2)["per_s"] / _TUNING_ROUNDS
-    report.keep(f"{label}, tunings of {contender.name}", per_s)
-    return setups[max(per_s, key=per_s.__getitem__)]
+        per_s = dict.fromkeys(turns, 0.0)
+        if len(turns) > 1:
+            for name in [*turns] * _TUNING_ROUNDS:
+                per_s[name] += turns[name](report.arguments.seconds * _TUNING_SHARE)["per_s"] / _TUNING_ROUNDS
+            report.keep(f"{label}, tunings of {peer.name}", per_s)
+        yield turns[max(per_s, key=per_s.__getitem__)]
+
+
+def only_sound(name: str, take_turn: Turn) -> Turn:
+    """For a peer: a turn in which it stalls or fails is not its speed, so that turn is taken again.
+
+    Once that has happened several times running, it is given no more load, and its figures are NaN.
+    """
+    failures = 0
+
+    def take_sound_turn(seconds: float) -> Figures:
+        nonlocal failures
+        while failures < _ATTEMPTS:
+            try:
+                figures = take_turn(seconds)
+            except (OSError, HTTPException, Refused, NoAnswers) as error:
+                print(f"{name} stopped answering: {error!r}", file=sys.stderr)
+            else:
+                if not figures["errors"] and figures["longest_silence_s"] < _STALL_S:
+                    failures = 0
+                    return figures
+                progress(f"{name} stalled or failed, so this turn is left out", figures)
+            failures += 1
+        return _FAILED
+
+    return take_sound_turn

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.harness.environments import ROOT, site_packages
 from benchmarks.harness.wire import HOST
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import WORKLOADS
+from benchmarks.servers.workloads import WORKLOADS, row_shape
 
 
 @contextmanager
@@ -52,8 +52,8 @@ def _write_model(folder: Path, setup: Setup) -> None:
     (folder / "config.pbtxt").write_text(f"""
         backend: "python"
         max_batch_size: {setup.max_batch_size}
-        input [{{ name: "x" data_type: TYPE_FP32 dims: {list(workload.input_shape)} }}]
-        output [{{ name: "y" data_type: TYPE_FP32 dims: {list(workload.output_shape)} }}]
+        input [{{ name: "x" data_type: TYPE_FP32 dims: {row_shape(workload.inputs["x"])} }}]
+        output [{{ name: "y" data_type: TYPE_FP32 dims: {row_shape(workload.outputs["y"])} }}]
         instance_group [{{ count: 1 kind: KIND_CPU }}]
         dynamic_batching {{
             max_queue_delay_microseconds: {setup.wait_ms * 1000}

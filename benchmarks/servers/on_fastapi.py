@@ -3,19 +3,18 @@
 import uvicorn
 from fastapi import FastAPI, Request, Response
 
-from benchmarks.servers.row_codec import RowCodec
+from benchmarks.servers.row_codec import row_codec
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import host_function
 
 setup = Setup.from_environment()
-function, codec = host_function(setup.workload, setup.backend), RowCodec(setup)
+codec = row_codec(setup)
 app = FastAPI()
 
 
 @app.post("/predict")
 async def predict(request: Request) -> Response:
     row = codec.decode(await request.body())
-    return Response(codec.encode(function(row[None])[0]))
+    return Response(codec.encode(codec.compute([row])[0]))
 
 
 if __name__ == "__main__":

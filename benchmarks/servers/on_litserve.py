@@ -3,28 +3,26 @@
 from typing import Annotated, Any
 
 import litserve
-import numpy as np
 from fastapi import Body, Response
 
-from benchmarks.servers.row_codec import RowCodec
+from benchmarks.servers.row_codec import row_codec
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import host_function
 
 setup = Setup.from_environment()
 
 
 class Model(litserve.LitAPI):
     def setup(self, device: str) -> None:
-        self.function, self.codec = host_function(setup.workload, setup.backend), RowCodec(setup)
+        self.codec = row_codec(setup)
 
     def decode_request(self, request: Annotated[bytes, Body()]) -> Any:
         return self.codec.decode(request)
 
     def batch(self, inputs: list[Any]) -> Any:
-        return np.stack(inputs)
+        return inputs
 
     def predict(self, x: Any) -> Any:
-        return self.function(x)
+        return self.codec.compute(x)
 
     def unbatch(self, output: Any) -> list[Any]:
         return list(output)

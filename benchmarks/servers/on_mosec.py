@@ -4,11 +4,9 @@ import sys
 from typing import Any
 
 import mosec
-import numpy as np
 
-from benchmarks.servers.row_codec import RowCodec
+from benchmarks.servers.row_codec import row_codec
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import host_function
 
 setup = Setup.from_environment()
 
@@ -16,13 +14,13 @@ setup = Setup.from_environment()
 class Model(mosec.Worker):
     def __init__(self) -> None:
         super().__init__()
-        self.function, self.codec = host_function(setup.workload, setup.backend), RowCodec(setup)
+        self.codec = row_codec(setup)
 
     def deserialize(self, data: bytes) -> Any:
         return self.codec.decode(data)
 
     def forward(self, data: list[Any]) -> list[Any]:
-        return list(self.function(np.stack(data)))
+        return self.codec.compute(data)
 
     def serialize(self, data: Any) -> bytes:
         return self.codec.encode(data)

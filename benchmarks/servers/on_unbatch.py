@@ -9,13 +9,10 @@ from benchmarks.servers.workloads import WORKLOADS
 workload = WORKLOADS[Setup.from_environment().workload]
 
 
-@unbatch.model(
-    inputs={"x": f"float32{list(workload.input_shape)}"},
-    outputs={"y": f"float32{list(workload.output_shape)}"},
-)
+@unbatch.model(inputs=workload.inputs, outputs=workload.outputs)
 class Model:
     def __init__(self, xp: Any) -> None:
         self.function = workload.build(xp)
 
-    def __call__(self, x: Any) -> Any:
-        return self.function(x)
+    def __call__(self, **inputs: Any) -> Any:
+        return self.function(*[inputs[name] for name in workload.inputs])

@@ -10,7 +10,8 @@ _VARIABLE = "BENCHMARK_SETUP"
 @dataclass(frozen=True)
 class Setup:
     workload: str
-    wire: str = "json"  # or binary
+    # json, binary or embeddings. Unbatch also has predict and json-with-id, which to a peer are json.
+    wire: str = "json"
     backend: str = "numpy"
     max_batch_size: int = 64
     port: int = 0

@@ -1,25 +1,34 @@
-"""The functions that every server serves. Each maps a float32 batch `x` to a float32 batch `y`."""
+"""The functions that every server serves. Most map a float32 batch `x` to a float32 batch `y`."""
 
 import itertools
+import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-Function = Callable[[Any], Any]
+Function = Callable[..., Any]  # takes the inputs in order, and gives one array or a dict of them
 
-IMAGE_SHAPE = (3, 224, 224)
+_IMAGE = "[3,224,224]"
+_FEATURES = ("age", "income", "debt", "tenure", "score")
+_EMBEDDING_SIZE = 32
+_WORDS = "the a of river engine quietly measured between seven gardens because translation"
 
 
 @dataclass(frozen=True)
 class Workload:
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
+    inputs: dict[str, str]  # specs by name
+    outputs: dict[str, str]
     build: Callable[[Any], Function]  # given numpy or cupy
+
+
+def _x_to_y(x_dims: str, y_dims: str, build: Callable[[Any], Function]) -> Workload:
+    return Workload({"x": f"float32{x_dims}"}, {"y": f"float32{y_dims}"}, build)
 
 
 def _affine(xp: Any) -> Function:
@@ -66,20 +75,78 @@ def _patch_mlp(hidden_widths: tuple[int, ...], xp: Any) -> Function:
     return forward
 
 
+def _digits(xp: Any) -> Function:
+    """The built-in model's network and weights, which a peer can't import. Its pixels run from 0 to 1."""
+    weights = dict(np.load(Path(__file__).parents[2] / "server" / "unbatch" / "demo" / "digits.npz"))
+
+    def classify(pixels: Any) -> dict[str, Any]:
+        hidden = np.maximum(pixels @ weights["hidden"] + weights["hidden_bias"], 0)
+        logits = hidden @ weights["output"] + weights["output_bias"]
+        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+        return {"label": logits.argmax(axis=1), "probabilities": odds / odds.sum(axis=1, keepdims=True)}
+
+    return classify
+
+
+def _logistic(xp: Any) -> Function:
+    def risk(age: Any, income: Any, debt: Any, tenure: Any, score: Any) -> Any:
+        return 1 / (1 + np.exp(0.5 * age + 2 * income - 3 * debt + tenure - 1.5 * score))
+
+    return risk
+
+
+def _letter_shares(xp: Any) -> Function:
+    """A cheap embedding: the share of a text's letters that falls in each bucket."""
+
+    def embed(texts: Any) -> Any:
+        lengths = np.array([len(text) for text in texts])
+        buckets = np.frombuffer("".join(texts).encode("ascii", "replace"), np.uint8) % _EMBEDDING_SIZE
+        row_starts = np.repeat(np.arange(len(texts)) * _EMBEDDING_SIZE, lengths)
+        counts = np.bincount(row_starts + buckets, minlength=len(texts) * _EMBEDDING_SIZE)
+        return (counts.reshape(len(texts), -1) / np.maximum(lengths, 1)[:, None]).astype(np.float32)
+
+    return embed
+
+
 WORKLOADS = {
-    "tiny": Workload((16,), (16,), _affine),
-    "mlp": Workload((784,), (10,), partial(_mlp, (784, 1024, 1024, 10))),
-    "image": Workload(IMAGE_SHAPE, (3,), _channel_means),
-    "sleep": Workload((2,), (2,), _sleeper),
-    "deep": Workload((1024,), (10,), partial(_mlp, (1024, *[4096] * 7, 10))),
-    "deep-small": Workload((1024,), (10,), partial(_mlp, (1024, *[1024] * 7, 10))),
-    "patches": Workload(IMAGE_SHAPE, (10,), partial(_patch_mlp, (4096,) * 7)),
-    "patches-small": Workload(IMAGE_SHAPE, (10,), partial(_patch_mlp, (256,) * 7)),
+    "tiny": _x_to_y("[16]", "[16]", _affine),
+    "mlp": _x_to_y("[784]", "[10]", partial(_mlp, (784, 1024, 1024, 10))),
+    "image": _x_to_y(_IMAGE, "[3]", _channel_means),
+    "sleep": _x_to_y("[2]", "[2]", _sleeper),
+    "deep": _x_to_y("[1024]", "[10]", partial(_mlp, (1024, *[4096] * 7, 10))),
+    "deep-small": _x_to_y("[1024]", "[10]", partial(_mlp, (1024, *[1024] * 7, 10))),
+    "patches": _x_to_y(_IMAGE, "[10]", partial(_patch_mlp, (4096,) * 7)),
+    "patches-small": _x_to_y(_IMAGE, "[10]", partial(_patch_mlp, (256,) * 7)),
+    "digits": Workload({"x": "float32[64]"}, {"label": "int64", "probabilities": "float32[10]"}, _digits),
+    "scalars": Workload(dict.fromkeys(_FEATURES, "float32"), {"risk": "float32"}, _logistic),
+    "text": Workload({"x": "str"}, {"embedding": f"float32[{_EMBEDDING_SIZE}]"}, _letter_shares),
 }
 
 
-def random_rows(workload: str, rows: int) -> Any:
-    return np.random.default_rng(1).random((rows, *WORKLOADS[workload].input_shape), np.float32)
+def row_shape(spec: str) -> list[int]:
+    return json.loads(spec[spec.index("[") :])
+
+
+def random_rows(workload: str, rows: int, seed: Any = 1) -> Any:
+    """An array of rows. Where the workload has several inputs, each row is a record."""
+    random, inputs = np.random.default_rng(seed), WORKLOADS[workload].inputs
+    if len(inputs) > 1:
+        return random.random(rows * len(inputs), np.float32).view([(name, np.float32) for name in inputs])
+    if inputs["x"] == "str":
+        words = np.array(_WORDS.split())
+        return np.array([" ".join(random.choice(words, random.integers(8, 24))) for _ in range(rows)], object)
+    return random.random((rows, *row_shape(inputs["x"])), np.float32)
+
+
+def endless_rows(workload: str, rows: int = 1) -> Iterator[Any]:
+    """Arrays of so many rows, no two alike."""
+    random = np.random.default_rng(2)
+    while True:
+        yield random_rows(workload, rows, random)
+
+
+def named_inputs(rows: Any) -> dict[str, Any]:
+    return {name: rows[name] for name in rows.dtype.names} if rows.dtype.names else {"x": rows}
 
 
 def host_function(workload: str, backend: str) -> Function:
