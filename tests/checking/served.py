@@ -40,3 +40,8 @@ def hangs(x):
     if (x != np.round(x)).any():
         time.sleep(600)
     return x
+
+
+@unbatch.model(**VECTORS)
+def rescales(x):
+    return x / 255 if x.max() > 100 else x

@@ -1,169 +1,133 @@
-from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pytest
 
-import unbatch
-from unbatch.checking.differences import Gauge
+from tests.checking.behaviours import CASES, SIGNATURES, VECTOR, places, random, require
+from tests.checking.inline import InlineWorker, signature_of
+from unbatch.checking.differences import DifferenceMeter
 from unbatch.checking.independence import Finding, IndependenceCheck
 from unbatch.checking.trials import Trials
-from unbatch.core.rows import allowed_size
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
-from unbatch.models.definition import definition_of
-from unbatch.models.samples import made_up_neighbours, sample_example, single_rows
 from unbatch.models.settings import ModelSettings
-from unbatch.models.validation import example_request
 from unbatch_client.wire.datatypes import DATATYPES
 
-CASES = {
-    Finding.INDEPENDENT: {
-        "floats": [
-            "matrix product",
-            "half precision inside",
-            "bfloat16 inside, and deep",
-            "looks up after a tie",
-            "zero but for rounding",
-            "NaN of its own",
-            "writes to its input",
-            "refuses some neighbours",
-        ],
-        "labels": ["argmax", "a tie in every row", "a tie that position decides"],
-        "padded": ["masked mean"],
-        "ragged": ["elementwise"],
-        "texts": ["upper case"],
-    },
-    Finding.DEPENDENT: {
-        "floats": [
-            "subtracts the mean",
-            "standardises",
-            "scales by the maximum",
-            "divides by the size",
-            "leaks a little",
-            "leaks under a little noise",
-            "leaks, and refuses some",
-            "reverses the rows",
-        ],
-        "labels": ["above the mean", "batch size", "position"],
-        "padded": ["unmasked mean", "last position", "unmasked, of limited length"],
-        "ragged": ["sums across rows", "smooths across rows"],
-        "texts": ["pads to the longest", "sorts and forgets"],
-    },
-    Finding.RANDOM: {"floats": ["noise", "dropout"], "texts": ["samples"]},
-    Finding.UNCHECKED: {"floats": ["refuses everything", "refuses batches"]},
-}
+SOUND, UNSOUND = CASES[Finding.INDEPENDENT], CASES[Finding.DEPENDENT]
 
 
-class WatchedTrials(Trials):
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
-        self.batches = []
-
-    async def run(self, requests):
-        self.batches.append(requests)
-        return await super().run(requests)
-
-
-@pytest.fixture(scope="module")
-async def check():
-    repository = Repository()
-    await repository.load(Plan([str(Path(__file__).with_name("behaviours.py"))]))
-
-    async def check(name, behaviour, **settings):
-        model = repository.find(name)
-        signature = model.signature
-        trials = WatchedTrials(model.workers._idle[0], signature, ModelSettings(**settings))
-        example = example_request(signature, {**signature.example, "behaviour": behaviour})
-        verdict = await IndependenceCheck(trials).run([example])
-        return verdict.finding, trials.batches
-
-    yield check
-    await repository.stop()
+async def check(signature, function, **settings):
+    """The verdict, and the batches that the model was given."""
+    worker = InlineWorker(signature, function)
+    verdict = await IndependenceCheck(Trials(worker, signature, ModelSettings(**settings))).on_made_up_rows()
+    return verdict, worker.batches
 
 
 @pytest.mark.parametrize(
-    ("name", "behaviour", "expected"),
-    [(name, each, finding) for finding in CASES for name in CASES[finding] for each in CASES[finding][name]],
+    ("kind", "function", "expected"),
+    [
+        pytest.param(kind, function, finding, id=f"{kind}: {name}")
+        for finding, kinds in CASES.items()
+        for kind, functions in kinds.items()
+        for name, function in functions.items()
+    ],
 )
-async def test_finding(check, name, behaviour, expected):
-    finding, _ = await check(name, behaviour)
+async def test_finding(kind, function, expected):
+    verdict, _ = await check(SIGNATURES[kind], function)
 
-    assert finding is expected
+    assert verdict.finding is expected, verdict
 
 
-@pytest.mark.parametrize(("name", "behaviour"), [("labels", "coin flip"), ("floats", "counts its calls")])
-async def test_a_model_with_two_outcomes_is_never_called_dependent(check, name, behaviour):
-    findings = {(await check(name, behaviour))[0] for _ in range(50)}
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: random.integers(2, size=len(x)), lambda x: require(random.random() > 0.3, x[:, 0])],
+    ids=["coin flip", "fails now and then"],
+)
+async def test_chance_is_not_called_dependence(function):
+    findings = {(await check(SIGNATURES["labels"], function, max_batch_size=2))[0].finding for _ in range(20)}
 
-    assert Finding.RANDOM in findings
+    assert Finding.INDEPENDENT in findings
     assert Finding.DEPENDENT not in findings
 
 
-@pytest.mark.parametrize(
-    ("name", "behaviour", "most"), [("floats", "matrix product", 6), ("padded", "masked mean", 9)]
-)
-async def test_a_good_model_runs_few_batches(check, name, behaviour, most):
-    _, batches = await check(name, behaviour)
+def with_options(leaks):
+    def model(x, *, centre: bool = False, norm: Literal["none", "l1", "l2"] = "none", top: int | None = None):
+        return x - x.mean(axis=0) if leaks(centre, norm) else x
 
-    assert len(batches) <= most
+    return signature_of(model, **VECTOR, outputs={"y": "float32[8]"}), model
+
+
+@pytest.mark.parametrize("guilty", [(True, "none"), (False, "l2"), (True, "l1")])
+async def test_each_value_of_a_bool_or_literal_is_tried(guilty):
+    verdict, _ = await check(*with_options(lambda *values: values == guilty))
+
+    assert verdict.finding is Finding.DEPENDENT
+    assert "centre={}, norm={!r}".format(*guilty) in verdict.reason
+
+
+async def test_a_value_that_the_model_refuses_is_passed_over():
+    verdict, _ = await check(*with_options(lambda _, norm: require(norm != "l1", False)))
+
+    assert verdict.finding is Finding.INDEPENDENT
+
+
+@pytest.mark.parametrize(("kind", "name"), [("floats", "matrix product"), ("padded", "masked mean")])
+async def test_a_good_model_runs_few_batches_and_one_is_full(kind, name):
+    _, batches = await check(SIGNATURES[kind], SOUND[kind][name])
+
+    assert len(batches) <= 12
+    assert max(batch.rows for batch in batches) == 64
+
+
+@pytest.mark.parametrize(("fixed_s", "row_s", "largest"), [(0.5, 0, 64), (0, 0.125, 16)])
+async def test_a_slow_model_is_tried_at_the_size_that_takes_two_seconds(monkeypatch, fixed_s, row_s, largest):
+    class Clock:
+        now_s = 0
+
+        def monotonic(self):
+            return self.now_s
+
+    def slow(x):
+        clock.now_s += fixed_s + row_s * len(x)
+        return x
+
+    monkeypatch.setattr("unbatch.checking.trials.time", clock := Clock())
+    verdict, batches = await check(SIGNATURES["floats"], slow)
+
+    assert verdict.finding is Finding.INDEPENDENT
+    assert max(batch.rows for batch in batches) == largest
+    assert clock.now_s <= 4
 
 
 @pytest.mark.parametrize(
     "limits",
     [
         {"max_batch_size": 2},
-        {"max_batch_elements": 16},
-        {"allowed_batch_sizes": [3], "max_batch_elements": 27},
+        {"max_batch_elements": 70},
+        {"allowed_batch_sizes": [3], "max_batch_elements": 100},
     ],
 )
-@pytest.mark.parametrize(("name", "behaviour"), [("padded", "unmasked mean"), ("ragged", "sums across rows")])
-async def test_a_leak_is_found_within_the_limits_of_a_batch(check, name, behaviour, limits):
-    finding, batches = await check(name, behaviour, **limits)
+@pytest.mark.parametrize(("kind", "name"), [("padded", "unmasked mean"), ("ragged", "sums across rows")])
+async def test_a_leak_is_found_within_the_limits_of_a_batch(kind, name, limits):
+    verdict, batches = await check(SIGNATURES[kind], UNSOUND[kind][name], **limits)
 
-    assert finding is Finding.DEPENDENT
+    assert verdict.finding is Finding.DEPENDENT
     settings = ModelSettings(**limits)
     for batch in batches:
-        rows = allowed_size(len(batch), settings.allowed_batch_sizes)
-        lengths = [row.layout.length for row in batch] + [batch[0].layout.length] * (rows - len(batch))
-        elements = sum(lengths) if name == "ragged" else rows * max(lengths)
-        assert len(batch) <= settings.max_rows
+        elements = batch.lengths.sum() if kind == "ragged" else batch.rows * batch.lengths.max()
+        assert batch.rows in (settings.allowed_batch_sizes or range(1, settings.max_rows + 1))
         assert elements <= (settings.max_batch_elements or elements)
+
+
+async def test_filler_that_changes_an_answer_is_found():
+    verdict, _ = await check(
+        SIGNATURES["floats"], lambda x: x + 99 * places(x)[:, None], allowed_batch_sizes=[4]
+    )
+
+    assert verdict.finding is Finding.DEPENDENT
 
 
 @pytest.mark.parametrize(("type_name", "ulp"), [("float16", 2**-10), ("bfloat16", 2**-7)])
 def test_the_last_bit_of_a_narrow_float_is_negligible(type_name, ulp):
     one, above = ({"y": np.array([value], DATATYPES[type_name].dtype)} for value in (1, 1 + ulp))
-    gauge = Gauge("y", DATATYPES[type_name], [one])
+    meter = DifferenceMeter("y", DATATYPES[type_name], [one])
 
-    assert 0 < gauge.difference(one, above) <= gauge.negligible
-
-
-def extremes(datatype):
-    if datatype.is_string:
-        return ["", "text"]
-    if datatype.is_float:
-        return [0, np.nan, np.inf, -65504 if datatype.name == "float16" else -3e38]
-    return (
-        [0, 1]
-        if datatype.name == "bool"
-        else [0, 1, *(getattr(np.iinfo(datatype.dtype), end) for end in ("min", "max"))]
-    )
-
-
-@pytest.mark.parametrize("dims", ["", "[3]", "[2,batch,n]"])
-@pytest.mark.parametrize("type_name", DATATYPES)
-def test_any_example_gets_a_neighbour_that_differs(type_name, dims):
-    spec = type_name + dims
-
-    @unbatch.model(inputs={"x": spec}, outputs={"y": spec})
-    def identity(x, *, optional: int | None = None):
-        return x
-
-    signature, datatype = definition_of(identity).signature, DATATYPES[type_name]
-    for value in extremes(datatype):
-        example = np.full(sample_example(signature)["x"].shape, value, datatype.dtype)
-        (row,) = single_rows(signature, example_request(signature, {"x": example}))
-        neighbours = list(made_up_neighbours(signature, row))
-
-        assert {neighbour.layout.key for neighbour in neighbours} == {row.layout.key}
-        assert any((neighbour.inputs["x"] != row.inputs["x"]).any() for neighbour in neighbours)
+    assert 0 < meter.difference(one, above) <= meter.negligible

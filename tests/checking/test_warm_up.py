@@ -1,4 +1,5 @@
 import asyncio
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -38,6 +39,15 @@ async def infer_together(server, name, first=0):
         return await asyncio.gather(*(client.infer(name, {"x": row}) for row in rows))
 
 
+def unbatched_reason(server, name):
+    parameters = server.http.get(f"/v2/models/{name}/config").json().get("parameters")
+    return parameters and parameters["unbatched_reason"]["string_value"]
+
+
+def gauge(server, metric, name):
+    return float(re.search(rf'unbatch_{metric}{{model="{name}"}} (.*)', server.http.get("/metrics").text)[1])
+
+
 def log_lines(server, name):
     return [line for line in server.log.splitlines() if f"Model {name!r}" in line]
 
@@ -49,7 +59,7 @@ async def test_a_dependent_model_is_served_unbatched_and_says_why(server, name, 
         assert (answer["y"] == answer_alone).all()
 
     config = server.http.get(f"/v2/models/{name}/config").json()
-    reason = config["parameters"]["unbatched_reason"]["string_value"]
+    reason = unbatched_reason(server, name)
     (line,) = log_lines(server, name)
     assert "dynamic_batching" not in config
     assert reason.startswith("Output 'y' changes")
@@ -67,11 +77,32 @@ async def test_other_models_are_batched_without_a_word(server, name):
 @pytest.mark.parametrize(
     ("name", "cause"), [("lookup", "Gather"), ("crashes", "exited with code 3"), ("hangs", "ran for longer")]
 )
-async def test_a_model_that_fails_on_made_up_rows_is_served_with_a_warning(server, name, cause):
-    assert {answer.batch_size for answer in await infer_together(server, name, first=100)} == {CALLERS}
+async def test_a_model_that_fails_on_made_up_rows_is_batched_once_real_ones_pass(server, name, cause):
     (line,) = log_lines(server, name)
-    assert "could not be checked" in line
+    assert "until real rows" in line
     assert cause in line
+    assert "not yet" in unbatched_reason(server, name)
+    assert (gauge(server, "unbatched", name), gauge(server, "dependent", name)) == (1, 0)
+
+    async with AsyncClient(server.url) as client:
+        for row in 100 + np.eye(4, dtype=np.float32):
+            assert (await client.infer(name, {"x": row})).batch_size == 1
+    wait_until(lambda: not unbatched_reason(server, name))
+
+    assert {answer.batch_size for answer in await infer_together(server, name, first=100)} == {CALLERS}
+
+
+async def test_a_leak_that_only_real_rows_set_off_ends_batching(server):
+    assert gauge(server, "unbatched", "rescales") == 0
+
+    async with AsyncClient(server.url) as client:
+        while not unbatched_reason(server, "rescales"):
+            for _ in range(20):
+                await client.infer("rescales", {"x": np.float32([[1], [2], [3], [200]]).repeat(4, axis=1)})
+
+    assert (gauge(server, "unbatched", "rescales"), gauge(server, "dependent", "rescales")) == (1, 1)
+    assert unbatched_reason(server, "rescales") in log_lines(server, "rescales")[0]
+    assert {answer.batch_size for answer in await infer_together(server, "rescales")} == {1}
 
 
 async def test_new_workers_run_only_the_example_and_stay_unbatched(server, folder):

@@ -106,6 +106,7 @@ async def test_padding_holds_the_pad_value_and_is_trimmed_off():
         inputs={"ids": "int64[seq]"},
         outputs={"same": "int64[seq]", "seen": "str", "length": "int64", "kept": "int64[k]"},
         pad={"ids": -1},
+        check_independence=False,
     )
     def padded(ids, lengths):
         return {
@@ -148,6 +149,7 @@ async def test_ragged_inputs_are_joined_without_padding_and_split_again():
         outputs={"louder": "int32[t,2]", "samples_in_batch": "int64"},
         ragged="t",
         allowed_batch_sizes=[4],
+        check_independence=False,
     )
     def amplify(audio, gain, lengths):
         return {
@@ -172,6 +174,7 @@ async def test_batches_are_filled_to_an_allowed_size_within_the_element_budget()
         outputs={"rows": "int64"},
         allowed_batch_sizes=[2, 4, 8],
         max_batch_elements=50,
+        check_independence=False,
     )
     def count(x):
         return [len(x)] * len(x)

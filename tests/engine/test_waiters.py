@@ -11,7 +11,7 @@ import pytest
 import unbatch
 
 
-@unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64", "pid": "int64"})
+@unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64", "pid": "int64"}, check_independence=False)
 class Gated:
     """Records each row, then waits for a file."""
 

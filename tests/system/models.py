@@ -26,7 +26,7 @@ def spin_while(path):
         pass
 
 
-@unbatch.model(inputs={"x": "float32[2]"}, outputs={"y": "float32[2]"})
+@unbatch.model(inputs={"x": "float32[2]"}, outputs={"y": "float32[2]"}, check_independence=False)
 class Faulty:
     def __init__(self, xp, *, folder: Path):
         self.xp, self.folder = xp, folder

@@ -1,17 +1,23 @@
-"""The batches in which sample rows are tried."""
+"""The batches in which sample rows are tried. The server could form any of them."""
 
+import random
+from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from unbatch.checking.rows import MAX_BYTES, MAX_ROWS, Rows
+from unbatch.checking.trials import Trials
 from unbatch.models.request import Request
 
-Rows: TypeAlias = tuple[Request, ...]
 Fits: TypeAlias = Callable[[Sequence[Request]], bool]
 
+_LONGEST_BATCH_S = 2
+_LONGEST_EXTRA_BATCH_S = 0.1
 
-def arrange(rows: Iterable[Request], fits: Fits) -> Iterator[tuple[str, Rows]]:
-    """Batches of two rows or more that the server could form, each with the name of its arrangement."""
-    for group in _grouped(rows, lambda row: row.layout.key):
+
+def small_batches(rows: Iterable[Request], fits: Fits) -> Iterator[tuple[str, Rows]]:
+    """Batches of two rows or more, each with the name of its arrangement."""
+    for group in _by_key(rows):
         by_shape = _grouped(group, lambda row: row.layout.extent)
         for alike in by_shape:
             yield from (("batched", batch) for batch in _packed(alike, fits))
@@ -20,6 +26,41 @@ def arrange(rows: Iterable[Request], fits: Fits) -> Iterator[tuple[str, Rows]]:
         yield from (("reordered", batch) for batch in _packed(reordered, fits))
         if len(by_shape) > 1:
             yield from (("padded", batch) for batch in _behind_the_longest(group, fits))
+
+
+def full_batch(rows: Iterable[Request], trials: Trials) -> Rows:
+    """The rows over and over, as far as the settings and a few seconds allow."""
+    group = max(_by_key(rows), key=len)
+    most = min(MAX_ROWS, MAX_BYTES // max(max(row.layout.nbytes for row in group), 1))
+    batch = _mixed(group, min(most, trials.settings.max_rows))
+
+    def is_too_large(size: int) -> bool:
+        return not trials.fits(batch[:size]) or trials.estimate_s(size) > _LONGEST_BATCH_S
+
+    return batch[: bisect_left(range(1, len(batch) + 1), True, key=is_too_large)]
+
+
+def broadcasting_sizes(full: Rows, trials: Trials) -> list[int]:
+    """Sizes below the full one at which an array could broadcast along the wrong axis, and not raise."""
+    specs = (*trials.signature.inputs.values(), *trials.signature.outputs.values())
+    sizes = {2, *(size for spec in specs for row in set(full) for size in spec.row_shape(row.layout.sizes))}
+    return [
+        size
+        for size in sorted(sizes)
+        if 1 < size < len(full) and trials.estimate_s(size) < _LONGEST_EXTRA_BATCH_S
+    ]
+
+
+def _mixed(rows: list[Request], size: int) -> Rows:
+    """In no regular order, which would hide an answer that comes from a fixed number of rows away."""
+    choose, batch = random.Random(0).choice, rows[:size]
+    while len(batch) < size:
+        batch.append(choose([row for row in rows if row is not batch[-1]] or rows))
+    return tuple(batch)
+
+
+def _by_key(rows: Iterable[Request]) -> list[list[Request]]:
+    return _grouped(rows, lambda row: row.layout.key)
 
 
 def _grouped(rows: Iterable[Request], key: Callable[[Request], Hashable]) -> list[list[Request]]:

@@ -1,4 +1,4 @@
-"""How far apart two answers are, and how far rounding can put them."""
+"""How far apart two answers are."""
 
 import math
 from collections.abc import Iterable
@@ -6,14 +6,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from unbatch.batching.unbatch import Outputs
+from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array, Datatype
 
-_LEAST_MAGNITUDE = 1e-3  # an output that should be zero holds nothing but rounding
 _EPSILONS = {"float16": 2**-10, "bfloat16": 2**-7}
 
 
-class Gauge:
-    """Measures one output. A difference is a share: of the magnitude for floats, or else of the values."""
+class DifferenceMeter:
+    """Compares answers on one output. `answers` show how large that output usually is.
+
+    A difference runs from 0 to 1. It is a share of the magnitude for floats, or else of the values.
+    """
 
     def __init__(self, name: str, datatype: Datatype, answers: Iterable[Outputs]) -> None:
         self.name = name
@@ -21,31 +24,55 @@ class Gauge:
         self.is_float = datatype.is_float
         epsilon = _EPSILONS.get(datatype.name, 0)
         self.negligible = max(1e-4, 2 * epsilon) if self.is_float else 0
-        # Generous, because a float32 output may have been computed in half precision.
-        self.clear = max(0.03, 8 * epsilon) if self.is_float else 0.25
+        # Generous, because a float32 output may have been computed in half precision. And a near tie
+        # in a ranking swaps a few of its values.
+        self.clear = max(0.03, 8 * epsilon) if self.is_float else 0.5
         # One answer may be near zero by cancellation, and still carry the rounding of a typical one.
-        magnitudes = sorted(_magnitude(answer[name]) for answer in answers) if self.is_float else [0]
-        self._typical_magnitude = max(magnitudes[len(magnitudes) // 2], _LEAST_MAGNITUDE)
+        magnitudes = sorted(map(self.magnitude, answers)) if self.is_float else [0]
+        self._typical_magnitude = magnitudes[len(magnitudes) // 2]
+
+    def scaled_to(self, answers: Iterable[Outputs]) -> "DifferenceMeter":
+        return DifferenceMeter(self.name, self.datatype, answers)
+
+    def magnitude(self, answer: Outputs) -> float:
+        values = answer[self.name]
+        return float(np.abs(values[np.isfinite(values)]).max(initial=0))
 
     def difference(self, answer: Outputs, other: Outputs) -> float:
-        """From 0, for the same values, to 1."""
         ours, theirs = answer[self.name], other[self.name]
         if ours.shape != theirs.shape:
             return 1
-        if not self.is_float:
-            return np.count_nonzero(ours != theirs) / max(ours.size, 1)
         with np.errstate(all="ignore"):
-            differs = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
-            largest = float(
-                np.abs(ours[differs].astype(float) - theirs[differs].astype(float)).max(initial=0)
-            )
-        if not math.isfinite(largest):
+            differs = ours != theirs
+            if not differs.any():
+                return 0
+            if not self.is_float:
+                return _share_of_values(differs, ours, theirs)
+            differs &= ~(np.isnan(ours) & np.isnan(theirs))
+            gap = float(np.abs(ours[differs].astype(float) - theirs[differs].astype(float)).max(initial=0))
+        if not math.isfinite(gap):
             return 1
-        return min(largest / max(_magnitude(ours), _magnitude(theirs), self._typical_magnitude), 1)
+        return gap and min(gap / max(*map(self.magnitude, (answer, other)), self._typical_magnitude), 1)
+
+    def differ(self, answer: Outputs, other: Outputs) -> bool:
+        return self.difference(answer, other) > self.negligible
 
     def describe(self, difference: float) -> str:
         return f"{100 * difference:.3g}% of its {'magnitude' if self.is_float else 'values'}"
 
 
-def _magnitude(values: Array) -> float:
-    return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+def meters_for(signature: Signature, answers: Iterable[Outputs]) -> list[DifferenceMeter]:
+    """One for each output."""
+    answers = list(answers)
+    return [DifferenceMeter(name, spec.datatype, answers) for name, spec in signature.reply_outputs.items()]
+
+
+def answers_differ(signature: Signature, answer: Outputs, other: Outputs) -> bool:
+    """Whether any output differs by more than its last few bits."""
+    return any(meter.differ(answer, other) for meter in meters_for(signature, [answer, other]))
+
+
+def _share_of_values(differs: Array, ours: Array, theirs: Array) -> float:
+    """Zeros and empty strings in both don't count, or no change to a sparse mask could be large."""
+    in_use = ours.astype(bool) | theirs.astype(bool)
+    return float(np.count_nonzero(differs) / np.count_nonzero(in_use | differs))

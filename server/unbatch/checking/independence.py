@@ -1,38 +1,34 @@
 """Finds out whether a caller's answer depends on the other rows of its batch.
 
 Sample rows run alone, and then together. Most models give the same answers, and that is the end
-of it. A difference proves little, though: another batch shape means other kernels and other
-rounding, and rounding can tip an argmax. So a difference counts in only two cases.
-
-- The neighbours' values caused it. The row gets another answer among copies of itself, in a batch
-  of the same shape, where the arithmetic is the same. Then even a small difference counts.
-- It is too large for rounding, and shows in too many rows for a tie.
-
-Either way it must come out the same again and again. Otherwise the model is merely random.
+of it. A difference counts if rounding can't explain it, and the model's own randomness can't either.
 """
 
 import enum
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import combinations
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from unbatch.batching.unbatch import Outputs
-from unbatch.checking.arrangements import Rows, arrange
-from unbatch.checking.differences import Gauge
+from unbatch.checking.arrangements import broadcasting_sizes, full_batch, small_batches
+from unbatch.checking.differences import DifferenceMeter, meters_for
+from unbatch.checking.experiment import Experiment, FailsOnlyInBatches
+from unbatch.checking.noise import changes_beyond_noise, is_repeatable
+from unbatch.checking.rounding import RoundingRules
+from unbatch.checking.rows import Rows, other_parameter_choices, with_parameters
 from unbatch.checking.sampling import Samples
 from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.models.request import Request
 
-_ROWS_TRIED_AMONG_COPIES = 2
-_TIMES_THE_NOISE = 10
-_MOST_THAT_KERNELS_DIFFER = 0.25  # a deep network in bfloat16, on a score near zero
-_REPEATS = 5  # of two batches, so three answers or more; coin flips would agree once in 30,000 checks
+_REPEATS = 5
+_REPEATS_IF_RANDOM = 15  # a coin flip would pass five of them once in a thousand checks
+
+Arranged: TypeAlias = list[tuple[str, Rows]]  # batches, each with the name of its arrangement
 
 
 class Finding(enum.Enum):
     INDEPENDENT = enum.auto()
     DEPENDENT = enum.auto()
-    RANDOM = enum.auto()
+    INCONCLUSIVE = enum.auto()  # no leak showed, but these samples could hide one
     UNCHECKED = enum.auto()
 
 
@@ -40,158 +36,141 @@ class Finding(enum.Enum):
 class Verdict:
     finding: Finding
     reason: str
-    # The largest difference from the answer alone, by output and arrangement.
-    differences: dict[str, dict[str, float]] = field(default_factory=dict)
+    error: str = ""  # the model's own words. They may quote a caller, so they are not for other callers.
 
-
-@dataclass(frozen=True, eq=False)
-class _Seat:
-    """A row's place in a batch, and the answer it got there."""
-
-    arrangement: str
-    batch: Rows
-    answers: list[Outputs]
-    position: int
-
-    @property
-    def row(self) -> Request:
-        return self.batch[self.position]
-
-    @property
-    def answer(self) -> Outputs:
-        return self.answers[self.position]
+    def __str__(self) -> str:
+        return f"{self.reason} The error was {self.error}" if self.error else self.reason
 
 
 class IndependenceCheck:
-    def __init__(self, trials: Trials) -> None:
+    """One check. The worker may not survive it, but nothing that the model does makes it raise."""
+
+    def __init__(self, trials: Trials, *, is_random: bool = False) -> None:
         self.samples = Samples(trials)
-        self._trials = trials
-        self._seats: list[_Seat] = []
-        self._gauges: list[Gauge] = []
-        self._answers: dict[Rows, list[Outputs]] = {}
+        self.is_random = is_random  # one batch has been seen to give different answers
+        self.saw_change = False  # if only by rounding
+        self.trials = trials
+        self._signature = trials.signature
+        self._arranged: list[tuple[Experiment, Arranged]] = []
 
-    async def run(self, given: Sequence[Request] = ()) -> Verdict:
-        """`given` are single rows. The worker may not survive, but this never raises because of the model."""
-        try:
-            await self.samples.gather(given)
-        except TrialFailed as error:
-            return Verdict(Finding.UNCHECKED, f"A sample input ended its worker: {error}")
-        if self._trials.settings.max_rows == 1:
+    async def on_made_up_rows(self, given: Sequence[Request] = ()) -> Verdict:
+        """Starts from the given single rows, or else the example, and makes up more if they are too few."""
+
+        async def check() -> Verdict:
+            await (self.samples.add(given) if given else self.samples.add_example())
+            await self.samples.top_up()
+            return await self._check_samples()
+
+        return await _verdict_of(check())
+
+    async def on_real_rows(self, rows: Sequence[Request]) -> Verdict:
+        async def check() -> Verdict:
+            await self.samples.add(rows)
+            return await self._check_samples()
+
+        return await _verdict_of(check())
+
+    async def on_batch(self, batch: Rows, sample_rows: Sequence[Request]) -> Verdict:
+        """Looks into one batch, by how the sample rows fare in it."""
+
+        async def check() -> Verdict:
+            await self.samples.add(sample_rows)
+            experiment = Experiment(self.trials, self.samples.alone)
+            await experiment.try_batch(batch)
+            return await self._judge(experiment)
+
+        return await _verdict_of(check())
+
+    def largest_changes(self) -> dict[str, dict[str, float]]:
+        """How far answers were from those alone, by output and arrangement."""
+        changes: dict[str, dict[str, float]] = {}
+        for experiment, arranged in self._arranged:
+            alone = experiment.answers_alone
+            for meter in meters_for(self._signature, alone.values()):
+                for arrangement, batch in (each for each in arranged if each[1] in experiment.batches):
+                    own = changes.setdefault(meter.name, {})
+                    found = (
+                        meter.difference(at.answer, alone[at.row]) for at in experiment.placements(batch)
+                    )
+                    own[arrangement] = max(own.get(arrangement, 0), *found)
+        return changes
+
+    async def _check_samples(self) -> Verdict:
+        samples = self.samples
+        if self.trials.settings.max_rows == 1:
             return Verdict(Finding.INDEPENDENT, "A batch holds only one row.")
-        try:
-            for arrangement, batch in arrange(self.samples.alone, self._trials.fits):
-                answers = await self._answers_to(batch)
-                self._seats += [_Seat(arrangement, batch, answers, at) for at in range(len(batch))]
-            if self._seats:
-                return await self._judge()
-        except TrialFailed as error:
-            return Verdict(Finding.UNCHECKED, f"It fails on a batch of rows that each run alone: {error}")
-        if refusals := self.samples.refusals:
-            return Verdict(Finding.UNCHECKED, f"It fails on the sample inputs: {refusals[0]}")
-        return Verdict(Finding.UNCHECKED, "No two different sample inputs fit in one batch.")
+        if len(samples.alone) < 2 and samples.refusals:
+            return Verdict(Finding.UNCHECKED, "It fails on the sample rows.", samples.refusals[0])
+        verdict = await self._try_arrangements(samples)
+        if verdict.finding in (Finding.DEPENDENT, Finding.UNCHECKED):
+            return verdict
+        if dependent := await self._try_other_parameters():
+            return dependent
+        return Verdict(Finding.INCONCLUSIVE, shortcoming) if (shortcoming := samples.shortcoming) else verdict
 
-    async def _judge(self) -> Verdict:
-        outputs = self._trials.signature.reply_outputs
-        self._gauges = [
-            Gauge(name, spec.datatype, self.samples.alone.values()) for name, spec in outputs.items()
-        ]
-        differences = {gauge.name: self._largest_changes(gauge) for gauge in self._gauges}
-        finding, reason = Finding.INDEPENDENT, "Batching changes its answers no more than rounding can."
-        for gauge in self._gauges:
-            changed = [seat for seat in self._seats if self._change(gauge, seat) > gauge.negligible]
-            changed.sort(key=lambda seat: -self._change(gauge, seat))
-            pair = await self._moved_by_neighbours(gauge, changed) or await self._moved_widely(gauge, changed)
-            if pair and await self._is_repeatable(gauge, *pair):
-                change = gauge.describe(self._change(gauge, pair[0]))
-                reason = f"Output {gauge.name!r} changes by {change} when a row shares its batch with others."
-                return Verdict(Finding.DEPENDENT, reason, differences)
-            if pair:
-                finding, reason = (
-                    Finding.RANDOM,
-                    f"Output {gauge.name!r} differs between runs of the same batch.",
-                )
-        return Verdict(finding, reason, differences)
-
-    async def _moved_by_neighbours(self, gauge: Gauge, changed: list[_Seat]) -> tuple[_Seat, _Seat] | None:
-        """Two seats that differ only in the neighbours' values, and yet gave different answers."""
-        if self._trials.signature.string_inputs:
-            return None  # the shapes that texts become are the model's secret
-        unpadded = [
-            seat for seat in changed if all(row.layout.extent == seat.row.layout.extent for row in seat.batch)
-        ]
-        for seat in unpadded[:_ROWS_TRIED_AMONG_COPIES]:
-            control = await self._among_copies(seat)
-            noise = max(gauge.negligible, _TIMES_THE_NOISE * self._change(gauge, control))
-            has_moved = gauge.difference(seat.answer, control.answer) > min(noise, gauge.clear)
-            if has_moved and not self._differ_by_rounding(seat, control):
-                return seat, control
+    async def _try_other_parameters(self) -> Verdict | None:
+        """Only dependence counts here, as a value may need other inputs than the samples."""
+        rows = list(self.samples.alone)
+        for changes in other_parameter_choices(self._signature, rows[0]):
+            samples = Samples(self.trials)
+            await samples.add(with_parameters(self._signature, row, changes) for row in rows)
+            verdict = await _verdict_of(self._try_arrangements(samples))
+            if verdict.finding is Finding.DEPENDENT:
+                values = ", ".join(f"{name}={value!r}" for name, value in changes.items())
+                return Verdict(Finding.DEPENDENT, f"{verdict.reason} That is with {values}.", verdict.error)
         return None
 
-    async def _moved_widely(self, gauge: Gauge, changed: list[_Seat]) -> tuple[_Seat, _Seat] | None:
-        """The seat that changed most and its row alone, if many rows changed clearly."""
-        needed = max(2, len(self.samples.alone) // (4 if gauge.is_float else 2))
-        is_excused = self._could_be_another_kernel if gauge.is_float else self._could_be_a_tie
-        moved: dict[Request, _Seat] = {}
-        for seat in changed:
-            is_new = seat.row not in moved and self._change(gauge, seat) > gauge.clear
-            if is_new and not await is_excused(gauge, seat):
-                moved[seat.row] = seat
-            if len(moved) == needed:
-                row, most = next(iter(moved.items()))
-                return most, _Seat("alone", (row,), [self.samples.alone[row]], 0)
-        return None
+    async def _try_arrangements(self, samples: Samples) -> Verdict:
+        experiment = Experiment(self.trials, samples.alone)
+        arranged = list(small_batches(samples.alone, self.trials.fits))
+        for _, batch in arranged:
+            await experiment.try_batch(batch)
+        if experiment.batches:
+            # Only now is it known how long a larger batch would take.
+            full = full_batch(samples.alone, self.trials)
+            resized = [("resized", full[:size]) for size in broadcasting_sizes(full, self.trials)]
+            for _, batch in (larger := [*resized, ("full", full)]):
+                await experiment.try_batch(batch)
+            self._arranged.append((experiment, arranged + larger))
+        return await self._judge(experiment)
 
-    async def _could_be_another_kernel(self, gauge: Gauge, seat: _Seat) -> bool:
-        """The batch's size causes the change whoever the neighbours are, and the change is moderate."""
-        change = self._change(gauge, seat)
-        if change > _MOST_THAT_KERNELS_DIFFER:
-            return False
-        control = await self._among_copies(seat)
-        return gauge.difference(seat.answer, control.answer) < change / _TIMES_THE_NOISE
+    async def _judge(self, experiment: Experiment) -> Verdict:
+        if not experiment.placements(*experiment.batches):
+            return Verdict(Finding.UNCHECKED, "No two different sample rows fit in one batch.")
+        verdict = Verdict(Finding.INDEPENDENT, "Batching changes its answers no more than rounding can.")
+        for meter in meters_for(self._signature, experiment.answers_alone.values()):
+            own = await self._judge_output(experiment, meter)
+            if own and own.finding is Finding.DEPENDENT:
+                return own
+            if own and verdict.finding is Finding.INDEPENDENT:
+                verdict = own
+        return verdict
 
-    async def _could_be_a_tie(self, gauge: Gauge, seat: _Seat) -> bool:
-        """A tie has two outcomes, and the batch's size is enough to choose between them."""
-        control = await self._among_copies(seat)
-        batched = [other.answer for other in (control, *self._seats) if other.row is seat.row]
-        changed = [
-            each for each in batched if gauge.difference(each, self.samples.alone[seat.row]) > gauge.clear
-        ]
-        pairs = [(seat.answer, control.answer), *combinations(changed, 2)]
-        return all(gauge.difference(*pair) <= gauge.clear for pair in pairs)
+    async def _judge_output(self, experiment: Experiment, meter: DifferenceMeter) -> Verdict | None:
+        """None if there is nothing to say of this output."""
+        rules, output = RoundingRules(experiment, meter), f"Output {meter.name!r}"
+        evidence = await rules.find_evidence()
+        self.saw_change |= rules.saw_change
+        if not evidence:
+            tie = Verdict(Finding.INCONCLUSIVE, f"{output} changes in a few rows, which may be near ties.")
+            return tie if rules.saw_tie else None
+        if await is_repeatable(
+            experiment, meter, evidence, _REPEATS_IF_RANDOM if self.is_random else _REPEATS
+        ):
+            change = meter.describe(meter.difference(evidence.suspect.answer, evidence.control.answer))
+            return Verdict(Finding.DEPENDENT, f"{output} changes by {change} when a row shares its batch.")
+        self.is_random = True
+        if await changes_beyond_noise(experiment, meter.name, evidence.suspect):
+            reason = f"{output} is random, but changes by more than that when a row shares its batch."
+            return Verdict(Finding.DEPENDENT, reason)
+        return Verdict(Finding.INDEPENDENT, f"{output} is random, and batching adds nothing to that.")
 
-    def _differ_by_rounding(self, seat: _Seat, other: _Seat) -> bool:
-        """Shows that the arithmetic was not the same after all, as when rows are routed to experts."""
-        floats = [
-            (gauge, gauge.difference(seat.answer, other.answer)) for gauge in self._gauges if gauge.is_float
-        ]
-        return any(found for _, found in floats) and all(found <= gauge.negligible for gauge, found in floats)
 
-    async def _is_repeatable(self, gauge: Gauge, seat: _Seat, other: _Seat) -> bool:
-        # Measured by these two answers, since the answers alone may be all zero.
-        gauge = Gauge(gauge.name, gauge.datatype, [seat.answer, other.answer])
-        limit = gauge.difference(seat.answer, other.answer) / _TIMES_THE_NOISE
-        for each in (other, seat):
-            for _ in range(_REPEATS):
-                if max(map(gauge.difference, await self._trials.run(each.batch), each.answers)) > limit:
-                    return False
-        return True
-
-    async def _among_copies(self, seat: _Seat) -> _Seat:
-        copies = (seat.row,) * len(seat.batch)
-        while not self._trials.fits(copies):  # a ragged row may be longer than its neighbours
-            copies = copies[1:]
-        return _Seat("copied", copies, await self._answers_to(copies), min(seat.position, len(copies) - 1))
-
-    async def _answers_to(self, batch: Rows) -> list[Outputs]:
-        if batch not in self._answers:
-            self._answers[batch] = await self._trials.run(batch)
-        return self._answers[batch]
-
-    def _change(self, gauge: Gauge, seat: _Seat) -> float:
-        return gauge.difference(seat.answer, self.samples.alone[seat.row])
-
-    def _largest_changes(self, gauge: Gauge) -> dict[str, float]:
-        largest: dict[str, float] = {}
-        for seat in self._seats:
-            largest[seat.arrangement] = max(largest.get(seat.arrangement, 0), self._change(gauge, seat))
-        return largest
+async def _verdict_of(check: Awaitable[Verdict]) -> Verdict:
+    try:
+        return await check
+    except FailsOnlyInBatches as error:
+        return Verdict(Finding.DEPENDENT, str(error), str(error.cause))
+    except TrialFailed as error:
+        what = "ended its worker" if error.failure.lost_worker else "failed"
+        return Verdict(Finding.UNCHECKED, f"A trial {what}.", str(error))

@@ -1,67 +1,85 @@
 """Finds rows that a model accepts, to try it on."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
-
-import numpy as np
+from collections.abc import Hashable, Iterable
+from itertools import combinations, islice
 
 from unbatch.batching.unbatch import Outputs
+from unbatch.checking.differences import answers_differ
+from unbatch.checking.made_up import made_up_neighbours
+from unbatch.checking.rows import fingerprint, single_rows
 from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.models.request import Request
-from unbatch.models.samples import made_up_neighbours, sample_example, single_rows
+from unbatch.models.samples import sample_example
 from unbatch.models.validation import example_request
 
-_ENOUGH_ROWS = 4
+ENOUGH_ROWS = 4
 # A convolution needs room for its strides, and a small model may take only a few positions.
 _NAMED_DIMENSION_SIZES = (32, 4)
 
 
 class Samples:
-    """Distinct single rows, each with the answer that it gets alone."""
+    """Distinct single rows, each with the answer that it gets alone. Only a lost worker raises."""
 
     def __init__(self, trials: Trials) -> None:
         self.alone: dict[Request, Outputs] = {}
         self.made_up = 0
         self.refusals: list[str] = []
         self._trials = trials
+        self._signature = trials.signature
+        self._tried: set[Hashable] = set()
 
-    async def gather(self, given: Sequence[Request]) -> None:
-        """Starts from the given rows, or else the example or the spec. Raises only if the worker is lost."""
-        signature = self._trials.signature
-        if not given and signature.example is not None:
-            given = list(
-                islice(single_rows(signature, example_request(signature, signature.example)), _ENOUGH_ROWS)
-            )
-        await self._try(given)
-        real = len(self.alone)
-        for size in _NAMED_DIMENSION_SIZES:
-            if not given and not self.alone:
-                request = example_request(signature, sample_example(signature, size))
-                if request.layout.rows and self._trials.fits(
-                    [request] * min(2, self._trials.settings.max_rows)
-                ):
-                    await self._try([request])
-        if self.alone and not self._are_varied():
-            await self._try(made_up_neighbours(signature, next(iter(self.alone))))
-        self.made_up = len(self.alone) - real
+    @property
+    def shortcoming(self) -> str | None:
+        """Why these rows could hide a leak, if they could."""
+        first, *others = self.alone.values()
+        if not any(answers_differ(self._signature, first, other) for other in others):
+            return "Every sample row gets the same answer."
+        if self._signature.mixed_dims and len({row.layout.extent for row in self.alone}) == 1:
+            return "Every sample row has the same length."
+        return None
 
-    async def _try(self, rows: Iterable[Request]) -> None:
+    @property
+    def have_shared_answer(self) -> bool:
+        return not all(
+            answers_differ(self._signature, *pair) for pair in combinations(self.alone.values(), 2)
+        )
+
+    async def add(self, rows: Iterable[Request]) -> None:
         for row in rows:
-            if self._trials.fits([row]) and not any(self._are_equal(row, other) for other in self.alone):
+            if self._trials.fits([row]) and (key := fingerprint(self._signature, row)) not in self._tried:
+                self._tried.add(key)
                 try:
                     (self.alone[row],) = await self._trials.run([row])
                 except TrialFailed as error:
-                    if not self._trials.has_worker:
+                    if error.failure.lost_worker:
                         raise
                     self.refusals.append(str(error))
 
-    def _are_varied(self) -> bool:
-        first = next(iter(self.alone))
-        extents = [row.layout.extent for row in self.alone if row.layout.key == first.layout.key]
-        return len(extents) >= _ENOUGH_ROWS and (
-            not self._trials.signature.mixed_dims or len(set(extents)) > 1
-        )
+    async def add_example(self) -> None:
+        if self._signature.example is not None:
+            example = example_request(self._signature, self._signature.example)
+            await self.add(islice(single_rows(self._signature, example), ENOUGH_ROWS))
 
-    def _are_equal(self, row: Request, other: Request) -> bool:
-        ours, theirs = (each.arrays(self._trials.signature) for each in (row, other))
-        return all(np.array_equal(array, theirs[name]) for name, array in ours.items())
+    async def top_up(self) -> None:
+        """Makes up rows like the first, or else from the spec, unless there are enough."""
+        real = len(self.alone)
+        if not real:
+            await self._add_from_spec()
+        elif real < ENOUGH_ROWS or self.shortcoming:
+            await self._add_neighbours(next(iter(self.alone)))
+        self.made_up = len(self.alone) - real
+
+    async def _add_from_spec(self) -> None:
+        for size in _NAMED_DIMENSION_SIZES:
+            request = example_request(self._signature, sample_example(self._signature, size))
+            for row in islice(single_rows(self._signature, request), 1):
+                if not self.alone and self._trials.fits([row] * min(2, self._trials.settings.max_rows)):
+                    await self.add([row])
+                    await self._add_neighbours(row)
+
+    async def _add_neighbours(self, like: Request) -> None:
+        wanted = len(self.alone) + ENOUGH_ROWS
+        for row in made_up_neighbours(self._signature, like):
+            await self.add([row])
+            if len(self.alone) == wanted:
+                return

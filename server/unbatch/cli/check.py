@@ -13,6 +13,7 @@ import uvloop
 from unbatch.api.protocols.v2_metadata import model_metadata
 from unbatch.checking.batch_times import time_batches
 from unbatch.checking.independence import Finding, IndependenceCheck, Verdict
+from unbatch.checking.rows import single_rows
 from unbatch.checking.sampling import Samples
 from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.cli.config import add_model_arguments, read_config
@@ -21,7 +22,7 @@ from unbatch.engine.repository import Repository
 from unbatch.engine.served import ServedModel
 from unbatch.models.errors import LoadError
 from unbatch.models.request import Request
-from unbatch.models.samples import sample_example, single_rows
+from unbatch.models.samples import sample_example
 from unbatch.models.signature import Signature
 from unbatch.models.validation import example_request
 from unbatch_client.errors import InvalidArgument
@@ -34,11 +35,12 @@ _DEPENDENT, _UNCHECKED = 1, 2  # exit codes
 _HEADLINES = {
     Finding.INDEPENDENT: "Independent.",
     Finding.DEPENDENT: "DEPENDENT: a caller's answer depends on its neighbours.",
-    Finding.RANDOM: "Random, so there is nothing to compare.",
+    Finding.INCONCLUSIVE: "Inconclusive.",
     Finding.UNCHECKED: "Could not be checked.",
 }
 _ADVICE = {
     Finding.DEPENDENT: "Usual causes: statistics over the batch, padding with no mask, dynamic quantization.",
+    Finding.INCONCLUSIVE: "Give it more varied rows with --inputs FILE.",
     Finding.UNCHECKED: "If the samples are at fault, give it four or more real rows with --inputs FILE.",
 }
 
@@ -52,7 +54,9 @@ def main(argv: list[str]) -> int:
         return _UNCHECKED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    return _DEPENDENT if Finding.DEPENDENT in findings else _UNCHECKED if Finding.UNCHECKED in findings else 0
+    if Finding.DEPENDENT in findings:
+        return _DEPENDENT
+    return 0 if set(findings) <= {Finding.INDEPENDENT} else _UNCHECKED
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -60,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         prog="unbatch check",
         usage="%(prog)s [TARGET ...] [--inputs FILE] [--config FILE] [--init NAME=VALUE] [--SETTING VALUE]",
         description="Tests whether a model's answers depend on the other rows of a batch, and times each "
-        "batch size. Exits with 1 if they do, and with 2 if the model could not be checked.",
+        "batch size. Exits with 1 if they do, and with 2 if the check could not tell.",
         allow_abbrev=False,
     )
     parser.add_argument("targets", nargs="*", metavar="TARGET", help="As for `unbatch serve`.")
@@ -94,11 +98,12 @@ async def _check(model: ServedModel, inputs: Path | None) -> Finding:
     given, source = _read_rows(inputs, signature) if inputs else ([], "its example")
     trials = Trials(worker, signature, model.settings)
     check = IndependenceCheck(trials)
-    verdict = await check.run(given)
+    verdict = await check.on_made_up_rows(given)
 
     print(f"Model {signature.name!r}: {_describe_samples(check.samples, source)}\n")
+    _print_changes(check.largest_changes())
     _print_verdict(verdict)
-    if check.samples.alone and trials.has_worker:
+    if check.samples.alone and worker.is_alive:
         await _print_costs(trials, list(check.samples.alone))
     return verdict.finding
 
@@ -129,15 +134,18 @@ def _describe_samples(samples: Samples, source: str) -> str:
     )
 
 
-def _print_verdict(verdict: Verdict) -> None:
-    if verdict.differences:
-        width = max(map(len, ["Change from alone", *verdict.differences]))
-        arrangements = next(iter(verdict.differences.values()))
+def _print_changes(changes_by_output: dict[str, dict[str, float]]) -> None:
+    if changes_by_output:
+        width = max(map(len, ["Change from alone", *changes_by_output]))
+        arrangements = next(iter(changes_by_output.values()))
         print(f"  {'Change from alone':{width}}" + "".join(f"{name:>12}" for name in arrangements))
-        for output, changes in verdict.differences.items():
+        for output, changes in changes_by_output.items():
             print(f"  {output:{width}}" + "".join(f"{_percent(change):>12}" for change in changes.values()))
         print()
-    for line in (_HEADLINES[verdict.finding], verdict.reason, _ADVICE.get(verdict.finding)):
+
+
+def _print_verdict(verdict: Verdict) -> None:
+    for line in (_HEADLINES[verdict.finding], str(verdict), _ADVICE.get(verdict.finding)):
         if line:
             print(f"  {line}")
     print(flush=True)

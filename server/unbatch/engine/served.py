@@ -23,6 +23,7 @@ class Status:
     ready_workers: int
     busy_s: float  # summed over workers since the server started, with the running batches' time so far
     unbatched_reason: str | None
+    is_dependent: bool
 
 
 class ServedModel:
@@ -48,9 +49,8 @@ class ServedModel:
     def status(self) -> Status:
         queue = self._dispatcher.scheduler.queue
         busy_s = self.stats.busy_s + self._dispatcher.running.elapsed_s(self._clock.now())
-        return Status(
-            queue.rows, queue.nbytes, self.workers.ready_count, busy_s, self._guard.unbatched_reason
-        )
+        reason, is_dependent = self._guard.unbatched_reason, self._guard.is_dependent
+        return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
 
     async def start(self, imported: WorkerProcess | None) -> None:
         await self.workers.start(imported, self._guard.warm_up)

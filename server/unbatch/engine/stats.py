@@ -41,6 +41,7 @@ class Stats:
     padding_elements: int = 0
 
     busy_s: float = 0.0  # summed over workers, failed batches included
+    checking_s: float = 0.0  # spent on watching for dependence, and not part of busy_s
     worker_restarts: int = 0
 
     def count_successes(self, count: int, latency_s: float, timing: Timing) -> None:

@@ -107,7 +107,7 @@ class ModelSettings(Settings):
     """Retry a failed batch in parts. Turn this off for a model with side effects."""
 
     check_independence: bool = True
-    """At warm-up, serve a model unbatched if its answers depend on their neighbours."""
+    """Batch a model only once shown to keep rows apart. Turn this off for a model with side effects."""
 
     @model_validator(mode="after")
     def _check_allowed_batch_sizes(self) -> Self:

@@ -68,6 +68,9 @@ class _ServerCollector(Collector):
         yield gauge("workers", "Workers that the model should have.", lambda m: m.settings.workers)
         yield gauge("workers_ready", "Workers loaded and warmed up.", lambda m: m.status.ready_workers)
         yield counter("worker_restarts", "Workers that died or hung.", lambda m: m.stats.worker_restarts)
+        yield gauge("unbatched", "1 if requests run alone.", lambda m: m.status.unbatched_reason is not None)
+        yield gauge("dependent", "1 if the model was found to mix rows.", lambda m: m.status.is_dependent)
+        yield counter("checking_seconds", "Time in running live rows again.", lambda m: m.stats.checking_s)
 
         yield self._refusals()
         yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
