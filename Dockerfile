@@ -36,6 +36,8 @@ USER 10001:10001
 WORKDIR /models
 # Libraries keep their caches under HOME, and /tmp is all that a read-only container can write to.
 ENV HOME=/tmp UNBATCH_HOST=0.0.0.0
+# GKE mounts NVIDIA's driver here, and leaves it to the image to look.
+ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64
 EXPOSE 8000
 HEALTHCHECK --interval=5s --timeout=5s --start-period=10m CMD ["python3", "-I", "/opt/healthcheck.py"]
 # tini passes signals on, and reaps the processes that a killed worker's model leaves behind.

@@ -1,9 +1,6 @@
 """What every backend must do."""
 
 import asyncio
-import importlib.util
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,20 +8,7 @@ import pytest
 import unbatch
 from unbatch.backends import open_backend
 
-HAS_GPU = bool(importlib.util.find_spec("cupy") and shutil.which("nvidia-smi"))
 NUMERIC_TYPES = ["bool", "uint8", "uint64", "int8", "int64", "float16", "float32", "float64"]
-
-
-@pytest.fixture(autouse=True)
-def plug_in_is_installed(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).with_name("plug_in"))
-
-
-@pytest.fixture(
-    params=["numpy", "opaque", pytest.param("cupy", marks=pytest.mark.skipif(not HAS_GPU, reason="no GPU"))]
-)
-def backend(request):
-    return request.param
 
 
 @pytest.mark.parametrize("shape", [(3, 2), (0, 2), (2, 0)])

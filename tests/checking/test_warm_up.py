@@ -105,7 +105,7 @@ async def test_a_leak_that_only_real_rows_set_off_ends_batching(server):
     assert {answer.batch_size for answer in await infer_together(server, "rescales")} == {1}
 
 
-async def test_new_workers_run_only_the_example_and_stay_unbatched(server, folder):
+async def test_new_workers_are_not_checked_again_and_stay_unbatched(server, folder):
     def calls_by_worker():
         return Counter(map(int, (folder / "calls").read_text().split()))
 
@@ -115,6 +115,6 @@ async def test_new_workers_run_only_the_example_and_stay_unbatched(server, folde
     wait_until(lambda: len(calls_by_worker()) == 2 * len(old))
     wait_until(lambda: server.http.get("/v2/models/centred/ready").is_success)
 
-    assert list((calls_by_worker() - old).values()) == [1, 1]
+    assert max((calls_by_worker() - old).values()) <= 1 + 8  # the example, and the recorded batches
     assert {answer.batch_size for answer in await infer_together(server, "centred")} == {1}
     assert len(log_lines(server, "centred")) == 1

@@ -55,7 +55,8 @@ def test_a_request_that_ends_its_worker_fails_alone_after_two_restarts(batching,
 
     assert_only_the_guilty_fail(orders, replies)
     assert cause in replies[position].text
-    assert list(map(len, batching.batches)) == [8] + [1] * 8
+    assert len(batching.batches[0]) == 8
+    assert all([id] in batching.batches for id in range(8))
     assert_only_the_guilty_fail([FINE] * 8, batching.call_together([FINE] * 8))
     assert len(batching.loaded_pids) == loads + 2
     assert [worker.pid for worker in batching.workers] == batching.loaded_pids[-1:]

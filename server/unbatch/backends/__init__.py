@@ -8,13 +8,17 @@ ENTRY_POINT_GROUP = "unbatch.backends"
 
 
 class Backend(Protocol):
-    """A plug-in's entry point is called with the worker's index, and returns one of these."""
+    """A plug-in's entry point is called with the worker's index, and returns one of these.
+
+    If its device works asynchronously, it also has `synchronize()`, which waits for all work in
+    progress. That is called when the model returns, before its outputs are touched.
+    """
 
     xp: Any
     """The array module that a model's __init__ is given. It has at least `ndarray` and `concatenate`."""
 
     def to_device(self, array: Array) -> Any:
-        """An array that the model may read and write. `array` is valid until the batch ends."""
+        """An array that the model may read and write. `array` stays as it is for as long as it is held."""
 
     def to_host(self, value: Any) -> Any:
         """A model's output as a NumPy array. Lists and other plain values pass through."""

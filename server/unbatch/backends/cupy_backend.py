@@ -1,4 +1,9 @@
-"""CuPy: one copy to the device and one back per tensor, through pinned memory, on the worker's stream."""
+"""CuPy: one copy to the device and one back per tensor, through pinned memory.
+
+The model's work may be on any stream: its own, another library's, or another thread's default.
+So each upload is complete before the model starts, and the whole device is waited for before
+anything is read back.
+"""
 
 from typing import Any
 
@@ -7,8 +12,8 @@ from unbatch.backends.numpy_backend import DLPACK_CUDA, read_foreign
 from unbatch_client.wire.datatypes import Array
 
 _INSTALL = (
-    "It needs an NVIDIA GPU, its driver, and CuPy for your CUDA version: pip install cupy-cuda12x or "
-    "cupy-cuda13x (this package's cuda12 and cuda13 extras). Or use --backend numpy."
+    "It needs an NVIDIA GPU, its driver, and CuPy with CUDA's libraries: pip install cupy-cuda12x[ctk] or "
+    "cupy-cuda13x[ctk] (this package's cuda12 and cuda13 extras). Or use --backend numpy."
 )
 
 
@@ -19,20 +24,20 @@ class CupyBackend:
             import cupyx
 
             cupy.cuda.Device(worker_index % cupy.cuda.runtime.getDeviceCount()).use()
-        except (ImportError, RuntimeError, ZeroDivisionError) as error:
+            # NVRTC and cuBLAS are loaded at their first use, which should not be a caller's request.
+            square = cupy.ones((2, 2), "float32")
+            ((square + square) @ square).get()
+        except Exception as error:
             raise BackendUnavailable(f"The cupy backend can't start ({error}). {_INSTALL}") from None
         self.xp: Any = cupy
         self._empty_pinned = cupyx.empty_pinned  # pooled, so it is cheap after the first batches
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._stream.use()
 
     def to_device(self, array: Array) -> Any:
         pinned = self._empty_pinned(array.shape, array.dtype)
         pinned[...] = array
         on_device = self.xp.empty(array.shape, array.dtype)
-        on_device.set(pinned, stream=self._stream)
-        # The pool may reuse `pinned` once we return, and another library may read on another stream.
-        self._stream.synchronize()
+        on_device.set(pinned)
+        self.synchronize()  # also because the pool may reuse `pinned` once we return
         return on_device
 
     def to_host(self, value: Any) -> Any:
@@ -41,14 +46,18 @@ class CupyBackend:
             if hasattr(value, "detach") or not is_on_gpu:
                 return read_foreign(value)
             value = self.xp.from_dlpack(value)
+        value.device.synchronize()
         pinned = self._empty_pinned(value.shape, value.dtype)
-        value.get(stream=self._stream, out=pinned, blocking=True)
+        value.get(out=pinned, blocking=True)
         return pinned
+
+    def synchronize(self) -> None:
+        self.xp.cuda.Device().synchronize()
 
     def recover(self) -> bool:
         try:
             # After an illegal address or the like, every call in this process fails, this one too.
-            self.xp.cuda.Device().synchronize()
+            self.synchronize()
             self.xp.get_default_memory_pool().free_all_blocks()
             self.xp.get_default_pinned_memory_pool().free_all_blocks()
         except RuntimeError:

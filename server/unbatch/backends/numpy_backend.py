@@ -22,7 +22,9 @@ class NumpyBackend:
         torch = sys.modules.get("torch")
         if torch and torch.cuda.is_initialized():
             try:
-                torch.cuda.synchronize()
+                for device in range(torch.cuda.device_count()):
+                    if torch.cuda.memory_reserved(device):  # touching another GPU would take memory there
+                        torch.cuda.synchronize(device)
                 torch.cuda.empty_cache()
             except RuntimeError:
                 return False

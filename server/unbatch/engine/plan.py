@@ -4,13 +4,15 @@ import os
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from unbatch.models.definition import check_model_name, definition_of
 from unbatch.models.errors import LoadError
+from unbatch.models.onnx_model import CUDA_PROVIDERS, ONNX_PLATFORM, onnx_model_name, provider_in
 from unbatch.models.settings import ModelSettings
 from unbatch.workers.messages import Description
-from unbatch.workers.pool import Recipe
+from unbatch.workers.recipe import Recipe
 from unbatch.workers.threads import threads_per_worker, usable_cores
 
 DEMO_TARGET = "unbatch.demo.digits:Digits"
@@ -49,7 +51,15 @@ class Plan:
         in_tables = [table.target for table in self.tables.values() if table.target]
         return list(dict.fromkeys([*self.targets, *in_tables])) or [DEMO_TARGET]
 
-    def resolve(self, found: Mapping[str | bytes, list[Description]]) -> list[tuple[Recipe, ModelSettings]]:
+    def init_for(self, target: str | bytes) -> dict[str, Any]:
+        """The init arguments of a target's model, as far as they can be told without importing it."""
+        init = dict(self.init)
+        for name, table in self.tables.items():
+            if table.target == target or (not table.target and name == onnx_model_name(Path(str(target)))):
+                init |= table.init
+        return init
+
+    def resolve(self, found: Mapping[str | bytes, list[Description]]) -> list[Recipe]:
         """How to serve each model, given what each of `all_targets` holds."""
         places = self._places(found)
         described = {name: found[target][position] for name, (target, position) in places.items()}
@@ -71,16 +81,17 @@ class Plan:
             for key in tables[name].init.keys() - model.init_names:
                 raise _no_such_init(key, model.init_names)
             init = {key: value for key, value in self.init.items() if key in model.init_names}
+            init |= tables[name].init
             recipe = Recipe(
                 *places[name],
                 replace(model.signature, name=name),
-                {**init, **tables[name].init},
-                settings[name].backend,
-                settings[name].workers,
+                init,
+                settings[name],
                 threads,
                 has_own_core,
+                _needs_gpus_assigned(model, init, settings[name]),
             )
-            resolved.append((recipe, settings[name]))
+            resolved.append(recipe)
         return resolved
 
     def _places(self, found: Mapping[str | bytes, list[Description]]) -> dict[str, tuple[str | bytes, int]]:
@@ -105,6 +116,13 @@ class Plan:
                     f"[models.{name}] has no target, and the models found are {', '.join(places)}."
                 )
         return places
+
+
+def _needs_gpus_assigned(model: Description, init: Mapping[str, Any], settings: ModelSettings) -> bool:
+    """A lone worker uses the first GPU anyway, and a model that asks for its index may pick its own."""
+    is_onnx_on_gpu = model.signature.platform == ONNX_PLATFORM and provider_in(init) in CUDA_PROVIDERS
+    uses_gpu = settings.backend == "cupy" or is_onnx_on_gpu
+    return uses_gpu and settings.workers > 1 and not model.takes_worker_index
 
 
 def _no_such_init(key: str, known: Sequence[str]) -> LoadError:

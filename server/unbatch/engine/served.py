@@ -1,15 +1,19 @@
 """One model that is being served: its workers, its guard and its dispatcher, wired together."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.stats import Stats
-from unbatch.models.settings import ModelSettings
-from unbatch.workers.pool import Recipe, WorkerPool
-from unbatch.workers.process import WorkerProcess
+from unbatch.scheduling.job import Job
+from unbatch.workers.model_worker import ModelWorker
+from unbatch.workers.pool import WorkerPool
+from unbatch.workers.recipe import Recipe
+from unbatch_client.errors import Unavailable
 
 _DRAIN_CHECK_S = 0.005
 
@@ -29,16 +33,20 @@ class Status:
 class ServedModel:
     """It is a Door. Everything else here is for the repository and for the routes that describe it."""
 
-    def __init__(self, recipe: Recipe, settings: ModelSettings, stats: Stats) -> None:
+    def __init__(
+        self, recipe: Recipe, stats: Stats, reload: Callable[["ServedModel", str], Awaitable[None]]
+    ) -> None:
+        """`reload` is called, with the reason, if a replacement worker turns out to run another version."""
+        self.target = recipe.target
         self.signature = recipe.signature
-        self.settings = settings
+        self.settings = settings = recipe.settings
         self.stats = stats
-        self.workers = WorkerPool(recipe, on_lost=stats.count_restart)
+        self.workers = WorkerPool(recipe, on_lost=stats.count_restart, reload=partial(reload, self))
+        self._successor: ServedModel | None = None
         self._clock = Clock()
         self._guard = Guard(self.signature, settings, self.workers, stats)
         self._dispatcher = Dispatcher(self.signature, settings, stats, self._clock, self.workers, self._guard)
         self.submit_many = self._dispatcher.submit_many
-        self.withdraw = self._dispatcher.withdraw
         self.count_refusal = stats.count_error
 
     @property
@@ -52,7 +60,32 @@ class ServedModel:
         reason, is_dependent = self._guard.unbatched_reason, self._guard.is_dependent
         return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
 
-    async def start(self, imported: WorkerProcess | None) -> None:
+    def withdraw(self, id: int) -> None:
+        self._dispatcher.withdraw(id)
+        if self._successor:
+            self._successor.withdraw(id)
+
+    def hand_over(self, successor: "ServedModel | None") -> None:
+        """Moves the open requests to the next version, when this one has no worker left to finish them."""
+        open_requests = self._dispatcher.open
+        if successor and successor.signature.is_interchangeable_with(self.signature):
+            self._successor = successor
+        for job in list(open_requests.jobs.values()):
+            if not self._successor:
+                open_requests.fail(
+                    job.id, Unavailable("The model was replaced by one with another signature.")
+                )
+                continue
+            del open_requests.jobs[job.id]
+            open_requests.forget_progress(job)  # no answer may hold rows from both versions
+            self._successor._adopt(job)
+
+    def _adopt(self, job: Job) -> None:
+        fresh = Job(job.request, job.id, job.layout, job.deadline, job.sink, started_at=job.started_at)
+        self._dispatcher.admission.admit([fresh], self._clock.now())
+        self._clock.call_soon(self.workers.on_idle)
+
+    async def start(self, imported: ModelWorker | None) -> None:
         await self.workers.start(imported, self._guard.warm_up)
 
     async def drain(self) -> None:

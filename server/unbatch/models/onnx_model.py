@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +15,35 @@ from unbatch.models.spec import TensorSpec
 from unbatch_client.wire.datatypes import DATATYPES
 
 ONNX_PLATFORM = "onnxruntime_onnx"
+CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
 _TYPE_NAMES = {"float": "float32", "double": "float64", "string": "str"}
 
 
-def define_onnx_model(path: Path) -> Definition:
-    graph = _open_session(path, "CPUExecutionProvider", optimise=False)
+def provider_in(init: Mapping[str, Any]) -> str:
+    return str(init.get("provider", CPU_PROVIDER))
+
+
+def onnx_model_name(path: Path) -> str:
+    return re.sub(r"[^\w.\-]+", "_", path.stem)
+
+
+def define_onnx_model(path: Path, provider: str = CPU_PROVIDER) -> Definition:
+    """`provider` is the one that will run it, as a graph may hold operators that no other has."""
+    graph = _open_session(path, provider, optimise=False)
     inputs, outputs = graph.get_inputs(), graph.get_outputs()
     first_shape = inputs[0].shape if inputs else []
     named_batch = (dim for dim in first_shape if isinstance(dim, str) and "batch" in dim.lower())
     batch_dim = next(named_batch, first_shape[0] if first_shape else None)
     signature = Signature(
-        re.sub(r"[^\w.\-]+", "_", path.stem),
+        onnx_model_name(path),
         {tensor.name: _spec(tensor, batch_dim) for tensor in inputs},
         {tensor.name: _spec(tensor, batch_dim) for tensor in outputs},
         platform=ONNX_PLATFORM,
     )
 
     class OnnxModel:
-        def __init__(self, xp: Any, *, provider: str = "CPUExecutionProvider") -> None:
+        def __init__(self, xp: Any, *, provider: str = CPU_PROVIDER) -> None:
             if xp is not np:
                 raise LoadError(
                     "An ONNX target runs on the numpy backend. For a GPU, install onnxruntime-gpu "
@@ -56,11 +68,14 @@ def _open_session(path: Path, provider: str, *, optimise: bool) -> Any:
     except ModuleNotFoundError:
         raise LoadError(f"Serving {path} needs ONNX Runtime: pip install onnxruntime.") from None
     onnxruntime.disable_telemetry_events()
+    if provider in CUDA_PROVIDERS:
+        onnxruntime.preload_dlls()  # or it wouldn't find the CUDA libraries that pip installed
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0])
     if not optimise:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, providers=[provider])
+    session.disable_fallback()  # or a provider's failure would move the model to the CPU for good
     if provider not in session.get_providers():
         raise LoadError(f"ONNX Runtime can't use {provider}. It has {', '.join(session.get_providers())}.")
     return session

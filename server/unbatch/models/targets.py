@@ -27,7 +27,7 @@ def read_source(target: str | bytes) -> bytes | None:
     return path.read_bytes() if path and path.suffix == ".py" and path.is_file() else None
 
 
-def load_target(target: str | bytes, source: bytes | None = None) -> list[Definition]:
+def load_target(target: str | bytes, source: bytes | None, onnx_provider: str) -> list[Definition]:
     """`target` is file.py, file.py:attr, package.module:attr, model.onnx or a pickled definition.
 
     `source` is run in place of whatever file.py holds by now.
@@ -38,7 +38,7 @@ def load_target(target: str | bytes, source: bytes | None = None) -> list[Defini
     if source is None and is_file_target(target) and not Path(place).is_file():
         raise LoadError(f"There is no file {place}.")
     if place.endswith(".onnx"):
-        return [define_onnx_model(Path(place))]
+        return [define_onnx_model(Path(place), onnx_provider)]
 
     module = _run_file(Path(place).resolve(), source) if place.endswith(".py") else _import(place)
     found = {name: model for name, value in vars(module).items() if (model := definition_of(value))}

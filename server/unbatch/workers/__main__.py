@@ -1,4 +1,4 @@
-"""A worker process: python -m unbatch.workers SERVER_PID BELL INCOMING OUTGOING."""
+"""A worker process: python -m unbatch.workers SERVER_PID SIGNAL_SOCKET INCOMING OUTGOING."""
 
 import contextlib
 import ctypes
@@ -15,7 +15,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    server_pid, bell, incoming, outgoing = map(int, sys.argv[1:])
+    server_pid, signal_socket, incoming, outgoing = map(int, sys.argv[1:])
     del sys.argv[1:]  # a model's file may parse its own arguments
     if sys.platform == "linux":
         # A worker stuck in its model would never notice that the server had been killed.
@@ -24,20 +24,22 @@ def main() -> None:
         return
     faulthandler.enable()
 
-    # The server takes the bell's closing for our death. So it must stay open while Python shuts
+    # The server takes the socket's closing for our death. So it must stay open while Python shuts
     # down, which the copy sees to, and no child of the model may hold it.
-    channel = Channel(socket.socket(fileno=os.dup(bell)), outgoing, incoming)
-    for descriptor in (bell, incoming, outgoing):
+    channel = Channel(socket.socket(fileno=os.dup(signal_socket)), outgoing, incoming)
+    for descriptor in (signal_socket, incoming, outgoing):
         os.set_inheritable(descriptor, False)
 
-    def close_bell() -> None:
-        if channel.bell.fileno() != -1:
-            channel.bell.close()
-            os.close(bell)
+    def close_channel() -> None:
+        if channel.signal_socket.fileno() != -1:  # or this is a child's child
+            channel.close()
+            for descriptor in (signal_socket, incoming, outgoing):
+                os.close(descriptor)
 
-    os.register_at_fork(after_in_child=close_bell)
-    with contextlib.suppress(EOFError, BrokenPipeError):
-        Host(channel).serve()
+    host = Host(channel)
+    os.register_at_fork(before=host.protect_inputs, after_in_child=close_channel)
+    with contextlib.suppress(EOFError, ConnectionError):
+        host.serve()
 
 
 main()

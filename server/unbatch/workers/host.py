@@ -1,70 +1,78 @@
 """The commands that a worker carries out. This is the only place where a user's model runs."""
 
 import math
+import os
 import sys
 import time
 import traceback
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-from unbatch.backends import Backend, BackendUnavailable, open_backend
+from unbatch.backends import Backend, open_backend
 from unbatch.models.definition import Definition
-from unbatch.models.errors import LoadError
 from unbatch.models.targets import load_target
-from unbatch.workers.channel import Channel
+from unbatch.workers.channel import Channel, Place
+from unbatch.workers.failures import describe_failure
 from unbatch.workers.long_text import pack_long_texts
-from unbatch.workers.messages import (
-    LENGTHS,
-    Call,
-    Cause,
-    Command,
-    Describe,
-    Description,
-    Failure,
-    Load,
-    Ran,
-    Run,
-)
-from unbatch.workers.outputs import BadOutput, OutputReader
-from unbatch_client.errors import InvalidArgument, UnbatchError
+from unbatch.workers.messages import LENGTHS, Call, Command, Describe, Description, Load, Ran, Run
+from unbatch.workers.outputs import OutputReader
+from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.datatypes import Array
 
-_OWN_CODE = str(Path(__file__).parent.parent)
-_MAX_MESSAGE_CHARS = 1000
 # Waking from sleep takes longer than a small batch, so while batches come this close the worker stays up.
 _POLL_S = 0.0005
-# PyTorch, CuPy, ONNX Runtime, TensorFlow and JAX each say it in their own way.
-_OUT_OF_MEMORY = ("outofmemory", "out of memory", "allocate memory", "bad_alloc", "resource_exhausted")
 
 
 class Host:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        self._pid = os.getpid()
         self._definitions: list[Definition] = []
         self._backend: Backend | None = None
-        self._tensors: dict[str, Array] = {}
         self._has_own_core = False
+        self._keeps_inputs = False
+        self._command_end = 0
 
     def serve(self) -> None:
         """Answers commands until the server goes away."""
-        last_idle_s = math.inf
+        channel, last_idle_s = self._channel, math.inf
         while True:
             idle_since = time.monotonic()
             if self._has_own_core and last_idle_s < _POLL_S:
-                self._channel.poll(until=idle_since + _POLL_S)
-            place = self._channel.wait()
+                channel.poll(until=idle_since + _POLL_S)
+            command_place = channel.wait()
             last_idle_s = time.monotonic() - idle_since
-            try:
-                command, self._tensors = self._channel.read(*place)
-                self._channel.send(self._carry_out(command))
-            except Exception as error:
-                self._channel.discard()
-                self._channel.send(self._failure(error))
+            reply_place = self._answer(command_place)
+            self.protect_inputs()
+            channel.signal(reply_place)
 
-    def _carry_out(self, command: Command) -> Any:
+    def protect_inputs(self) -> None:
+        """Keeps the next batch from overwriting inputs that the model still holds, or forks with.
+
+        Inputs are views of the shared memory. The first ones to be kept are cut loose from it, and
+        from then on the model gets copies, which cost less than doing that for every batch.
+        """
+        if self._channel.incoming.has_views():
+            self._channel.incoming.detach_views(self._command_end)
+            self._keeps_inputs = True
+
+    def _answer(self, place: Place) -> Place:
+        """Writes the reply. Once this returns, only the model can be holding the inputs."""
+        self._command_end, command = place[1], None
+        try:
+            command, tensors = self._channel.read(place)
+            if self._keeps_inputs:
+                tensors = {name: view.copy() for name, view in tensors.items()}
+            return self._channel.write(self._carry_out(command, tensors))
+        except Exception as error:
+            self._channel.discard()
+            callers_values = list(command.plain_arguments.values()) if type(command) is Run else []
+            return self._channel.write(describe_failure(error, self._backend, callers_values))
+
+    def _carry_out(self, command: Command, tensors: dict[str, Array]) -> Any:
         match command:
             case Run():
-                return self._run(command)
+                return self._run(command, tensors)
             case Call():
                 return self._call(command)
             case Describe():
@@ -74,23 +82,27 @@ class Host:
 
     def _describe(self, command: Describe) -> list[Description]:
         sys.path[:] = command.import_path
-        self._definitions = load_target(command.target, command.source)
-        return [Description(model.signature, model.settings, model.init_names) for model in self._definitions]
+        self._definitions = self._call_user_code(
+            load_target, command.target, command.source, command.onnx_provider
+        )
+        return [Description.of(definition) for definition in self._definitions]
 
     def _load(self, command: Load) -> None:
         self._has_own_core = command.has_own_core
         self._definition = self._definitions[command.position]
         self._backend = open_backend(command.backend, command.worker_index)
-        self._model = self._definition.instantiate(command.init, self._backend.xp, command.worker_index)
+        self._model = self._call_user_code(
+            self._definition.instantiate, command.init, self._backend.xp, command.worker_index
+        )
         self._outputs = OutputReader(self._definition.signature, self._backend)
 
-    def _run(self, command: Run) -> Ran:
+    def _run(self, command: Run, tensors: dict[str, Array]) -> Ran:
         assert self._backend
-        lengths = self._tensors.pop(LENGTHS, None)
-        arguments = {name: self._backend.to_device(array) for name, array in self._tensors.items()}
+        lengths = tensors.pop(LENGTHS, None)
+        arguments = {name: self._backend.to_device(array) for name, array in tensors.items()}
         if lengths is not None and self._definition.wants_lengths:
             arguments["lengths"] = self._backend.to_device(lengths.copy())
-        returned = self._model(**arguments, **command.plain_arguments)
+        returned = self._call_user_code(self._model, **arguments, **command.plain_arguments)
         outputs = self._outputs.read(returned, command.rows, command.sizes, lengths)
 
         others = {}
@@ -111,21 +123,17 @@ class Host:
         except UnbatchError as error:
             return error
 
-    def _failure(self, error: Exception) -> Failure:
-        is_ours = isinstance(error, LoadError | BackendUnavailable | BadOutput | InvalidArgument)
-        message = str(error) if is_ours else f"{type(error).__name__}: {error}"
-        report = traceback.TracebackException.from_exception(error)
-        while report.stack and report.stack[0].filename.startswith(_OWN_CODE):
-            del report.stack[0]
-        traceback.clear_frames(error.__traceback__)  # they hold the arrays that recover() should free
-
-        if self._backend and not self._backend.recover():
-            cause = Cause.CRASHED
-        elif isinstance(error, InvalidArgument):
-            cause = Cause.INVALID_ARGUMENT
-        elif isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
-            cause = Cause.OUT_OF_MEMORY
-        else:
-            cause = Cause.RAISED
-        printable = message[:_MAX_MESSAGE_CHARS].encode(errors="backslashreplace").decode()
-        return Failure(cause, printable, "" if is_ours else "".join(report.format()))
+    def _call_user_code(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+        """Only the worker comes back from this. A child that the code forked ends here, or it would reply."""
+        try:
+            result = function(*arguments, **keywords)
+        except Exception:
+            if os.getpid() == self._pid:
+                raise
+            try:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        if os.getpid() != self._pid:
+            os._exit(0)
+        return result

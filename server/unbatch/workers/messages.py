@@ -4,11 +4,13 @@ The server sends a command. The worker answers with that command's result, or wi
 """
 
 import enum
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from msgspec import Struct
 
+from unbatch.models.definition import Definition
 from unbatch.models.signature import Signature
 
 LENGTHS = ""  # the name under which a batch's lengths travel; no input can have it
@@ -20,6 +22,7 @@ class Describe(Struct):
     target: str | bytes
     source: bytes | None
     import_path: list[str]
+    onnx_provider: str
 
 
 class Load(Struct):
@@ -32,7 +35,7 @@ class Load(Struct):
     has_own_core: bool
 
 
-class Run(Struct):
+class Run(Struct, tag=True, array_like=True):
     """Run the model on the tensors that come with this. The result is a Ran."""
 
     rows: int
@@ -56,9 +59,16 @@ class Description(Struct, frozen=True):
     signature: Signature
     settings: Mapping[str, Any]
     init_names: list[str]
+    takes_worker_index: bool
+
+    @classmethod
+    def of(cls, model: Definition) -> "Description":
+        code = model.implementation
+        takes_worker_index = inspect.isclass(code) and "worker_index" in inspect.signature(code).parameters
+        return cls(model.signature, model.settings, model.init_names, takes_worker_index)
 
 
-class Ran(Struct):
+class Ran(Struct, tag=True, array_like=True):
     outputs: dict[str, Any]  # those that don't travel as tensors: strings, and lists of rows
     finished_at: float
 
@@ -75,6 +85,7 @@ class Failure(Struct, frozen=True):
     cause: Cause
     message: str
     traceback: str = ""
+    site: str = ""  # the exception's type, and the line that raised it
 
     @property
     def lost_worker(self) -> bool:

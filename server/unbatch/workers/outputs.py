@@ -1,6 +1,7 @@
 """Checks what a model returned. An output of the wrong type or shape goes no further."""
 
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,11 +23,14 @@ class OutputReader:
     def __init__(self, signature: Signature, backend: Backend) -> None:
         self._signature = signature
         self._backend = backend
+        self._synchronize = getattr(backend, "synchronize", None)
 
     def read(
         self, returned: object, rows: int, sizes: dict[str, int], lengths: Array | None
     ) -> dict[str, Array | list[Array]]:
         """Each output on the host: one array or, if its size varies by row, an array for each row."""
+        if self._synchronize:
+            self._synchronize()
         signature = self._signature
         outputs: dict[str, Array | list[Array]] = {}
         for name, value in self._by_name(returned).items():
@@ -57,9 +61,13 @@ class OutputReader:
         xp = self._backend.xp
         if xp is np or not value or not all(isinstance(row, xp.ndarray) for row in value):
             return [self._backend.to_host(row) for row in value]
-        # Joined on the device, so that there is one copy back rather than one for each row.
-        flat = self._backend.to_host(xp.concatenate([row.reshape(-1) for row in value]))
-        pieces = split_lengths(flat, [math.prod(row.shape) for row in value])
+        # Joined on the device, so that there is one copy back rather than one for each row. That must not
+        # change any row's type, and an empty row is often a bare xp.array([]), which is float64.
+        sizes = [math.prod(row.shape) for row in value]
+        filled = [row.reshape(-1) for row, size in zip(value, sizes, strict=True) if size]
+        if len({getattr(row, "dtype", None) for row in filled}) != 1:
+            return [self._backend.to_host(row) for row in value]
+        pieces = split_lengths(self._backend.to_host(xp.concatenate(filled)), sizes)
         return [piece.reshape(row.shape) for piece, row in zip(pieces, value, strict=True)]
 
     def _read_rows(
@@ -94,10 +102,24 @@ def _check_type(value: Any, spec: TensorSpec) -> Array:
     datatype = spec.datatype
     if value is None:
         raise ValueError("is None")
+    if type(value) is not np.ndarray and "numpy.ma" in sys.modules:  # which is slow to import
+        value = _without_masks(value)
     # Refused even if every value is whole, as otherwise the fault would show only for some inputs.
     if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size and not datatype.is_float:
         raise ValueError(f"has type {value.dtype}")
     return convert(value, datatype)
+
+
+def _without_masks(value: Any) -> Any:
+    """NumPy would drop a mask silently, and deliver whatever lay under it."""
+    if isinstance(value, np.ma.MaskedArray):
+        if np.ma.is_masked(value):
+            raise ValueError("is a masked array with masked values. Return array.filled(VALUE) instead")
+        return value.data
+    nested = (list, tuple, np.ma.MaskedArray)
+    if isinstance(value, list | tuple) and any(issubclass(kind, nested) for kind in set(map(type, value))):
+        return list(map(_without_masks, value))
+    return value
 
 
 def _matches(array: Array, shape: tuple[int, ...]) -> bool:

@@ -1,72 +1,51 @@
-"""Starts a model's workers, and replaces any that die."""
+"""Starts a model's workers, hands them out, and replaces any that die."""
 
 import asyncio
 import contextlib
 import logging
-import sys
+import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
 from unbatch.models.errors import LoadError
-from unbatch.models.signature import Signature
-from unbatch.workers.messages import Describe, Description, Failure, Load
+from unbatch.workers.messages import Failure
+from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.process import WorkerProcess
+from unbatch.workers.recipe import Launch, ModelChanged, Recipe, check_loaded
+from unbatch.workers.version import Version
+
+__all__ = ["WorkerPool", "WorkerSpent", "check_loaded"]
 
 log = logging.getLogger("unbatch")
 
 _FIRST_BACKOFF_S = 0.5
 _MAX_BACKOFF_S = 30
+_LEAST_LOAD_LIMIT_S = 20.0
+_LOAD_LIMIT_PER_FIRST_LOAD = 5
 
 
 class WorkerSpent(Exception):
     """Raised by a warm-up that lost its worker through no fault of the model. Another is started."""
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that is needed to start one of a model's workers."""
-
-    target: str | bytes
-    position: int  # among the target's models
-    signature: Signature
-    init: Mapping[str, Any]
-    backend: str
-    workers: int
-    threads: int
-    has_own_core: bool
-    source: bytes | None = None  # of a file.py target, so that a replacement runs the same version
-
-
-async def describe(
-    worker: WorkerProcess, target: str | bytes, source: bytes | None = None
-) -> list[Description]:
-    """Has a fresh worker import a target."""
-    what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
-    reply = await worker.ask(Describe(target, source, sys.path))
-    descriptions: list[Description] = check_loaded(reply, what)
-    return descriptions
-
-
-def check_loaded(reply: Any, what: str) -> Any:
-    if isinstance(reply, Failure):
-        detail = f"\n{reply.traceback.rstrip()}" if reply.traceback else f" {reply.message}"
-        raise LoadError(f"{what} failed.{detail}")
-    return reply
-
-
 class WorkerPool:
-    def __init__(self, recipe: Recipe, on_lost: Callable[[], None]) -> None:
+    def __init__(
+        self, recipe: Recipe, on_lost: Callable[[], None], reload: Callable[[str], Awaitable[None]]
+    ) -> None:
+        """`reload` is told why a new worker is unlike the others, and puts this pool out of use."""
         self.has_own_core = recipe.has_own_core
         self.is_failing_to_load = False
         self.on_idle: Callable[[], None] = lambda: None  # a new or borrowed worker has become free
         self._recipe = recipe
         self._on_lost = on_lost
-        self._idle: list[WorkerProcess] = []
-        self._ready: set[WorkerProcess] = set()
-        self._borrowers: deque[asyncio.Future[WorkerProcess]] = deque()
+        self._reload = reload
+        self._version = Version()
+        self._load_limit_s = _LEAST_LOAD_LIMIT_S
+        self._idle: list[ModelWorker] = []
+        self._ready: set[ModelWorker] = set()
+        self._borrowers: deque[asyncio.Future[ModelWorker]] = deque()
         self._starting: set[asyncio.Task[None]] = set()
 
     @property
@@ -78,23 +57,24 @@ class WorkerPool:
         """The workers that are loaded and warmed up, whether idle or busy."""
         return len(self._ready)
 
-    def take(self) -> WorkerProcess:
+    def take(self) -> ModelWorker:
         """An idle worker, which the caller must give back."""
         return self._idle.pop()
 
     def give_back(self, worker: WorkerProcess) -> None:
-        if not worker.is_alive:
+        own: ModelWorker = worker  # type: ignore[assignment]
+        if not own.is_alive or own.is_being_probed:
             return
         while self._borrowers:
             if not (borrower := self._borrowers.popleft()).done():
-                borrower.set_result(worker)
+                borrower.set_result(own)
                 return
-        self._idle.append(worker)
+        self._idle.append(own)
 
     @contextlib.asynccontextmanager
-    async def borrow(self) -> AsyncIterator[WorkerProcess]:
+    async def borrow(self) -> AsyncIterator[ModelWorker]:
         """The next worker to be free, ahead of any queued request."""
-        lent: asyncio.Future[WorkerProcess] = asyncio.get_running_loop().create_future()
+        lent: asyncio.Future[ModelWorker] = asyncio.get_running_loop().create_future()
         self._borrowers.append(lent)
         if self._idle:
             self.give_back(self.take())
@@ -102,17 +82,24 @@ class WorkerPool:
             yield await lent
         finally:
             if not lent.cancelled():
-                self.give_back(lent.result())
-                self.on_idle()
+                self._free(lent.result())
 
     async def start(
-        self, imported: WorkerProcess | None, warm_up: Callable[[WorkerProcess], Awaitable[None]]
+        self, imported: ModelWorker | None, warm_up: Callable[[WorkerProcess], Awaitable[None]]
     ) -> None:
         """`imported` is a worker that has described the target already, and needn't do it again."""
         self._warm_up = warm_up
+        started_at = imported.started_at if imported else time.monotonic()
+        launches = [
+            Launch(self._recipe, None if at else imported) for at in range(self._recipe.settings.workers)
+        ]
         await asyncio.gather(
-            *(self._spawn(self._start(at, None if at else imported)) for at in range(self._recipe.workers))
+            *(
+                self._spawn(self._start(launch, partial(launch.load, at)))
+                for at, launch in enumerate(launches)
+            )
         )
+        self._load_limit_s += _LOAD_LIMIT_PER_FIRST_LOAD * (time.monotonic() - started_at)
 
     async def stop(self) -> None:
         stopping = [worker.stop() for worker in self._ready]
@@ -130,48 +117,74 @@ class WorkerPool:
         task.add_done_callback(self._starting.discard)
         return task
 
-    async def _start(self, index: int, imported: WorkerProcess | None = None) -> None:
-        recipe = self._recipe
-        worker = imported or WorkerProcess(recipe.threads)
-        try:
-            if not imported:
-                found = (await describe(worker, recipe.target, recipe.source))[recipe.position :]
-                if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
-                    raise LoadError("The model's signature has changed on disk. Send SIGHUP to load it.")
-            loading = f"Loading model {recipe.signature.name!r}"
-            load = Load(recipe.position, recipe.init, recipe.backend, index, recipe.has_own_core)
-            check_loaded(await worker.ask(load), loading)
-            await self._warm_up(worker)
-            if not worker.is_alive:
-                raise LoadError(f"{loading} failed. The worker died during warm-up.")
-        except WorkerSpent:
-            await worker.stop()
-            await self._start(index)
-            return
-        except BaseException:
-            await worker.stop()
-            raise
-        worker.on_exit = partial(self._on_exit, worker, index)
-        self._ready.add(worker)
+    def _free(self, worker: ModelWorker) -> None:
         self.give_back(worker)
-        self.is_failing_to_load = False
         self.on_idle()
 
-    def _on_exit(self, worker: WorkerProcess, index: int, end: Failure) -> None:
-        log.warning("Replacing worker %d of model %r. %r", index, self._recipe.signature.name, end.message)
+    async def _start(self, launch: Launch, load: Callable[[], Awaitable[ModelWorker]]) -> None:
+        try:
+            while True:
+                worker = await load()
+                with contextlib.suppress(WorkerSpent):
+                    await self._warm_up(worker)
+                    break
+            self._version.add(worker, await launch.fingerprint())
+            if not worker.is_alive:
+                raise LoadError(f"A worker of model {self._recipe.signature.name!r} died during warm-up.")
+        except BaseException:
+            await launch.stop()
+            raise
+        settings = self._recipe.settings
+        worker.enter_service(
+            may_repeat_requests=settings.isolate_failures, max_compute_micros=settings.max_compute_micros
+        )
+        worker.on_exit = partial(self._on_exit, worker)
+        worker.on_probe_end = partial(self._free, worker)
+        self._ready.add(worker)
+        self.is_failing_to_load = False
+        self._free(worker)
+
+    def _on_exit(self, worker: ModelWorker) -> None:
         self._ready.discard(worker)
         if worker in self._idle:
             self._idle.remove(worker)
         self._on_lost()
-        self._spawn(self._replace(index))
+        self._spawn(self._replace(worker))
 
-    async def _replace(self, index: int) -> None:
-        backoff_s = _FIRST_BACKOFF_S
+    async def _replace(self, lost: ModelWorker) -> None:
+        name, end = self._recipe.signature.name, await lost.wait()
+        log.warning("Replacing worker %d of model %r. %r", lost.index, name, end.message)
+        backoff_s, limit_s = _FIRST_BACKOFF_S, self._load_limit_s
         while True:
             try:
-                return await self._start(index)
+                return await self._try_to_replace(lost.index, limit_s)
+            except TimeoutError:
+                problem = f"Loading model {name!r} took longer than {limit_s:.0f} s, and was given up."
+                limit_s *= 2  # it may only have become slower
             except Exception as error:  # whatever it was, giving up would leave the model dead
-                self.is_failing_to_load = True
-                log.error("%s\nTrying again in %g s.", error, backoff_s)
+                problem = str(error)
+            self.is_failing_to_load = True
+            log.error("%s\nTrying again in %g s.", problem, backoff_s)
             await asyncio.sleep(backoff_s)
             backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
+
+    async def _try_to_replace(self, index: int, limit_s: float) -> None:
+        launch = Launch(self._recipe)
+        try:
+            async with asyncio.timeout(limit_s):
+                await self._start(launch, partial(self._load_replacement, launch, index))
+        except ModelChanged as change:
+            async with asyncio.timeout(limit_s):
+                await self._reload(str(change))
+
+    async def _load_replacement(self, launch: Launch, index: int) -> ModelWorker:
+        worker = await self._version.load_same(launch, index)
+        if not worker.history and any(each.history for each in self._ready):
+            # It has passed none of the earlier batches. That is its own fault if another worker still can.
+            async with self.borrow() as other:
+                outcomes = [await other.replay(each) for each in other.history.replays[-1:]]
+            if any(not isinstance(outcome, Failure) for outcome in outcomes):
+                raise LoadError(
+                    f"A new worker of model {self._recipe.signature.name!r} fails what the others pass."
+                )
+        return worker

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import signal
 import socket
@@ -12,58 +13,80 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from unbatch.core.timing import Alarm
-from unbatch.workers.channel import Channel, create_file
+from unbatch.workers.channel import Channel, Place
+from unbatch.workers.gpus import GPU_VARIABLE
 from unbatch.workers.messages import Cause, Command, Failure
+from unbatch.workers.shared_file import create_file
 from unbatch.workers.threads import worker_environment
 from unbatch_client.wire.datatypes import Array
 
 # Copying more than this would hold up other requests, so a thread does it.
 THREAD_COPY_BYTES = 2**23
 _EXIT_GRACE_S = 2
+_REAP_PATIENCE_S = 5  # a process inside a driver's call can outlive SIGKILL for good
+_BETWEEN_REAPS_S = 0.002
 _KEEP_SPARE_MEMORY_S = 10
 _BETWEEN_RELEASES_S = 0.02
 
+Write: TypeAlias = Callable[[Channel], Command]
 OnReply: TypeAlias = Callable[[Any, dict[str, Array]], None]
 
 
 class WorkerProcess:
     """Carries out one command at a time. Every command ends in exactly one reply, if only a Failure."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, gpu: str | None = None) -> None:
+        """Raises OSError if the process can't be started. `gpu`, if given, is the only one that it sees."""
         self.threads = threads
         self.batches_run = 0
-        self.on_exit: Callable[[Failure], None] | None = None
+        self.started_at = time.monotonic()
+        self.on_exit: Callable[[], None] | None = None
         self._loop = asyncio.get_running_loop()
         self._on_reply: OnReply | None = None
+        self._reply_bytes = 0
         self._end: Failure | None = None
-        self._closed = asyncio.Event()
+        self._is_connected = True
+        self._has_ended = asyncio.Event()
         self._release_alarm = Alarm(self._release_spare_memory)
         self._must_release = False
         self._earlier_memory_kills = _kernel_memory_kills()
 
-        bell, far_bell = socket.socketpair()
-        to_worker, from_worker = create_file(), create_file()
-        self._channel = Channel(bell, to_worker, from_worker)
-        descriptors = (far_bell.fileno(), to_worker, from_worker)
-        with far_bell:
+        with contextlib.ExitStack() as descriptors:
+            self._start(worker_environment(threads) | ({GPU_VARIABLE: gpu} if gpu else {}), descriptors)
+            self._loop.add_reader(self._channel.signal_socket.fileno(), self._on_signal)
+            self._descriptors = descriptors.pop_all()
+
+    def _start(self, environment: dict[str, str], descriptors: contextlib.ExitStack) -> None:
+        def owned(descriptor: int) -> int:
+            descriptors.callback(os.close, descriptor)
+            return descriptor
+
+        lifeline = [owned(end) for end in os.pipe()]
+        to_worker, from_worker = owned(create_file()), owned(create_file())
+        near_socket, far_socket = socket.socketpair()
+        self._channel = Channel(near_socket, to_worker, from_worker)
+        descriptors.callback(self._channel.close)
+        passed = (far_socket.fileno(), to_worker, from_worker)
+        with far_socket:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "unbatch.workers", *map(str, (os.getpid(), *descriptors))],
-                pass_fds=descriptors,
-                env=worker_environment(threads),
+                [sys.executable, "-P", "-m", "unbatch.workers", *map(str, (os.getpid(), *passed))],
+                pass_fds=passed,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C must reach only the server, which then drains
             )
-        self._loop.add_reader(bell.fileno(), self._on_bell)
+        _kill_group_on_close(lifeline, self._process.pid)
 
     @property
     def is_alive(self) -> bool:
         return self._end is None
 
-    def send(self, write: Callable[[Channel], Command], nbytes: int, on_reply: OnReply) -> None:
+    def send(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
         """`write` lays out about `nbytes` and returns the command. `on_reply` owns what it is given."""
         self._on_reply = on_reply
-        if self._closed.is_set():
-            self._loop.call_soon(self._reply, self._end, {})
+        if not self._is_connected:
+            if self._has_ended.is_set():  # or else _reap replies
+                self._loop.call_soon(self._reply, self._end, {})
         elif nbytes > THREAD_COPY_BYTES:
             self._in_thread(self._after_write, self._write, write)
         elif failure := self._write(write):
@@ -73,9 +96,7 @@ class WorkerProcess:
         reply, _ = await self.exchange(lambda _: command, nbytes)
         return reply
 
-    async def exchange(
-        self, write: Callable[[Channel], Command], nbytes: int
-    ) -> tuple[Any, dict[str, Array]]:
+    async def exchange(self, write: Write, nbytes: int) -> tuple[Any, dict[str, Array]]:
         """`send`, for a coroutine."""
         future: asyncio.Future[tuple[Any, dict[str, Array]]] = self._loop.create_future()
         self.send(write, nbytes, lambda *reply: None if future.done() else future.set_result(reply))
@@ -95,19 +116,27 @@ class WorkerProcess:
         try:
             if not self._on_reply:
                 with contextlib.suppress(OSError, TimeoutError):
-                    self._channel.bell.shutdown(socket.SHUT_WR)
-                    await asyncio.wait_for(self._closed.wait(), _EXIT_GRACE_S)
+                    self._channel.signal_socket.shutdown(socket.SHUT_WR)
+                    async with asyncio.timeout(_EXIT_GRACE_S):
+                        await self.wait()
         finally:
             self.kill("The worker was stopped.")
-        await self._closed.wait()
+        await self.wait()
 
-    def _write(self, write: Callable[[Channel], Command]) -> Failure | None:
+    async def wait(self) -> Failure:
+        """Why the process ended, once it has."""
+        await self._has_ended.wait()
+        assert self._end
+        return self._end
+
+    def _write(self, write: Write) -> Failure | None:
+        channel = self._channel
         try:
-            self._channel.send(write(self._channel))
+            channel.signal(channel.write(write(channel)))
         except ConnectionError:
-            pass  # the worker has died, which _on_bell is about to see
+            pass  # the worker has died, which _on_signal is about to see
         except Exception as error:
-            self._channel.discard()
+            channel.discard()
             cause = Cause.OUT_OF_MEMORY if isinstance(error, MemoryError | OSError) else Cause.RAISED
             return Failure(cause, f"Sending to the worker failed: {error!r}")
         return None
@@ -116,9 +145,9 @@ class WorkerProcess:
         if failure:
             self._reply(failure, {})
 
-    def _read(self, start: int, end: int) -> tuple[Any, dict[str, Array]]:
+    def _read(self, place: Place) -> tuple[Any, dict[str, Array]]:
         try:
-            reply, views = self._channel.read(start, end)
+            reply, views = self._channel.read(place)
             # The next batch overwrites the shared memory.
             return reply, {name: view.copy() for name, view in views.items()}
         except Exception as error:
@@ -126,35 +155,42 @@ class WorkerProcess:
             return Failure(cause, f"Reading from the worker failed: {error!r}"), {}
 
     def _in_thread(self, then: Callable[[Any], None], work: Callable[..., Any], *arguments: Any) -> None:
-        """The bell is ignored meanwhile, so that the channel can't be closed under the thread."""
-        self._loop.remove_reader(self._channel.bell.fileno())
+        """The socket is ignored meanwhile, so that the channel can't be closed under the thread."""
+        self._loop.remove_reader(self._channel.signal_socket.fileno())
         self._release_alarm.set(time.monotonic() + _KEEP_SPARE_MEMORY_S)
 
         def finish(done: asyncio.Future[Any]) -> None:
-            self._loop.add_reader(self._channel.bell.fileno(), self._on_bell)
+            self._loop.add_reader(self._channel.signal_socket.fileno(), self._on_signal)
             then(done.result())
 
         self._loop.run_in_executor(None, work, *arguments).add_done_callback(finish)
 
-    def _on_bell(self) -> None:
+    def _on_signal(self) -> None:
         try:
-            start, end = self._channel.wait()
+            place = self._channel.wait()
         except EOFError:
             self._on_death()
             return
-        if end > THREAD_COPY_BYTES:
-            self._in_thread(lambda reply: self._reply(*reply), self._read, start, end)
+        self._reply_bytes = place[1]
+        if self._reply_bytes > THREAD_COPY_BYTES:
+            self._in_thread(lambda reply: self._reply(*reply), self._read, place)
         else:
-            self._reply(*self._read(start, end))
+            self._reply(*self._read(place))
 
     def _reply(self, reply: Any, tensors: dict[str, Array]) -> None:
-        if type(reply) is Failure and reply.lost_worker:
-            self.kill(reply.message)
         on_reply, self._on_reply = self._on_reply, None
         if self._must_release:
             self._release_spare_memory()
-        if on_reply:
+        if type(reply) is Failure:
+            self._on_failure(reply, on_reply)
+        elif on_reply:
             on_reply(reply, tensors)
+
+    def _on_failure(self, failure: Failure, on_reply: OnReply | None) -> None:
+        if failure.lost_worker:
+            self.kill(failure.message)
+        if on_reply:
+            on_reply(failure, {})
 
     def _release_spare_memory(self) -> None:
         self._must_release = self._on_reply is not None  # if busy, _reply tries again
@@ -162,16 +198,25 @@ class WorkerProcess:
             self._release_alarm.set(time.monotonic() + _BETWEEN_RELEASES_S)
 
     def _on_death(self) -> None:
+        self._is_connected = False
         self._release_alarm.close()
-        self._loop.remove_reader(self._channel.bell.fileno())
-        self._channel.close()
-        self._closed.set()
-        known_end = self._end
-        self.kill("")
-        code = self._process.wait()
-        self._end = known_end or self._describe_exit(code)
+        self._loop.remove_reader(self._channel.signal_socket.fileno())
+        is_explained = self._end is not None
+        self.kill("The worker stopped answering.")
+        self._descriptors.close()
         if self.on_exit:
-            self.on_exit(self._end)
+            self.on_exit()
+        self._reap(is_explained, give_up_at=time.monotonic() + _REAP_PATIENCE_S)
+
+    def _reap(self, is_explained: bool, give_up_at: float) -> None:
+        """Polls, because a process may take seconds to give back its memory."""
+        code = self._process.poll()
+        if code is None and time.monotonic() < give_up_at:
+            self._loop.call_later(_BETWEEN_REAPS_S, self._reap, is_explained, give_up_at)
+            return
+        if code is not None and not is_explained:
+            self._end = self._describe_exit(code)
+        self._has_ended.set()
         self._reply(self._end, {})
 
     def _describe_exit(self, code: int) -> Failure:
@@ -180,6 +225,19 @@ class WorkerProcess:
         if code == -signal.SIGKILL and _kernel_memory_kills() > self._earlier_memory_kills:
             return Failure(Cause.KILLED_FOR_MEMORY, "The worker was killed when memory ran out.")
         return Failure(Cause.CRASHED, f"The worker was ended by signal {-code} ({signal.strsignal(-code)}).")
+
+
+def _kill_group_on_close(pipe: list[int], group: int) -> None:
+    """Has Linux kill a process group once this pipe closes, as it does even if we are killed.
+
+    Closing either end makes the kernel signal the owner of the other.
+    """
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # some sandboxes don't allow it
+            for end in pipe:
+                fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+                fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _kernel_memory_kills() -> int:

@@ -1,0 +1,105 @@
+"""Starting a worker, and loading a model in it."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unbatch.models.errors import LoadError
+from unbatch.models.onnx_model import provider_in
+from unbatch.models.settings import ModelSettings
+from unbatch.models.signature import Signature
+from unbatch.models.targets import split_target
+from unbatch.workers.fingerprints import Fingerprints, fingerprint_modules
+from unbatch.workers.messages import Call, Describe, Description, Failure, Load
+from unbatch.workers.model_worker import ModelWorker
+
+
+class ModelChanged(LoadError):
+    """A new worker isn't running the model that the others are. The message says what differs."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that is needed to start one of a model's workers."""
+
+    target: str | bytes
+    position: int  # among the target's models
+    signature: Signature
+    init: Mapping[str, Any]
+    settings: ModelSettings
+    threads: int
+    has_own_core: bool
+    needs_gpus_assigned: bool
+    gpus: Sequence[str] = ()  # to be shared out, one to each worker
+    source: bytes | None = None  # of a file.py target, so that a replacement runs the same text
+
+
+class Launch:
+    """The workers tried for one place in a pool. Each ends before the next starts, to save memory."""
+
+    def __init__(self, recipe: Recipe, imported: ModelWorker | None = None) -> None:
+        """`imported` is a worker that has described the target already, and needn't do it again."""
+        self._recipe = recipe
+        self._worker = imported
+        self._is_imported = imported is not None
+
+    async def load(self, index: int) -> ModelWorker:
+        recipe = self._recipe
+        if not self._is_imported:
+            await self._import(index)
+        assert self._worker
+        self._is_imported, self._worker.index = False, index
+        load = Load(recipe.position, recipe.init, recipe.settings.backend, index, recipe.has_own_core)
+        check_loaded(await self._worker.ask(load), f"Loading model {recipe.signature.name!r}")
+        return self._worker
+
+    async def fingerprint(self) -> Fingerprints:
+        """Of the code that the worker has read from disk."""
+        assert self._worker
+        target, source = self._recipe.target, self._recipe.source
+        pinned = str(Path(split_target(str(target))[0]).resolve()) if source is not None else None
+        found: Fingerprints = check_loaded(
+            await self._worker.ask(Call(fingerprint_modules, (pinned,))),
+            f"Loading model {self._recipe.signature.name!r}",
+        )
+        return found
+
+    async def stop(self) -> None:
+        if self._worker:
+            await self._worker.stop()
+
+    async def _import(self, index: int) -> None:
+        recipe = self._recipe
+        await self.stop()
+        self._worker = start_worker(
+            recipe.threads, recipe.gpus[index % len(recipe.gpus)] if recipe.gpus else None
+        )
+        found = (await describe(self._worker, recipe.target, recipe.source, recipe.init))[recipe.position :]
+        if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
+            raise ModelChanged("The model's signature has changed on disk.")
+
+
+def start_worker(threads: int, gpu: str | None = None) -> ModelWorker:
+    try:
+        return ModelWorker(threads, gpu)
+    except OSError as error:
+        raise LoadError(f"Can't start a worker process: {error.strerror}.") from None
+
+
+async def describe(
+    worker: ModelWorker, target: str | bytes, source: bytes | None, init: Mapping[str, Any]
+) -> list[Description]:
+    """Has a fresh worker import a target."""
+    what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
+    reply = await worker.ask(Describe(target, source, sys.path, provider_in(init)))
+    descriptions: list[Description] = check_loaded(reply, what)
+    return descriptions
+
+
+def check_loaded(reply: Any, what: str) -> Any:
+    if isinstance(reply, Failure):
+        detail = f"\n{reply.traceback.rstrip()}" if reply.traceback else f" {reply.message}"
+        raise LoadError(f"{what} failed.{detail}")
+    return reply
