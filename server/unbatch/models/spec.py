@@ -1,14 +1,13 @@
-"""Tensor specs such as "float32[2,batch,seq]"."""
+"""A model's input or output, as declared by a spec such as "float32[2,batch,seq]"."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from unbatch_client.wire.datatypes import DATATYPES, Datatype
+from unbatch_client.wire.datatypes import Datatype
+from unbatch_client.wire.spec import BATCH, read_spec, write_spec
 
-_SPEC = re.compile(r"\s*(\w+)\s*(?:\[(.*)\])?\s*")
 Size = TypeVar("Size")
 
 
@@ -20,23 +19,11 @@ class TensorSpec:
 
     @classmethod
     def parse(cls, text: str) -> "TensorSpec":
-        match = _SPEC.fullmatch(text) if isinstance(text, str) else None
-        if not match:
-            raise ValueError(f'{text!r} is not a spec. Write one like "float32[3,height,width]".')
-        if match[1] not in DATATYPES:
-            raise ValueError(f"{text!r} has an unknown type. Use one of {', '.join(DATATYPES)}.")
-        words = [word.strip() for word in match[2].split(",")] if match[2] else []
-        for word in words:
-            if not (word.isdecimal() or word.isidentifier()):
-                raise ValueError(f"{text!r} has the dimension {word!r}. Give a size, or a name if it varies.")
-        if words.count("batch") > 1:
-            raise ValueError(f"{text!r} has more than one batch axis.")
-        dims = tuple(int(word) if word.isdecimal() else word for word in words if word != "batch")
-        return cls(DATATYPES[match[1]], dims, words.index("batch") if "batch" in words else 0)
+        datatype, dims = read_spec(text)
+        return cls(datatype, tuple(dim for dim in dims if dim != BATCH), dims.index(BATCH))
 
     def __str__(self) -> str:
-        dims = self.with_batch("batch", self.dims) if self.batch_axis else self.dims
-        return f"{self.datatype.name}[{','.join(map(str, dims))}]" if dims else self.datatype.name
+        return write_spec(self.datatype, self.with_batch(BATCH, self.dims) if self.batch_axis else self.dims)
 
     @property
     def dim_names(self) -> list[str]:

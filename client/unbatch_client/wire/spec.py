@@ -1,0 +1,31 @@
+"""The grammar of tensor specs such as "float32[2,batch,seq]"."""
+
+import re
+from collections.abc import Sequence
+
+from unbatch_client.wire.datatypes import DATATYPES, Datatype
+
+BATCH = "batch"
+
+_SPEC = re.compile(r"\s*(\w+)\s*(?:\[(.*)\])?\s*")
+
+
+def read_spec(text: str) -> tuple[Datatype, tuple[int | str, ...]]:
+    """The datatype, and the dimensions with BATCH among them. It is first unless the spec places it."""
+    match = _SPEC.fullmatch(text) if isinstance(text, str) else None
+    if not match:
+        raise ValueError(f'{text!r} is not a spec. Write one like "float32[3,height,width]".')
+    if match[1] not in DATATYPES:
+        raise ValueError(f"{text!r} has an unknown type. Use one of {', '.join(DATATYPES)}.")
+    words = [word.strip() for word in match[2].split(",")] if match[2] else []
+    for word in words:
+        if not (word.isdecimal() or word.isidentifier()):
+            raise ValueError(f"{text!r} has the dimension {word!r}. Give a size, or a name if it varies.")
+    if words.count(BATCH) > 1:
+        raise ValueError(f"{text!r} has more than one batch axis.")
+    dims = tuple(int(word) if word.isdecimal() else word for word in words)
+    return DATATYPES[match[1]], dims if BATCH in dims else (BATCH, *dims)
+
+
+def write_spec(datatype: Datatype, dims: Sequence[int | str]) -> str:
+    return f"{datatype.name}[{','.join(map(str, dims))}]" if dims else datatype.name
