@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from unbatch_client.errors import (
+    ConnectionLost,
     DeadlineExceeded,
     InvalidArgument,
     ModelError,
@@ -37,6 +38,7 @@ else:
 __all__ = [
     "AsyncClient",
     "Client",
+    "ConnectionLost",
     "DeadlineExceeded",
     "InvalidArgument",
     "ModelError",

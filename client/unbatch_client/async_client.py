@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import functools
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import httpx
 
-from unbatch_client.calls import DEFAULT_RETRIES, Call, Calls, T, ready_path
+from unbatch_client.calls import Call, Calls, T, ready_path
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
 from unbatch_client.endpoint import DEFAULT_URL, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
@@ -33,7 +32,7 @@ class AsyncClient:
         *,
         api_key: str | None = None,
         tls: ssl.SSLContext | None = None,
-        retries: int = DEFAULT_RETRIES,
+        retries: int | None = None,
         binary: bool = True,
         transport: httpx.AsyncBaseTransport | None = None,
         max_connections: int = 200,
@@ -56,15 +55,9 @@ class AsyncClient:
     ) -> Result:
         """See Client.infer."""
         deadline = Deadline(timeout_micros)
-        try:
-            async with asyncio.timeout(deadline.remaining_s() if self._turns.locked() else None):
-                await self._turns.acquire()
-        except TimeoutError:
-            raise deadline.exceeded() from None
-        try:
-            return await self._run(self._calls.infer(model, inputs, parameters, outputs, deadline))
-        finally:
-            self._turns.release()
+        return await self._run_in_turn(
+            self._calls.infer(model, inputs, parameters, outputs, deadline), deadline
+        )
 
     async def map(
         self,
@@ -79,19 +72,25 @@ class AsyncClient:
         progress: bool = False,
     ) -> AsyncGenerator[Result, None]:
         """See Client.map. `rows` may also be an async iterable."""
-        infer = functools.partial(
-            self.infer, model, parameters=parameters, outputs=outputs, timeout_micros=timeout_micros
-        )
-        stream = RowStream(await self.metadata(model), rows_per_request, concurrency, progress)
-        async with contextlib.aclosing(stream.through_tasks(rows, infer)) as results:
+
+        async def infer(inputs: object) -> Result:
+            deadline = Deadline.within_map(timeout_micros)
+            call = self._calls.infer(model, inputs, parameters, outputs, deadline, always_convert=True)
+            return await self._run_in_turn(call, deadline)
+
+        async def describe() -> ModelMetadata:
+            return await self.metadata(model, timeout_micros=timeout_micros)
+
+        stream = RowStream(await describe(), rows_per_request, concurrency, progress)
+        async with contextlib.aclosing(stream.through_tasks(rows, infer, describe)) as results:
             async for result in results:
                 yield result
 
-    async def metadata(self, model: str, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> ModelMetadata:
-        return await self._run(self._calls.metadata(model, Deadline(timeout_micros)))
+    async def metadata(self, model: str, *, timeout_micros: int | None = None) -> ModelMetadata:
+        return await self._run(self._calls.metadata(model, Deadline.for_metadata(timeout_micros)))
 
-    async def server_metadata(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> dict[str, Any]:
-        return await self._run(self._calls.get_json("/v2", Deadline(timeout_micros)))
+    async def server_metadata(self, *, timeout_micros: int | None = None) -> dict[str, Any]:
+        return await self._run(self._calls.server_metadata(Deadline.for_metadata(timeout_micros)))
 
     async def is_live(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
         return await self._run(self._calls.probe("/v2/health/live", Deadline(timeout_micros)))
@@ -112,6 +111,17 @@ class AsyncClient:
 
     async def __aexit__(self, *exc_info: object) -> None:
         await self.aclose()
+
+    async def _run_in_turn(self, call: Call[T], deadline: Deadline) -> T:
+        try:
+            async with asyncio.timeout(deadline.remaining_s() if self._turns.locked() else None):
+                await self._turns.acquire()
+        except TimeoutError:
+            raise deadline.exceeded() from None
+        try:
+            return await self._run(call)
+        finally:
+            self._turns.release()
 
     async def _run(self, call: Call[T]) -> T:
         try:

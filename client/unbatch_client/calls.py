@@ -6,7 +6,6 @@ call's result. Client and AsyncClient differ only in how they send and how they 
 """
 
 import functools
-import random
 import ssl
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -17,8 +16,10 @@ import numpy as np
 from unbatch_client.deadline import Deadline
 from unbatch_client.endpoint import Endpoint, model_path
 from unbatch_client.errors import (
+    ConnectionLost,
     DeadlineExceeded,
     InvalidArgument,
+    TooLarge,
     Unavailable,
     UnbatchError,
     brief,
@@ -26,17 +27,13 @@ from unbatch_client.errors import (
 from unbatch_client.metadata import ModelMetadata, has_specs
 from unbatch_client.replies import read_error, read_result
 from unbatch_client.result import Result
+from unbatch_client.retries import Retries
 from unbatch_client.wire.codec import Parameter, encode_request
 from unbatch_client.wire.datatypes import Array
 
 T = TypeVar("T")
 Call: TypeAlias = Generator[httpx.Request | float, Any, T]
 
-DEFAULT_RETRIES = 5
-# Retry-After counts whole seconds, which would make a slow call of a refusal that lasts milliseconds.
-FIRST_PAUSE_S = 0.01
-PAUSE_GROWTH = 3
-LONGEST_PAUSE_S = 1.0
 READY_POLL_S = 0.05
 CONNECT_TIMEOUT_S = 10.0
 # Triton answers 400 until it is ready and 404 until it knows the model. A proxy answers 502.
@@ -44,8 +41,8 @@ NOT_READY_STATUSES = {400, 404, 502, 503, 504}
 
 
 class Calls:
-    def __init__(self, endpoint: Endpoint, retries: int, binary: bool) -> None:
-        if retries < 0:
+    def __init__(self, endpoint: Endpoint, retries: int | None, binary: bool) -> None:
+        if retries is not None and retries < 0:
             raise ValueError(f"retries is {retries}. Give 0 or more.")
         self._endpoint = endpoint
         self._retries = retries
@@ -59,32 +56,24 @@ class Calls:
         parameters: Mapping[str, Parameter] | None,
         outputs: Sequence[str] | None,
         deadline: Deadline,
+        *,
+        always_convert: bool = False,
     ) -> Call[Result]:
-        try:
-            arrays = yield from self._arrays(model, inputs, deadline)
+        retries = Retries(self._retries, deadline)
+
+        def send(arrays: Mapping[str, Array]) -> Call[Result]:
             build = functools.partial(self._infer_request, model, arrays, parameters or {}, outputs, deadline)
-            return read_result((yield from self._send_with_retries(build, deadline)))
-        except InvalidArgument:
-            self._known_models.pop(model, None)  # the model may have been replaced since it was described
-            raise
+            return read_result((yield from self._send_with_retries(build, retries)))
+
+        if not always_convert and isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values())):
+            return (yield from send(inputs))
+        return (yield from self._convert_and_send(model, inputs, send, retries))
 
     def metadata(self, model: str, deadline: Deadline) -> Call[ModelMetadata]:
-        described = yield from self.get_json(model_path(model), deadline)
-        try:
-            max_batch_size = (
-                None if has_specs(described) else (yield from self._max_batch_size(model, deadline))
-            )
-            metadata = self._known_models[model] = ModelMetadata.from_json(described, max_batch_size)
-        except (KeyError, TypeError, AttributeError):
-            raise UnbatchError(f"The metadata of {model!r} can't be read: {brief(described)}") from None
-        return metadata
+        return self._describe(model, Retries(self._retries, deadline))
 
-    def get_json(self, path: str, deadline: Deadline) -> Call[dict[str, Any]]:
-        response = yield from self._send_with_retries(lambda: self._endpoint.get(path), deadline)
-        try:
-            return dict(response.json())
-        except (ValueError, TypeError):
-            raise UnbatchError(f"{response.url} is not a v2 route: it gave {brief(response.text)}.") from None
+    def server_metadata(self, deadline: Deadline) -> Call[dict[str, Any]]:
+        return self._get_json("/v2", Retries(self._retries, deadline))
 
     def probe(self, path: str, deadline: Deadline) -> Call[bool]:
         return (yield from self._why_not(path, deadline)) is None
@@ -105,18 +94,61 @@ class Calls:
             return reason
         return None
 
-    def _arrays(self, model: str, inputs: object, deadline: Deadline) -> Call[Mapping[str, Array]]:
-        if isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values())):
-            return inputs
-        metadata = self._known_models.get(model) or (yield from self.metadata(model, deadline))
-        return metadata.arrays(inputs)
+    def _convert_and_send(
+        self,
+        model: str,
+        inputs: object,
+        send: Callable[[Mapping[str, Array]], Call[Result]],
+        retries: Retries,
+    ) -> Call[Result]:
+        """The model may have been reloaded with other types since it was described.
 
-    def _max_batch_size(self, model: str, deadline: Deadline) -> Call[int | None]:
+        Triton refuses a type that is no longer the model's, but Unbatch would convert it and say
+        nothing. So it is left to Unbatch to round, and either one's refusal has the model described again.
+        """
+        known = self._known_models.get(model) or (yield from self._describe(model, retries))
+        arrays = None
         try:
-            config = yield from self.get_json(f"{model_path(model)}/config", deadline)
+            arrays = known.arrays(inputs, rounded=not known.converts_inputs)
+            return (yield from send(arrays))
+        except (InvalidArgument, TooLarge) as refusal:
+            try:
+                current = yield from self._describe(model, retries)
+            except UnbatchError:
+                raise refusal from None
+            # Unrounded floats take more room, and may be all that makes the request too large.
+            is_too_large = isinstance(refusal, TooLarge)
+            if current == known and not is_too_large:
+                raise
+            refitted = current.arrays(inputs, rounded=is_too_large or not current.converts_inputs)
+            if arrays and _types(refitted) == _types(arrays):
+                raise
+        return (yield from send(refitted))
+
+    def _describe(self, model: str, retries: Retries) -> Call[ModelMetadata]:
+        described = yield from self._get_json(model_path(model), retries)
+        try:
+            max_batch_size = (
+                None if has_specs(described) else (yield from self._max_batch_size(model, retries))
+            )
+            metadata = self._known_models[model] = ModelMetadata.from_json(described, max_batch_size)
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise UnbatchError(f"The metadata of {model!r} can't be read: {brief(described)}") from None
+        return metadata
+
+    def _max_batch_size(self, model: str, retries: Retries) -> Call[int | None]:
+        try:
+            config = yield from self._get_json(f"{model_path(model)}/config", retries)
         except UnbatchError:
             return None  # the route is Triton's own extension
         return config.get("max_batch_size")
+
+    def _get_json(self, path: str, retries: Retries) -> Call[dict[str, Any]]:
+        response = yield from self._send_with_retries(lambda: self._endpoint.get(path), retries)
+        try:
+            return dict(response.json())
+        except (ValueError, TypeError):
+            raise UnbatchError(f"{response.url} is not a v2 route: it gave {brief(response.text)}.") from None
 
     def _infer_request(
         self,
@@ -134,19 +166,14 @@ class Calls:
         return self._endpoint.infer(model, *encode_request(arrays, parameters, names, binary=self._binary))
 
     def _send_with_retries(
-        self, build: Callable[[], httpx.Request], deadline: Deadline
+        self, build: Callable[[], httpx.Request], retries: Retries
     ) -> Call[httpx.Response]:
-        ceiling_s = FIRST_PAUSE_S
-        for _ in range(self._retries):
+        while True:
             try:
-                return (yield from self._send(build(), deadline))
-            except Unavailable:
-                pause_s = random.uniform(ceiling_s / 2, ceiling_s)
-                if pause_s >= deadline.remaining_s():
-                    raise
+                return (yield from self._send(build(), retries.deadline))
+            except (Unavailable, ConnectionLost) as error:
+                pause_s = retries.pause_s_after(error)
             yield pause_s
-            ceiling_s = min(ceiling_s * PAUSE_GROWTH, LONGEST_PAUSE_S)
-        return (yield from self._send(build(), deadline))
 
     def _send(self, request: httpx.Request, deadline: Deadline) -> Call[httpx.Response]:
         left_s = deadline.remaining_s()
@@ -164,8 +191,12 @@ class Calls:
         except httpx.RequestError as error:
             if deadline.remaining_s() <= 0 or isinstance(error, httpx.ReadTimeout):
                 raise deadline.exceeded() from None
-            error_class = Unavailable if _is_worth_retrying(error) else UnbatchError
-            raise error_class(f"No answer from {self._endpoint}: {str(error).rstrip('.')}.") from error
+            message = f"No answer from {self._endpoint}: {str(error).rstrip('.')}."
+            if not _is_worth_retrying(error):
+                raise UnbatchError(message) from error
+            if request.method == "GET" or isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                raise Unavailable(message) from error
+            raise ConnectionLost(f"{message} The request may have been computed.") from error
         if response.status_code != httpx.codes.OK:
             raise read_error(response.status_code, response.content)
         response.request = request
@@ -179,6 +210,10 @@ def ready_path(model: str | None) -> str:
 def _has_chosen_type(value: object) -> bool:
     # Float64 is what NumPy makes when nobody chose, and few models take it.
     return isinstance(value, np.ndarray) and value.dtype != np.float64
+
+
+def _types(arrays: Mapping[str, Array]) -> dict[str, np.dtype[Any]]:
+    return {name: array.dtype for name, array in arrays.items()}
 
 
 def _plain_parameter(name: str, value: object) -> Parameter:

@@ -1,6 +1,5 @@
 """The client for ordinary code and for threads."""
 
-import functools
 import ssl
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
@@ -8,7 +7,7 @@ from typing import Any, Self
 
 import httpx
 
-from unbatch_client.calls import DEFAULT_RETRIES, Call, Calls, T, ready_path
+from unbatch_client.calls import Call, Calls, T, ready_path
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
 from unbatch_client.endpoint import DEFAULT_URL, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
@@ -23,6 +22,7 @@ class Client:
     """Calls a server that speaks the Open Inference Protocol. Threads may share one.
 
     `api_key` defaults to $UNBATCH_API_KEY. `tls` is for a private authority or a client certificate.
+    `retries` caps the further attempts of a call, which otherwise go on until its deadline, if it has one.
     `binary=False` sends JSON, for servers without binary tensors. `transport` replaces the network
     with any httpx transport, such as one that goes through a proxy.
     """
@@ -33,7 +33,7 @@ class Client:
         *,
         api_key: str | None = None,
         tls: ssl.SSLContext | None = None,
-        retries: int = DEFAULT_RETRIES,
+        retries: int | None = None,
         binary: bool = True,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
@@ -70,21 +70,29 @@ class Client:
     ) -> Generator[Result, None, None]:
         """Yields a result for each row, in order. A row is one example, without the batch axis.
 
+        `rows` is an iterable of them, a data frame, or a dict of columns.
         At most `concurrency` requests are held at once, so `rows` may be endless.
         `timeout_micros` applies to each request.
         """
-        infer = functools.partial(
-            self.infer, model, parameters=parameters, outputs=outputs, timeout_micros=timeout_micros
-        )
-        stream = RowStream(self.metadata(model), rows_per_request, concurrency, progress)
-        return stream.through_threads(rows, infer)
 
-    def metadata(self, model: str, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> ModelMetadata:
-        return self._run(self._calls.metadata(model, Deadline(timeout_micros)))
+        def infer(inputs: object) -> Result:
+            deadline = Deadline.within_map(timeout_micros)
+            return self._run(
+                self._calls.infer(model, inputs, parameters, outputs, deadline, always_convert=True)
+            )
 
-    def server_metadata(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> dict[str, Any]:
+        def describe() -> ModelMetadata:
+            return self.metadata(model, timeout_micros=timeout_micros)
+
+        stream = RowStream(describe(), rows_per_request, concurrency, progress)
+        return stream.through_threads(rows, infer, describe)
+
+    def metadata(self, model: str, *, timeout_micros: int | None = None) -> ModelMetadata:
+        return self._run(self._calls.metadata(model, Deadline.for_metadata(timeout_micros)))
+
+    def server_metadata(self, *, timeout_micros: int | None = None) -> dict[str, Any]:
         """The server's name, version and protocol extensions."""
-        return self._run(self._calls.get_json("/v2", Deadline(timeout_micros)))
+        return self._run(self._calls.server_metadata(Deadline.for_metadata(timeout_micros)))
 
     def is_live(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
         return self._run(self._calls.probe("/v2/health/live", Deadline(timeout_micros)))

@@ -2,22 +2,46 @@
 
 import math
 import time
+from typing import Self
 
 from unbatch_client.errors import DeadlineExceeded
 
 # A call that states no deadline gets the server's. This only ends the wait for a server that is gone.
 LONGEST_UNSTATED_WAIT_S = 600
 PROBE_TIMEOUT_MICROS = 10_000_000
+# A map that is under way has found its server and has work to lose, so it waits out a restart.
+MAP_OUTAGE_S = 60
 READY_TIMEOUT_MICROS = 60_000_000
 
 
 class Deadline:
-    def __init__(self, timeout_micros: float | None) -> None:
+    def __init__(
+        self,
+        timeout_micros: float | None,
+        *,
+        unstated_s: float = LONGEST_UNSTATED_WAIT_S,
+        outage_s: float = 0,
+    ) -> None:
+        """With no `timeout_micros`, a call has `unstated_s`, and waits `outage_s` for an absent server."""
         if timeout_micros is not None and not 0 < timeout_micros < math.inf:
             raise ValueError(f"timeout_micros is {timeout_micros}. Give a positive number, or None.")
         self.is_stated = timeout_micros is not None
-        self._allowed_s = LONGEST_UNSTATED_WAIT_S if timeout_micros is None else timeout_micros / 1e6
-        self._at = time.monotonic() + self._allowed_s
+        self._allowed_s = unstated_s if timeout_micros is None else timeout_micros / 1e6
+        now = time.monotonic()
+        self._at = now + self._allowed_s
+        self._waits_until = self._at if self.is_stated else now + outage_s
+
+    @classmethod
+    def for_metadata(cls, timeout_micros: float | None) -> Self:
+        return cls(timeout_micros, unstated_s=PROBE_TIMEOUT_MICROS / 1e6)
+
+    @classmethod
+    def within_map(cls, timeout_micros: float | None) -> Self:
+        return cls(timeout_micros, outage_s=MAP_OUTAGE_S)
+
+    def waits_for_server(self) -> bool:
+        """Whether to go on trying a server that is busy or can't be reached."""
+        return time.monotonic() < self._waits_until
 
     def remaining_s(self) -> float:
         return self._at - time.monotonic()

@@ -45,6 +45,12 @@ class Unavailable(UnbatchError):
     status = 503
 
 
+class ConnectionLost(UnbatchError):
+    """The connection closed after the request was sent and before any reply. It may have been computed."""
+
+    status = 502
+
+
 class DeadlineExceeded(UnbatchError):
     """The deadline passed before the answer was ready."""
 

@@ -2,6 +2,9 @@
 
 Whatever goes wrong, with a row, a request or the source itself, is raised only after the rows
 before it have been yielded. A caller that counts results therefore knows where to resume.
+
+A row that doesn't fit the model is refused only once the model has been described afresh, since it
+may have been reloaded with other types.
 """
 
 import asyncio
@@ -20,10 +23,11 @@ from collections.abc import (
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from unbatch_client.errors import UnbatchError
+from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import Pack, Packer, unpack
+from unbatch_client.packing import Pack, RowStacker, unpack
 from unbatch_client.result import Result
+from unbatch_client.tables import rows_of
 from unbatch_client.wire.datatypes import Array
 
 DEFAULT_CONCURRENCY = 8
@@ -34,19 +38,23 @@ class RowStream:
         if concurrency < 1:
             raise ValueError(f"concurrency is {concurrency}. Give 1 or more.")
         self._model = model
-        self._packer = Packer(model, rows_per_request)
+        self._stacker = RowStacker(model, rows_per_request)
         self._concurrency = concurrency
         self._progress = progress
         self._window: deque[tuple[Pack, Future[Result] | asyncio.Future[Result]]] = deque()
         self._source_error: Exception | None = None
 
     def through_threads(
-        self, rows: Iterable[object], infer: Callable[[dict[str, Array]], Result]
+        self,
+        rows: Iterable[object],
+        infer: Callable[[dict[str, Array]], Result],
+        describe: Callable[[], ModelMetadata],
     ) -> Generator[Result, None, None]:
+        rows = rows_of(rows, self._model.inputs)
         threads = ThreadPoolExecutor(self._concurrency, "unbatch-map")
         try:
             with self._progress_bar(rows) as advance:
-                for pack in self._packs(rows):
+                for pack in self._packs(rows, describe):
                     self._window.append((pack, threads.submit(infer, pack.inputs)))
                     while self._oldest_is_due():
                         yield from self._take_oldest(advance)
@@ -61,10 +69,13 @@ class RowStream:
         self,
         rows: Iterable[object] | AsyncIterable[object],
         infer: Callable[[dict[str, Array]], Awaitable[Result]],
+        describe: Callable[[], Awaitable[ModelMetadata]],
     ) -> AsyncGenerator[Result, None]:
+        if not isinstance(rows, AsyncIterable):
+            rows = rows_of(rows, self._model.inputs)
         try:
             with self._progress_bar(rows) as advance:
-                async for pack in self._async_packs(rows):
+                async for pack in self._async_packs(rows, describe):
                     self._window.append((pack, asyncio.ensure_future(infer(pack.inputs))))
                     while self._oldest_is_due():
                         for result in await self._await_oldest(advance):
@@ -80,25 +91,37 @@ class RowStream:
         if self._source_error:
             raise self._source_error
 
-    def _packs(self, rows: Iterable[object]) -> Iterator[Pack]:
+    def _packs(self, rows: Iterable[object], describe: Callable[[], ModelMetadata]) -> Iterator[Pack]:
         try:
             for row in rows:
-                yield from self._packer.add(row)
+                try:
+                    yield from self._stacker.add(row)
+                except InvalidArgument:
+                    yield from self._add_under(describe(), row)
         except Exception as error:
             self._source_error = error
-        yield from self._packer.flush()
+        yield from self._stacker.flush()
 
-    async def _async_packs(self, rows: Iterable[object] | AsyncIterable[object]) -> AsyncIterable[Pack]:
-        if isinstance(rows, AsyncIterable):
-            try:
-                async for row in rows:
-                    for pack in self._packer.add(row):
-                        yield pack
-            except Exception as error:
-                self._source_error = error
-            rows = ()
-        for pack in self._packs(rows):
+    async def _async_packs(
+        self, rows: Iterable[object] | AsyncIterable[object], describe: Callable[[], Awaitable[ModelMetadata]]
+    ) -> AsyncIterable[Pack]:
+        try:
+            async for row in rows if isinstance(rows, AsyncIterable) else _as_async(rows):
+                packs: Iterable[Pack]
+                try:
+                    packs = self._stacker.add(row)
+                except InvalidArgument:
+                    packs = self._add_under(await describe(), row)
+                for pack in packs:
+                    yield pack
+        except Exception as error:
+            self._source_error = error
+        for pack in self._stacker.flush():
             yield pack
+
+    def _add_under(self, model: ModelMetadata, row: object) -> Iterator[Pack]:
+        yield from self._stacker.switch_to(model)
+        yield from self._stacker.add(row)
 
     def _oldest_is_due(self) -> bool:
         return bool(self._window) and (len(self._window) >= self._concurrency or self._window[0][1].done())
@@ -110,7 +133,7 @@ class RowStream:
     def _take_oldest(self, advance: Callable[[int], object]) -> list[Result]:
         pack, answer = self._window.popleft()
         try:
-            results = unpack(self._model, pack, answer.result())
+            results = unpack(pack, answer.result())
         except UnbatchError as error:
             error.add_note(f"The request held {pack}, counting from 0.")
             raise
@@ -128,3 +151,8 @@ class RowStream:
             desc=self._model.name, total=len(rows) if isinstance(rows, Sized) else None, unit="row"
         ) as bar:
             yield bar.update
+
+
+async def _as_async(rows: Iterable[object]) -> AsyncIterable[object]:
+    for row in rows:
+        yield row

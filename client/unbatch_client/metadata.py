@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.wire.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype
-from unbatch_client.wire.values import convert
+import numpy as np
 
-BATCH = "batch"
+from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.tables import named_values, unnamed_values
+from unbatch_client.wire.datatypes import WIRE_DATATYPES, Array, Datatype
+from unbatch_client.wire.spec import BATCH, read_spec, write_spec
+from unbatch_client.wire.values import convert
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,16 +24,16 @@ class TensorMetadata:
     def from_json(cls, tensor: dict[str, Any], is_batched: bool) -> Self:
         parameters = tensor.get("parameters") or {}
         if "spec" in parameters:
-            datatype, dims = _read_spec(parameters["spec"])
+            datatype, dims = read_spec(parameters["spec"])
         else:
             datatype = WIRE_DATATYPES[tensor["datatype"]]
-            dims = [size if size >= 0 else f"dim{axis}" for axis, size in enumerate(tensor["shape"])]
+            dims = tuple(size if size >= 0 else f"dim{axis}" for axis, size in enumerate(tensor["shape"]))
             if is_batched and dims:
-                dims[0] = BATCH
-        return cls(tensor["name"], datatype, tuple(dims), bool(parameters.get("optional")))
+                dims = (BATCH, *dims[1:])
+        return cls(tensor["name"], datatype, dims, bool(parameters.get("optional")))
 
     def __repr__(self) -> str:
-        return f"{self.datatype.name}[{','.join(map(str, self.dims))}]"
+        return write_spec(self.datatype, self.dims)
 
     @property
     def batch_axis(self) -> int | None:
@@ -48,6 +50,7 @@ class ModelMetadata:
     inputs: dict[str, TensorMetadata]
     outputs: dict[str, TensorMetadata]
     max_request_rows: int | None = None  # Triton refuses more; Unbatch splits a request of any size
+    converts_inputs: bool = False  # Unbatch takes any type whose values fit; Triton only the declared one
 
     @classmethod
     def from_json(cls, model: dict[str, Any], max_batch_size: int | None = None) -> Self:
@@ -59,6 +62,7 @@ class ModelMetadata:
             {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in inputs},
             {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in outputs},
             max_batch_size or None,
+            converts_inputs=has_specs(model),
         )
 
     @property
@@ -67,23 +71,30 @@ class ModelMetadata:
 
     def by_name(self, inputs: object) -> Mapping[str, object]:
         """A bare value stands for the only input, or for the only one that is required."""
-        if isinstance(inputs, Mapping):
-            return inputs
+        if (named := named_values(inputs, self.inputs)) is not None:
+            return named
         names = [name for name, tensor in self.inputs.items() if not tensor.optional] or list(self.inputs)
         if len(names) != 1:
             raise InvalidArgument(f"Model {self.name!r} takes the inputs {self.inputs}. Give them by name.")
-        return {names[0]: inputs}
+        return {names[0]: unnamed_values(inputs)}
 
-    def arrays(self, inputs: object) -> dict[str, Array]:
-        """`inputs` as arrays of the declared types, which servers such as Triton insist on."""
+    def arrays(self, inputs: object, *, rounded: bool = True) -> dict[str, Array]:
+        """`inputs` as arrays of the declared types. None asks for an optional input's default.
+
+        Unless `rounded`, values that the declared type would round are checked, but keep their own type.
+        """
         arrays = {}
         for name, value in self.by_name(inputs).items():
             if name not in self.inputs:
                 raise InvalidArgument(f"Model {self.name!r} has no input {brief(name)}, only {self.inputs}.")
+            tensor = self.inputs[name]
+            if value is None and tensor.optional:
+                continue
             try:
-                arrays[name] = convert(value, self.inputs[name].datatype)
+                array = convert(value, tensor.datatype)
             except ValueError as error:
                 raise InvalidArgument(f"Input {name!r} {error}.") from None
+            arrays[name] = array if rounded or not tensor.datatype.is_float else _unrounded(value, array)
         return arrays
 
 
@@ -92,7 +103,12 @@ def has_specs(model: dict[str, Any]) -> bool:
     return any("spec" in (tensor.get("parameters") or {}) for tensor in model.get("inputs") or [])
 
 
-def _read_spec(spec: str) -> tuple[Datatype, list[int | str]]:
-    type_name, _, inside = spec.removesuffix("]").partition("[")
-    dims = [int(word) if word.isdecimal() else word for word in inside.replace(",", " ").split()]
-    return DATATYPES[type_name], dims if BATCH in dims else [BATCH, *dims]
+def _unrounded(value: object, converted: Array) -> Array:
+    """`converted` if it holds `value` exactly, and otherwise an array of `value`'s own type."""
+    own = np.asarray(value)
+    if own.dtype == converted.dtype:
+        return converted
+    if own.dtype.hasobject:
+        own = own.astype(np.float64)
+    with np.errstate(all="ignore"):
+        return converted if np.array_equal(converted.astype(own.dtype), own, equal_nan=True) else own

@@ -15,6 +15,7 @@ MAX_PACK_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Pack:
+    model: ModelMetadata  # as it was when the rows were stacked
     first_row: int
     row_count: int
     inputs: dict[str, Array]
@@ -28,18 +29,22 @@ class Pack:
         return f"row {last_row}" if self.row_count == 1 else f"rows {self.first_row} to {last_row}"
 
 
-class Packer:
-    """Stacks consecutive rows of equal shapes. It never pads, since only the model knows with what."""
+class RowStacker:
+    """Stacks consecutive rows of equal shapes. It never pads, since only the model knows with what.
+
+    Nor does it round, since the model's types may have changed by the time that a pack is sent.
+    """
 
     def __init__(self, model: ModelMetadata, max_rows: int, max_bytes: float = MAX_PACK_BYTES) -> None:
         if max_rows < 1:
             raise ValueError(f"rows_per_request is {max_rows}. Give 1 or more.")
         self._model = model
-        self._max_rows = min(max_rows, model.max_request_rows or max_rows) if model.is_batched else 1
+        self._max_rows = max_rows
         self._max_bytes = max_bytes
         self._rows: list[dict[str, Array]] = []
         self._bytes = 0
         self._packed_rows = 0
+        self._rows_per_pack = _rows_per_pack(model, max_rows)
 
     def add(self, row: object) -> list[Pack]:
         """The packs that `row` completes."""
@@ -50,8 +55,14 @@ class Packer:
         packs = self.flush() if self._rows and _shapes(arrays) != _shapes(self._rows[0]) else []
         self._rows.append(arrays)
         self._bytes += _size_in_bytes(arrays)
-        if len(self._rows) == self._max_rows or self._bytes >= self._max_bytes:
+        if len(self._rows) == self._rows_per_pack or self._bytes >= self._max_bytes:
             packs += self.flush()
+        return packs
+
+    def switch_to(self, model: ModelMetadata) -> list[Pack]:
+        """Checks later rows against `model`. Gives the pack of those before."""
+        packs = self.flush()
+        self._model, self._rows_per_pack = model, _rows_per_pack(model, self._max_rows)
         return packs
 
     def flush(self) -> list[Pack]:
@@ -61,15 +72,15 @@ class Packer:
         inputs = {}
         for name, first in rows[0].items():
             axis = self._model.inputs[name].batch_axis
-            inputs[name] = first if axis is None else np.stack([row[name] for row in rows], axis)
-        pack = Pack(self._packed_rows, len(rows), inputs)
+            inputs[name] = first if axis is None else _stack([row[name] for row in rows], axis)
+        pack = Pack(self._model, self._packed_rows, len(rows), inputs)
         self._packed_rows += len(rows)
         return [pack]
 
 
 def row_arrays(model: ModelMetadata, row: object) -> dict[str, Array]:
     """One example, checked against the model. It is copied, since a reader may reuse its buffer."""
-    arrays = model.arrays(row)
+    arrays = model.arrays(row, rounded=False)
     for name, tensor in model.inputs.items():
         if name in arrays:
             arrays[name] = _fit_row(tensor, arrays[name]).copy()
@@ -78,8 +89,9 @@ def row_arrays(model: ModelMetadata, row: object) -> dict[str, Array]:
     return arrays
 
 
-def unpack(model: ModelMetadata, pack: Pack, answer: Result) -> list[Result]:
+def unpack(pack: Pack, answer: Result) -> list[Result]:
     """Each row's own result, as if it had been sent alone."""
+    model = pack.model
     if not model.is_batched:
         return [answer]
     results = [Result() for _ in range(pack.row_count)]
@@ -93,6 +105,16 @@ def unpack(model: ModelMetadata, pack: Pack, answer: Result) -> list[Result]:
         vars(result).update(vars(answer))
         _trim_padding(model, result)
     return results
+
+
+def _rows_per_pack(model: ModelMetadata, max_rows: int) -> int:
+    return min(max_rows, model.max_request_rows or max_rows) if model.is_batched else 1
+
+
+def _stack(rows: list[Array], axis: int) -> Array:
+    # Types differ only for a float input, of which some rows needed more precision than others.
+    is_mixed = len({row.dtype for row in rows}) > 1
+    return np.stack([row.astype(np.float64) for row in rows] if is_mixed else rows, axis)
 
 
 def _trim_padding(model: ModelMetadata, row: Result) -> None:

@@ -28,6 +28,13 @@ def shout(text, times):
     }
 
 
+@unbatch.model(
+    inputs={"x": "float32", "weight": "float32"}, outputs={"y": "float32"}, defaults={"weight": 10}
+)
+def weighted(x, weight):
+    return x * weight
+
+
 @unbatch.model(inputs={"state": "int64[2,batch,seq]"}, outputs={"negated": "int64[2,batch,seq]"})
 def sideways(state):
     return -state

@@ -1,11 +1,22 @@
 """What is tried again, what never is, and the deadline over it all."""
 
+import socket
 import time
 
+import httpx
 import numpy as np
 import pytest
 
-from unbatch_client import Client, DeadlineExceeded, InvalidArgument, ModelError, Unavailable, UnbatchError
+from unbatch_client import (
+    Client,
+    ConnectionLost,
+    DeadlineExceeded,
+    InvalidArgument,
+    ModelError,
+    Unavailable,
+    UnbatchError,
+    retries,
+)
 
 X = {"x": np.float32([[1, 2]])}
 
@@ -23,6 +34,66 @@ def test_retries_run_out(connect, gateway):
     with pytest.raises(Unavailable, match="busy"):
         connect(gateway.url, retries=2).infer("affine", X)
     assert len(gateway.posts) == 3
+
+
+@pytest.mark.parametrize("script", [["hang_up"], ["hang_up", "refuse"], ["refuse", "hang_up", "refuse"]])
+def test_a_call_that_may_have_been_computed_never_ends_as_unavailable(connect, gateway, script):
+    gateway.script = list(script)
+
+    with pytest.raises(ConnectionLost, match="may have been computed") as raised:
+        connect(gateway.url, retries=len(script) - 1).infer("affine", X)
+    assert not isinstance(raised.value, Unavailable)
+    assert len(gateway.posts) == len(script)
+
+
+def test_a_stock_transport_also_tells_a_hang_up_from_no_connection(gateway):
+    gateway.script = ["hang_up"]
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        for url, error in {
+            gateway.url: ConnectionLost,
+            f"127.0.0.1:{reserved.getsockname()[1]}": Unavailable,
+        }.items():
+            with Client(url, retries=0, transport=httpx.HTTPTransport()) as client, pytest.raises(error):
+                client.infer("affine", X)
+
+
+@pytest.fixture
+def long_outage(gateway, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr(retries, "LONGEST_PAUSE_S", 0.001)
+    gateway.script = ["refuse"] * 20
+
+
+def test_a_call_with_a_deadline_outlasts_an_outage(connect, gateway, long_outage):
+    assert connect(gateway.url).infer("affine", X, timeout_micros=30_000_000)["y"].tolist() == [[3, 5]]
+
+
+def test_a_call_without_a_deadline_soon_gives_up(connect, gateway, long_outage):
+    with pytest.raises(Unavailable):
+        connect(gateway.url).infer("affine", X)
+    assert len(gateway.posts) == 6
+
+
+@pytest.mark.parametrize("timeout_micros", [30_000_000, None])
+def test_map_outlasts_an_outage(connect, gateway, long_outage, timeout_micros):
+    (result,) = connect(gateway.url).map("affine", [[1, 2]], timeout_micros=timeout_micros)
+
+    assert result["y"].tolist() == [3, 5]
+
+
+def test_a_stated_number_of_retries_holds_within_a_deadline(connect, gateway, long_outage):
+    with pytest.raises(Unavailable):
+        connect(gateway.url, retries=7).infer("affine", X, timeout_micros=30_000_000)
+    assert len(gateway.posts) == 8
+
+
+def test_a_refused_call_tries_again_on_a_new_connection(connect, gateway):
+    gateway.script = ["refuse"]
+
+    connect(gateway.url).infer("affine", X)
+
+    assert len(gateway.client_ports) == 2
 
 
 @pytest.mark.parametrize(("x", "error"), [([[1, 2, 3]], InvalidArgument), ([[-13, 0]], ModelError)])

@@ -4,7 +4,7 @@ import itertools
 import math
 import ssl
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
@@ -17,8 +17,9 @@ from unbatch_client.load.files import FileRows
 from unbatch_client.load.generated import RandomRows
 from unbatch_client.load.verify import Verifier
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import Pack, Packer
+from unbatch_client.packing import Pack, RowStacker
 from unbatch_client.result import Result
+from unbatch_client.retries import BRIEF_RETRIES
 from unbatch_client.transport.messages import write_request
 from unbatch_client.wire.codec import Parameter, encode_request
 
@@ -50,7 +51,9 @@ def prepare(options: Options) -> Workload:
         raise LoadError(str(error)) from None
     packs, description = _samples(options, model)
     binary = encoding == "binary"
-    with Client(options.url, api_key=options.api_key, tls=tls, binary=binary) as client:
+    with Client(
+        options.url, api_key=options.api_key, tls=tls, retries=BRIEF_RETRIES, binary=binary
+    ) as client:
         # A first request that fails says more, and sooner, than a run made of errors.
         first_answer = _ask_alone(client, options, packs[0])
         verifier = _verifier(client, options, packs, first_answer) if options.verify else None
@@ -100,15 +103,18 @@ def _samples(options: Options, model: ModelMetadata) -> tuple[list[Pack], str]:
 
 
 def _packs(model: ModelMetadata, rows: Iterable[object], rows_each: int, max_bytes: float) -> Iterator[Pack]:
-    packer = Packer(model, rows_each, max_bytes=math.inf)
+    def of_declared_types(packs: list[Pack]) -> list[Pack]:
+        return [replace(pack, inputs=model.arrays(pack.inputs)) for pack in packs]
+
+    stacker = RowStacker(model, rows_each, max_bytes=math.inf)
     total_bytes = 0
     for row in rows:
-        for pack in packer.add(row):
+        for pack in of_declared_types(stacker.add(row)):
             yield pack
             total_bytes += pack.size_in_bytes
         if total_bytes > max_bytes:
             return
-    yield from packer.flush()
+    yield from of_declared_types(stacker.flush())
 
 
 def _ask_alone(client: Client, options: Options, pack: Pack) -> Result:

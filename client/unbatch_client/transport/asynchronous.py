@@ -98,7 +98,7 @@ class AsyncTransport(httpx.AsyncBaseTransport):
         connect_timeout_s = request.extensions["timeout"]["connect"]
         connection = self._idle.take() or await AsyncConnection.open(self._endpoint, connect_timeout_s)
         reply = await connection.exchange(write_request(request))
-        self._idle.put(connection)
+        self._idle.put(connection, reply)
         return reply.to_httpx()
 
     async def aclose(self) -> None:

@@ -75,10 +75,7 @@ class BlockingTransport(httpx.BaseTransport):
         except BaseException:
             connection.close()  # or the next caller would get this one's late answer
             raise
-        if reply.keep_alive:
-            self._idle.put(connection)
-        else:
-            connection.close()
+        self._idle.put(connection, reply)
         return reply.to_httpx()
 
     def close(self) -> None:

@@ -5,6 +5,9 @@ import time
 from collections import deque
 from typing import Generic, Protocol, TypeVar
 
+from unbatch_client.errors import Unavailable
+from unbatch_client.transport.messages import Reply
+
 # Routers forget a quiet connection without telling either end, and Unbatch closes one after 75 s.
 MAX_IDLE_S = 60
 
@@ -23,8 +26,13 @@ class IdleConnections(Generic[Connection]):
     def __init__(self) -> None:
         self._stack: deque[tuple[Connection, float, int]] = deque()
 
-    def put(self, connection: Connection) -> None:
-        self._stack.append((connection, time.monotonic() + MAX_IDLE_S, os.getpid()))
+    def put(self, connection: Connection, last_reply: Reply) -> None:
+        """Keeps the connection for another request, or closes it."""
+        # Where a balancer spreads connections, as in Kubernetes, only a new one can reach another replica.
+        if last_reply.keep_alive and last_reply.status != Unavailable.status:
+            self._stack.append((connection, time.monotonic() + MAX_IDLE_S, os.getpid()))
+        else:
+            connection.close()
 
     def take(self) -> Connection | None:
         while True:

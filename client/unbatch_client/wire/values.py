@@ -7,8 +7,11 @@ tensor's name.
 """
 
 import contextlib
+import itertools
 import math
 import struct
+import sys
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NoReturn
 
@@ -33,13 +36,23 @@ def convert(value: object, datatype: Datatype) -> Array:
     """An array, a scalar or nested lists as an array of `datatype`, copied only if need be."""
     if type(value) is np.ndarray and value.dtype is datatype.dtype and not datatype.is_string:
         return value
+    if _has_masked_values(value):
+        raise ValueError("is a masked array with values masked. Fill them in first, as with .filled(0)")
     is_typed = hasattr(value, "__array__") and not datatype.is_string
     array = np.asarray(value) if is_typed else _as_objects(value)
     if datatype.is_string:
         return _to_strings(array, datatype)
+    if is_typed and _may_hide_missing_values(value, array):
+        array = _as_objects(as_list(value))
     if array.dtype.kind in "OSUT":
         return _to_numbers(array.astype(object, copy=False), datatype)
     return _cast(array, datatype)
+
+
+def as_list(column: Any) -> list[Any]:
+    """The Python values in a column of pandas, Polars or Arrow. A missing one doesn't become NaN."""
+    read = getattr(column, "to_pylist", None) or getattr(column, "to_list", None)
+    return list(read() if read else column)
 
 
 def from_json(values: object, datatype: Datatype) -> Array:
@@ -83,6 +96,34 @@ def to_json(array: Array) -> list[Any]:
         for at in np.flatnonzero(~np.isfinite(flat)):
             values[at] = "NaN" if math.isnan(values[at]) else "Infinity" if values[at] > 0 else "-Infinity"
     return values
+
+
+def _has_masked_values(value: object) -> bool:
+    """NumPy drops a mask when it converts an array, or lists of them, and leaves whatever lay beneath."""
+    if "numpy.ma" not in sys.modules:  # then there are no masked arrays
+        return False
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        return False
+    level: list[Any] = [value]
+    for _ in range(MAX_RANK + 1):
+        if not any(map(_can_hold_arrays, set(map(type, level)))):
+            break
+        arrays = [item for item in level if isinstance(item, np.ndarray) and not item.dtype.names]
+        if any(map(np.ma.is_masked, arrays)):
+            return True
+        lists = [item for item in level if _can_hold_arrays(type(item)) and not isinstance(item, np.ndarray)]
+        level = list(itertools.chain(*lists, *(array.flat for array in arrays if array.dtype.hasobject)))
+    return False
+
+
+def _can_hold_arrays(kind: type) -> bool:
+    return issubclass(kind, Sequence | np.ndarray) and not issubclass(kind, str | bytes | memoryview)
+
+
+def _may_hide_missing_values(value: object, array: Array) -> bool:
+    """A data frame's column turns its missing values into NaN when it becomes an array."""
+    is_column = hasattr(value, "to_list") or hasattr(value, "to_pylist")
+    return is_column and array.dtype.kind == "f" and bool(np.isnan(array).any())
 
 
 def _as_objects(value: object) -> Array:

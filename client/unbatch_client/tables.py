@@ -1,0 +1,100 @@
+"""Data frames, dicts of columns and records, told by their attributes so that no library is imported.
+
+Iterating over a frame or a dict gives its column names, which a text model would gladly compute.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.wire.values import as_list
+
+_STRINGS = (str, bytes, bytearray, memoryview)
+
+
+def named_values(value: Any, input_names: Collection[str]) -> Mapping[str, object] | None:
+    """The values of a dict, or of a frame or record that names an input. Otherwise None."""
+    if isinstance(value, Mapping):
+        return value
+    if _is_frame(value):
+        return _columns(value) if _names_an_input(_column_names(value), input_names) else None
+    if isinstance(value, tuple) and _names_an_input(fields := getattr(value, "_fields", ()), input_names):
+        return dict(zip(fields, value, strict=True))
+    # A pandas Series has keys, and NumPy's structured arrays and their rows have names.
+    labels = value.keys() if hasattr(value, "keys") else getattr(getattr(value, "dtype", None), "names", None)
+    if labels is not None and _names_an_input(labels, input_names):
+        return {label: value[label] for label in labels}
+    return None
+
+
+def unnamed_values(value: object) -> object:
+    """A frame as a list of rows, in which a missing value doesn't become NaN. Anything else as it is."""
+    return list(_TableRows(_columns(value), are_named=False)) if _is_frame(value) else value
+
+
+def rows_of(source: Any, input_names: Collection[str]) -> Iterable[object]:
+    """The examples in what was given to `map`."""
+    if isinstance(source, Mapping):
+        return _TableRows(source, are_named=True)
+    if _is_frame(source):
+        return _TableRows(_columns(source), are_named=_names_an_input(_column_names(source), input_names))
+    if not _is_iterable(source):
+        raise InvalidArgument(
+            f"map takes many rows, but was given one {type(source).__name__}: {brief(source)}. "
+            "Put it in a list, or call infer."
+        )
+    rows: Iterable[object] = source
+    return rows
+
+
+class _TableRows:
+    """Each row is a record, or else the values of one input."""
+
+    def __init__(self, columns: Mapping[str, Any], are_named: bool) -> None:
+        for name, column in columns.items():
+            if not (_is_iterable(column) and isinstance(column, Sized)) or isinstance(column, Mapping | set):
+                raise InvalidArgument(
+                    f"map reads a dict as columns, but {brief(name)} is {brief(column)}. "
+                    "Give each name a list with a value for each row, or give a list of dicts."
+                )
+        self._columns = {name: rows_of(column, ()) for name, column in columns.items()}
+        self._lengths = {name: len(column) for name, column in columns.items()}
+        if len(set(self._lengths.values())) > 1:
+            raise InvalidArgument(f"The columns have different lengths: {brief(self._lengths)}.")
+        self._are_named = are_named
+
+    def __len__(self) -> int:
+        return max(self._lengths.values(), default=0)
+
+    def __iter__(self) -> Iterator[object]:
+        for values in zip(*self._columns.values(), strict=True):
+            yield dict(zip(self._columns, values, strict=True)) if self._are_named else values
+
+
+def _is_iterable(value: object) -> bool:
+    is_single = isinstance(value, _STRINGS) or getattr(value, "ndim", None) == 0
+    return not is_single and (isinstance(value, Iterable) or hasattr(value, "__getitem__"))
+
+
+def _is_frame(value: object) -> bool:
+    return hasattr(value, "columns")
+
+
+def _names_an_input(labels: Collection[object], input_names: Collection[str]) -> bool:
+    return any(name in labels for name in input_names)
+
+
+def _column_names(frame: Any) -> list[Any]:
+    return list(getattr(frame, "column_names", frame.columns))  # Arrow's `columns` are the values
+
+
+def _columns(frame: Any) -> dict[str, list[Any]]:
+    names = _column_names(frame)
+    if len(set(names)) < len(names):
+        raise InvalidArgument(f"The data frame has columns of the same name: {brief(names)}.")
+    try:
+        return {name: as_list(frame[name]) for name in names}
+    except TypeError:
+        raise InvalidArgument(
+            f"The columns of this {type(frame).__name__} can't be read. Give its rows as dicts."
+        ) from None
