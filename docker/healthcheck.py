@@ -1,4 +1,4 @@
-"""The image's health check: exits with 0 if the server in this container is ready."""
+"""The image's health check: exits with 0 if the server in this container can serve any of its models."""
 
 import http.client
 import os
@@ -22,7 +22,7 @@ def connect() -> http.client.HTTPConnection:
 def main() -> str | None:
     connection = connect()
     try:
-        connection.request("GET", "/v2/health/ready")
+        connection.request("GET", "/v2/health/serving")
         status = connection.getresponse().status
     except (OSError, http.client.HTTPException) as error:
         return (

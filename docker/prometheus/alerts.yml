@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No replica is ready.
-          description: All are down, loading, draining or out of Prometheus's reach. Read their logs.
+          description: Each is down, loading, draining, short of a model or out of Prometheus's reach. Read their logs.
 
       - alert: UnbatchReplicaDown
         expr: up{job="unbatch"} == 0

@@ -58,9 +58,10 @@ spec:
             httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 10
             timeoutSeconds: 5
+          # Not /v2/health/ready, under which one broken model would take the others out of service.
           # Three failures, so that replacing a worker quickly doesn't take the pod out.
           readinessProbe:
-            httpGet: {path: /v2/health/ready, port: http}
+            httpGet: {path: /v2/health/serving, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 3

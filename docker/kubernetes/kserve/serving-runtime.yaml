@@ -28,7 +28,7 @@ spec:
         limits: {cpu: "2", memory: 2Gi}
       # KServe's default probe only opens the port, which succeeds while the models still load.
       readinessProbe:
-        httpGet: {path: /v2/health/ready, port: 8080}
+        httpGet: {path: /v2/health/serving, port: 8080}
         periodSeconds: 2
       securityContext:
         runAsNonRoot: true

@@ -15,5 +15,5 @@ def haproxy(addresses, nameserver=None):
     env |= {"LISTEN": listen, "NAMESERVER": nameserver or nothing}
     url = f"http://{listen}"
     command = ["haproxy", "-f", DOCKER / "haproxy.cfg"]
-    with running(*command, env=env, until=lambda: status_of(f"{url}/v2/health/ready") == 200):
+    with running(*command, env=env, until=lambda: status_of(f"{url}/v2/health/serving") == 200):
         yield url

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -11,13 +12,15 @@ import pytest
 from tests.slow.deployment.haproxy import haproxy
 from tests.slow.deployment.programs import DOCKER, MODELS, read_yaml, running, status_of
 from tests.slow.deployment.traffic import callers, double, is_computing, metric
+from tests.slow.deployment.two_models import TwoModels
 from tests.support.serving import ServerProcess, free_port, wait_until
 from unbatch_client import Client
-from unbatch_client.errors import Unavailable
+from unbatch_client.errors import ConnectionLost, Unavailable
 
 REPLICA_ENV = read_yaml(DOCKER / "compose.yaml")["services"]["replica-1"]["environment"]
 # HAProxy can send a small request again, but not one that is larger than its buffer.
 SMALL_AND_LARGE = [3, 50_000] * 6
+NOTICE_S = 1.5  # by when two of HAProxy's checks have failed
 
 
 @pytest.fixture
@@ -85,8 +88,9 @@ def test_a_request_that_may_have_run_is_left_to_its_caller(replicas, tmp_path):
         call = threads.submit(double, client, timeout_micros=20_000_000, wait_for=str(tmp_path / "never"))
         wait_until(lambda: next(filter(is_computing, replicas), None)).process.kill()
 
-        with pytest.raises(Unavailable, match="No answer"):
+        with pytest.raises(ConnectionLost, match="No answer"):
             call.result()
+        assert not any(is_computing(replica) for replica in replicas if replica.process.poll() is None)
 
 
 def test_a_refused_request_goes_to_another_replica(start):
@@ -97,6 +101,57 @@ def test_a_refused_request_goes_to_another_replica(start):
         wait_until(lambda: metric(full, "unbatch_requests_total", outcome="unavailable") >= 20)
 
     assert list(outcomes) == ["ok"]
+
+
+@pytest.fixture
+def two_model_replicas(start, tmp_path):
+    return [start(TwoModels(tmp_path / str(number), REPLICA_ENV)) for number in range(3)]
+
+
+def break_and_wait(*replicas_and_models):
+    for replica, model in replicas_and_models:
+        replica.break_model(model)
+    time.sleep(NOTICE_S)
+
+
+def test_a_broken_models_requests_of_any_size_go_to_where_it_works(two_model_replicas):
+    first, second, whole = two_model_replicas
+    with in_front_of(*two_model_replicas) as url:
+        break_and_wait((first, "double"), (second, "double"))
+        with callers(url, SMALL_AND_LARGE, retries=0) as outcomes:
+            wait_for_traffic(whole)
+
+    assert list(outcomes) == ["ok"]
+
+
+def test_a_model_that_is_down_everywhere_leaves_the_other_serving(two_model_replicas):
+    draining, *others = two_model_replicas
+    with in_front_of(*two_model_replicas) as url:
+        break_and_wait(*((replica, "other") for replica in two_model_replicas))
+        with callers(url, SMALL_AND_LARGE, retries=0) as outcomes:
+            wait_for_traffic(*two_model_replicas)
+            draining.process.send_signal(signal.SIGTERM)
+            assert draining.process.wait(40) == 0
+            wait_for_traffic(*others)
+        with Client(url, retries=0) as client, pytest.raises(Unavailable):
+            double(client, model="other")
+
+    assert list(outcomes) == ["ok"]
+
+
+def test_both_models_are_served_though_no_replica_has_both(two_model_replicas):
+    first, second, third = two_model_replicas
+    with in_front_of(*two_model_replicas) as url:
+        break_and_wait((first, "double"), (second, "double"), (third, "other"))
+        with (
+            callers(url, [3] * 4, model="other") as others,
+            callers(url, SMALL_AND_LARGE, retries=20) as doubles,
+        ):
+            wait_for_traffic(*two_model_replicas)
+        with callers(url, [3], retries=0) as unaided:
+            wait_for_traffic(third)
+
+    assert list(others) == list(doubles) == list(unaided) == ["ok"]
 
 
 def test_a_hang_up_reaches_the_replica(start, tmp_path):

@@ -12,15 +12,15 @@ from unbatch_client import Client
 from unbatch_client.errors import UnbatchError
 
 
-def double(client, length=3, timeout_micros=None, **parameters):
+def double(client, length=3, timeout_micros=None, model="double", **parameters):
     """Calls the model, and checks that the answer is this call's own."""
     x = np.random.default_rng().random((1, length), np.float32)
-    result = client.infer("double", {"x": x}, parameters=parameters, timeout_micros=timeout_micros)
+    result = client.infer(model, {"x": x}, parameters=parameters, timeout_micros=timeout_micros)
     np.testing.assert_array_equal(result["y"], 2 * x)
 
 
 @contextlib.contextmanager
-def callers(url, lengths, sleep_s=0.02, **client_options):
+def callers(url, lengths, sleep_s=0.02, model="double", **client_options):
     """One looping caller for each length of input. Yields a count of "ok" and of each error."""
     outcomes, lock, stop = Counter(), threading.Lock(), threading.Event()
 
@@ -28,7 +28,7 @@ def callers(url, lengths, sleep_s=0.02, **client_options):
         with Client(url, **client_options) as client:
             while not stop.is_set():
                 try:
-                    double(client, length, sleep_s=sleep_s)
+                    double(client, length, model=model, sleep_s=sleep_s)
                     outcome = "ok"
                 except UnbatchError as error:
                     outcome = repr(error)

@@ -22,6 +22,10 @@ class Service:
     def is_ready(self) -> bool:
         return self.repository.is_ready and not self.site.is_draining
 
+    @property
+    def is_serving(self) -> bool:
+        return any(map(self.can_serve, self.repository.models.values()))
+
     def can_serve(self, model: ServedModel) -> bool:
         return model.is_ready and not self.site.is_draining
 

@@ -40,6 +40,12 @@ async def ready(service: TheService) -> Response:
     return _readiness(service.is_ready)
 
 
+@router.get("/v2/health/serving")
+async def serving(service: TheService) -> Response:
+    """200 when at least one model is ready, and the server is not shutting down. For load balancers."""
+    return _readiness(service.is_serving)
+
+
 @router.get("/v2/models")
 async def model_names(service: TheService) -> dict[str, list[str]]:
     return {"models": list(service.repository.models)}
