@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.serving import wait_until
+from tests.support.serving import ServerProcess, wait_until
 from tests.support.wire import FASTAPI_ROUTE, Wire, data_of, head
 from tests.system.faults import FaultyServer, assert_only_the_guilty_fail, has_ended, right_answer
 from tests.system.models import FINE, HOLD
@@ -67,3 +67,15 @@ def test_kill_9_leaves_no_worker_and_no_shared_memory(tmp_path):
         assert len(workers) == 2
         wait_until(lambda: all(map(has_ended, workers)))
         assert shared == {"/memfd:unbatch (deleted)"}  # nameless, so it ends with its processes
+
+
+def test_kill_9_also_ends_the_processes_that_a_model_started(tmp_path):
+    (tmp_path / "parent.py").write_text(
+        "import subprocess\nfrom unbatch.demo.digits import Digits\nsubprocess.Popen(['sleep', '60'])"
+    )
+    with ServerProcess(tmp_path / "parent.py") as server:
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        server.process.kill()
+
+        assert len(family) == 2
+        wait_until(lambda: all(map(has_ended, family)))

@@ -4,6 +4,8 @@ import argparse
 import sys
 from importlib import import_module
 
+from unbatch.cli.signals import hold_signals
+
 # Each module has main(argv) -> exit code, and is imported only when it is asked for.
 _COMMANDS = {
     "serve": ("unbatch.cli.serve", "serve models over HTTP"),
@@ -13,6 +15,8 @@ _COMMANDS = {
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["serve"]:
+        hold_signals()  # now, as importing the server takes a while
     parser = argparse.ArgumentParser(prog="unbatch", description="A batching inference server.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in _COMMANDS.items():

@@ -15,6 +15,9 @@ from unbatch.cli.config import add_model_arguments, add_setting_flags, read_conf
 from unbatch.cli.logs import set_up_logging
 from unbatch.cli.memory import tune_memory
 from unbatch.cli.reload import reload_when_asked, watch_files
+from unbatch.cli.signals import hold_signals, ignore_signals, release_signals
+from unbatch.cli.terminal import Hangups
+from unbatch.core.log_relay import relay_output
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
@@ -38,6 +41,7 @@ def main(argv: list[str]) -> int:
     add_model_arguments(parser)
     add_setting_flags(parser, "server settings", ServerSettings)
     arguments = parser.parse_intermixed_args(argv)
+    relay_output()
     try:
         plan, settings = read_config(arguments)
         set_up_logging(settings.log_format)
@@ -46,6 +50,8 @@ def main(argv: list[str]) -> int:
     except LoadError as error:
         log.error("%s", error)
         return 1
+    finally:
+        ignore_signals()
     return 0
 
 
@@ -74,10 +80,14 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
         elif number is signal.SIGINT and this_task:
             this_task.cancel()
 
+    hangups = Hangups(reload=reload_asked.set, stop=lambda: on_stop_signal(signal.SIGHUP))
+    background.append(loop.create_task(hangups.watch_terminal()))
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, on_stop_signal, number)
-    loop.add_signal_handler(signal.SIGHUP, reload_asked.set)
+    loop.add_signal_handler(signal.SIGHUP, hangups.on_signal)
+    release_signals()
     if settings.reload:  # from now, so that an edit made while the models load is not missed
         background.append(loop.create_task(watch_files(plan, arguments.config, reload_asked)))
     await serve(plan, settings, on_ready, stop)
+    hold_signals()  # the loop is about to close, and to take its handlers with it
     await asyncio.gather(*background, return_exceptions=True)

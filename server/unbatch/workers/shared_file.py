@@ -41,6 +41,7 @@ class SharedFile:
             if end > size:
                 size = 1 << max(end.bit_length(), 16)  # pages cost nothing until they are written
                 os.ftruncate(self._descriptor, size)
+            self._forget_mapping()  # first, as it holds a descriptor and there may be none to spare
             self.memory = mmap.mmap(self._descriptor, size)
             self._own_references = sys.getrefcount(self.memory)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import resource
 import socket
 import time
@@ -17,18 +18,17 @@ from unbatch.api.http.tls import TlsAdapter
 from unbatch.api.settings import ServerSettings
 from unbatch.models.errors import LoadError
 
+log = logging.getLogger("unbatch")
+
 _TICKS_PER_CHECK = 3  # uvicorn ticks ten times a second
 _STALL_TIMEOUT_WHEN_FULL_S = 1.0
 _SPARE_DESCRIPTORS = 1024
+_LEAST_SPARE_DESCRIPTORS = 128
 _LEAST_BACKLOG = 2048  # beyond the backlog, a client waits for seconds instead of being refused
 
 
 def bind(settings: ServerSettings) -> socket.socket:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * settings.max_connections + _SPARE_DESCRIPTORS  # refusing a connection takes one too
-    if 0 <= soft < wanted:
-        with contextlib.suppress(ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
+    _raise_descriptor_limit(settings.max_connections)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         return socket.create_server((settings.host, settings.port), family=family)
@@ -37,6 +37,26 @@ def bind(settings: ServerSettings) -> socket.socket:
             f"Can't listen on {settings.host} port {settings.port}: {error.strerror}. "
             "Try another --host or --port."
         ) from None
+
+
+def _raise_descriptor_limit(max_connections: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * max_connections + _SPARE_DESCRIPTORS  # refusing a connection takes one too
+    needed = max_connections + _LEAST_SPARE_DESCRIPTORS
+    for limit in (min(wanted, hard) if hard > 0 else wanted, needed):  # macOS has a ceiling of its own
+        if 0 <= soft < limit:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+                soft = limit
+    if 0 <= soft < needed:
+        log.warning(
+            "This process may open only %d files, too few for max_connections (%d). When they run out, "
+            "connections are dropped and workers can't start. Raise the hard limit (ulimit -Hn) to %d, "
+            "or lower max_connections.",
+            soft,
+            max_connections,
+            needed,
+        )
 
 
 class Listener(uvicorn.Server):

@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from unbatch.api.routes.dependencies import Service
+from unbatch.core.log_relay import dropped_lines
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Histogram, Stats
 
@@ -73,6 +74,7 @@ class _ServerCollector(Collector):
         yield counter("checking_seconds", "Time in running live rows again.", lambda m: m.stats.checking_s)
 
         yield self._refusals()
+        yield CounterMetricFamily("unbatch_dropped_log_lines", "Output that nobody read.", dropped_lines())
         yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
         yield GaugeMetricFamily(
             "unbatch_buffered_bytes",
