@@ -43,8 +43,8 @@ class VirtualClock:
     def call_at(self, time, action):
         heapq.heappush(self._events, (max(time, self.time), next(self._order), action))
 
-    def call_soon(self, action):
-        self.call_at(self.time, action)
+    def call_soon(self, action, *arguments):
+        self.call_at(self.time, partial(action, *arguments))
 
     def alarm(self, callback, precise=False):
         return VirtualAlarm(self, callback)

@@ -64,10 +64,7 @@ class Dispatcher:
             )
         if jobs:
             self.admission.admit(jobs, self._clock.now())
-        if self._workers.idle_count and not self._will_dispatch:
-            # After this turn of the loop, which may bring more requests.
-            self._will_dispatch = True
-            self._clock.call_soon(self._dispatch_gathered)
+        self._dispatch_soon()
 
     def withdraw(self, id: int) -> None:
         if job := self.open.withdraw(id):
@@ -80,10 +77,17 @@ class Dispatcher:
         self._batch_alarm.close()
         self.running.close()
 
-    def _dispatch_gathered(self) -> None:
-        if self.running.are_quick and self.scheduler.queue.rows > 1:
-            # A quick batch costs us more than it costs the worker, so stragglers get one more turn to join.
-            self._clock.call_soon(self._dispatch)
+    def _dispatch_soon(self) -> None:
+        """Dispatches after this turn of the loop, which may bring more requests."""
+        if not self._will_dispatch and self._workers.idle_count and self.scheduler.queue.rows:
+            self._will_dispatch = True
+            self._clock.call_soon(self._dispatch_gathered, 1)
+
+    def _dispatch_gathered(self, earlier_rows: int) -> None:
+        # A quick batch costs us more than it costs the worker, so it waits for as long as each turn adds to it.
+        rows = self.scheduler.queue.rows
+        if self.running.are_quick and earlier_rows < rows < self._settings.max_rows:
+            self._clock.call_soon(self._dispatch_gathered, rows)
         else:
             self._dispatch()
 
@@ -168,7 +172,7 @@ class Dispatcher:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
         self.scheduler.on_batch_done(attempt.jobs, running.size, duration_s, self._clock.now())
         self._workers.give_back(worker)
-        if self.scheduler.queue.rows and not attempt.search:
+        if self.scheduler.queue.rows and not self.running.are_quick and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out
         self._retries.on_success(
             attempt, partial(self.open.answer, attempt.jobs, batch, outputs, finished_at)
@@ -176,5 +180,7 @@ class Dispatcher:
         self._guard.on_batch_done(batch, outputs, duration_s)
         real_elements = sum([job.layout.rows * job.layout.length for job in attempt.jobs])
         self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
-        if self._retries.waiting or attempt.search:
+        if self._retries.waiting:
             self._dispatch()
+        else:
+            self._dispatch_soon()

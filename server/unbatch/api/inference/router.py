@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from unbatch.api.protocols.codec import VERSION, Codec
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings, read_model_name
 from unbatch.api.protocols.tf import Predict
 from unbatch.api.protocols.v2 import V2
+from unbatch.engine.door import Door
 from unbatch.engine.repository import Repository
 from unbatch_client.errors import NotFound, brief
 
@@ -38,7 +39,7 @@ class Router:
         self._budget = budget
         self._large = large
         self._other_routes = other_routes
-        self._models = repository.models  # that the next two were made for
+        self._models: Mapping[str, Door] = {}  # that the next two were made for
         self._endpoints: dict[tuple[type[Codec[Any]], str], Endpoint] = {}
         self._by_path: dict[bytes, Endpoint] = {}
 
