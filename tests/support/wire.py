@@ -32,7 +32,7 @@ def post_in_chunks(target, chunks, headers=None):
 def http_request(body, json_length=None, query=b""):
     """A request as a protocol is given it."""
     headers = {} if json_length is None else {b"inference-header-content-length": b"%d" % json_length}
-    return HttpRequest(1, b"label", 0.0, b"POST", b"/", query, headers, body)
+    return HttpRequest(1, b"label", 0.0, b"POST", b"/", headers, body, query)
 
 
 def body_of(x, **fields):

@@ -58,17 +58,6 @@ class Decoder:
         self.max_json_depth = max_json_depth
         self.max_strings = max_strings
 
-    def request(self, text: Buffer) -> tuple[InferRequest[Any], dict[str, Any] | None]:
-        """A request's JSON. If it has odd keys or values, that comes back too, as it was parsed."""
-        try:
-            message, as_parsed = _parse_plain_request(text), None
-        except PARSE_ERRORS:
-            as_parsed = parse_json(text, self.max_json_depth)
-            message = _as_message(as_parsed, _AnyRequest)
-        if as_parsed or len(text) > MAX_FIELD_CHARS:
-            _check_text_fields(message)
-        return message, as_parsed
-
     def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
         """A response's output arrays. BYTES elements are `bytes`, or `str` where marked as text."""
         text, binary = (body, b"") if json_length is None else cut(body, json_length)
@@ -114,12 +103,6 @@ class Decoder:
         return arrays
 
 
-class _PlainRequest(InferRequest[list[int | float | str]], gc=False, forbid_unknown_fields=True):
-    """Most requests hold only flat lists, with no true, false or null. msgspec checks that as it parses."""
-
-
-_AnyRequest = InferRequest[Any]
-_parse_plain_request = msgspec.json.Decoder(_PlainRequest).decode
 _parse_plain_response = msgspec.json.Decoder(InferResponse[list[int | float | str]]).decode
 
 
@@ -131,6 +114,13 @@ def cut(body: Buffer, json_length: int) -> tuple[Buffer, Buffer]:
     return whole[:json_length], whole[json_length:]
 
 
+def read_request(parsed: object) -> InferRequest[Any]:
+    """A request's parsed JSON, once it is known to have the right form."""
+    message: InferRequest[Any] = _as_message(parsed, InferRequest[Any])
+    check_text_fields(message)
+    return message
+
+
 def _as_message(parsed: object, message_type: Any) -> Any:
     try:
         return msgspec.convert(parsed, message_type)
@@ -138,7 +128,7 @@ def _as_message(parsed: object, message_type: Any) -> Any:
         raise InvalidArgument(f"The JSON doesn't follow the Open Inference Protocol: {error}.") from None
 
 
-def _check_text_fields(message: InferRequest[Any]) -> None:
+def check_text_fields(message: InferRequest[Any]) -> None:
     for name, value in (("id", message.id), *(message.parameters or {}).items()):
         if not isinstance(value, str):
             continue

@@ -22,7 +22,7 @@ from unbatch_client.wire.datatypes import Array, Datatype, datatype_of
 
 MAX_RANK = 32
 # What a packer raises for the wrong number of values, or for one that its type can't hold as it is.
-PACKING_ERRORS = (struct.error, OverflowError, TypeError)
+_PACKING_ERRORS = (struct.error, OverflowError, TypeError)
 
 # kserve's client sends NaN as null.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf, None: math.nan}
@@ -59,7 +59,7 @@ def from_json(values: object, datatype: Datatype) -> Array:
     """Like `convert`, for parsed JSON: floats may be spelled out, and true is not a number."""
     if type(values) is list and (packer := number_packer(datatype, (len(values),))):
         # Several times quicker than the rest, which is left the odd cases and the errors.
-        with contextlib.suppress(*PACKING_ERRORS):
+        with contextlib.suppress(*_PACKING_ERRORS):
             if math.isfinite(sum(values)) and bool not in set(map(type, values)):
                 return np.frombuffer(packer.pack(*values), datatype.dtype)
     array = _as_objects(values)

@@ -53,7 +53,7 @@ async def serve(
         on_ready(repository, url)
         await stop
 
-        site.is_draining = True
+        listener.start_draining()
         await asyncio.sleep(settings.shutdown_delay_seconds)
         grace_ends_at = time.monotonic() + settings.shutdown_grace_seconds
         with contextlib.suppress(TimeoutError):

@@ -84,7 +84,7 @@ class Dispatcher:
             self._clock.call_soon(self._dispatch_gathered, 1)
 
     def _dispatch_gathered(self, earlier_rows: int) -> None:
-        # A quick batch costs us more than it costs the worker, so it waits for as long as each turn adds to it.
+        # A quick batch costs us more than it costs the worker, so it waits while each turn adds to it.
         rows = self.scheduler.queue.rows
         if self.running.are_quick and earlier_rows < rows < self._settings.max_rows:
             self._clock.call_soon(self._dispatch_gathered, rows)

@@ -110,6 +110,8 @@ def complete(
 
 def check_count(name: str, value: object) -> int:
     """A timeout or a priority."""
+    if type(value) is int and 0 <= value < 2**64:
+        return value
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2**64:
         raise InvalidArgument(f"{name} is {brief(value)}, but must be a whole number, 0 or more.")
     return math.ceil(value)

@@ -35,8 +35,8 @@ class Packer:
         rows = sum([job.layout.rows for job in batch])
         if not self._lengths_differ:
             return self.padded_rows(rows) * batch[0].layout.length
-        extent = tuple(map(max, zip(*(job.layout.extent for job in batch), strict=True)))
-        return self._size(batch[0], rows, sum(job.layout.rows * job.layout.length for job in batch), extent)
+        extent = tuple(map(max, zip(*[job.layout.extent for job in batch], strict=True)))
+        return self._size(batch[0], rows, sum([job.layout.rows * job.layout.length for job in batch]), extent)
 
     def rows_that_fit(self, length: int, max_rows: int) -> int:
         """How many rows of this length one batch can hold. Zero means that a row is over the budget."""
@@ -46,6 +46,15 @@ class Packer:
         if self.padded_rows(rows) * length <= self.max_elements:
             return rows
         return max((size for size in self._allowed_sizes if size <= rows), default=0)
+
+    def can_take_all(self, jobs: Sequence[Job], rows: int, max_rows: int, max_padding: float) -> bool:
+        """Whether these jobs, of so many rows in all, may be one batch."""
+        if not self.shares_batches or rows > max_rows or len({job.layout.key for job in jobs}) > 1:
+            return False
+        if not self._lengths_differ:
+            return rows <= self.rows_that_fit(jobs[0].layout.length, max_rows)
+        size, elements = self.size(jobs), sum([job.layout.rows * job.layout.length for job in jobs])
+        return size <= self.max_elements and size - elements <= _allowed_padding(elements, max_padding)
 
     def fill(self, candidates: Iterable[Job], max_rows: int, max_padding: float) -> list[Job]:
         """A batch led by the first candidate, or by a piece of it. All candidates have the same key."""
@@ -94,7 +103,7 @@ class Packer:
             new_rows, new_elements = rows + job.layout.rows, elements + job.layout.rows * job.layout.length
             new_extent = tuple(map(max, extent, job.layout.extent))
             padding = 0 if self._is_ragged else new_rows * math.prod(new_extent) - new_elements
-            if padding > min(max_padding, max(_HARMLESS_PADDING_ELEMENTS, _MAX_PADDING_RATIO * new_elements)):
+            if padding > _allowed_padding(new_elements, max_padding):
                 was_padding_the_limit = True
             elif (
                 new_rows <= max_rows
@@ -108,3 +117,7 @@ class Packer:
         if self._is_ragged:
             return elements + (self.padded_rows(rows) - rows) * first.layout.length
         return self.padded_rows(rows) * math.prod(extent)
+
+
+def _allowed_padding(elements: int, max_padding: float) -> float:
+    return min(max_padding, max(_HARMLESS_PADDING_ELEMENTS, _MAX_PADDING_RATIO * elements))

@@ -6,7 +6,7 @@ flow of their own, where they take turns. Each flow is also indexed by batch key
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 
 from unbatch.models.request import Request
 from unbatch.scheduling.job import Job
@@ -45,29 +45,40 @@ def flow_of(request: Request, max_rows: int) -> tuple[int, int]:
 
 
 class Queue:
-    def __init__(self) -> None:
-        self.flows: dict[Hashable, Flow] = {}  # none is empty
+    """Below capacity, all who have arrived usually run together, so filing waits until someone looks."""
+
+    def __init__(self, max_rows: int) -> None:
         self.rows = 0
         self.nbytes = 0
+        self._max_rows = max_rows
+        self._flows: dict[Hashable, Flow] = {}  # none is empty
+        self._unfiled: list[Job] = []
 
-    def add(self, jobs: Iterable[Job]) -> None:
-        flows, rows, nbytes = self.flows, 0, 0
-        for job in jobs:
-            layout = job.layout
-            flow = flows.get(job.flow) or flows.setdefault(job.flow, Flow(*job.flow))
-            lane = flow.lanes.get(layout.key) or flow.lanes.setdefault(layout.key, OrderedDict())
+    @property
+    def flows(self) -> dict[Hashable, Flow]:
+        flows = self._flows
+        for job in self._unfiled:
+            job.flow = name = flow_of((job.whole or job).request, self._max_rows)
+            flow = flows.get(name) or flows.setdefault(name, Flow(*name))
+            lane = flow.lanes.get(job.layout.key) or flow.lanes.setdefault(job.layout.key, OrderedDict())
             flow.jobs[job.id] = lane[job.id] = job
-            rows += layout.rows
-            nbytes += layout.nbytes
-        self.rows += rows
-        self.nbytes += nbytes
+        self._unfiled = []
+        return flows
+
+    def only_new_arrivals(self) -> list[Job]:
+        """The whole queue in order of arrival, if nobody has looked at it yet. Otherwise nothing."""
+        return [] if self._flows else self._unfiled
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._unfiled += jobs
+        self.rows += sum([job.layout.rows for job in jobs])
+        self.nbytes += sum([job.layout.nbytes for job in jobs])
 
     def clear(self) -> None:
-        self.flows.clear()
-        self.rows = self.nbytes = 0
+        self._flows, self._unfiled, self.rows, self.nbytes = {}, [], 0, 0
 
     def remove(self, job: Job) -> Job | None:
-        """Removes and returns whatever is queued under the request's id: itself, or the rest of it."""
+        """Removes and returns whatever is queued under the job's id: itself, or the rest of it."""
         flow = self.flows.get(job.flow)
         queued = flow.jobs.pop(job.id, None) if flow else None
         if flow is None or queued is None:
@@ -77,7 +88,7 @@ class Queue:
         if not lane:
             del flow.lanes[job.layout.key]
             if not flow.jobs:
-                del self.flows[job.flow]
+                del self._flows[job.flow]
         self.rows -= queued.layout.rows
         self.nbytes -= queued.layout.nbytes
         return queued

@@ -30,7 +30,7 @@ _MAX_TURNS_MISSED = 3
 
 class Scheduler:
     def __init__(self, signature: Signature, settings: ModelSettings) -> None:
-        self.queue = Queue()
+        self.queue = Queue(settings.max_rows)
         self.cost = CostModel()
         self.packer = Packer(signature, settings)
         self.memory = MemoryLimit(settings.max_rows)
@@ -43,9 +43,6 @@ class Scheduler:
         self._last_batch_took_all = True
 
     def add(self, jobs: Sequence[Job]) -> None:
-        max_rows = self._max_rows
-        for job in jobs:
-            job.flow = flow_of(job.request, max_rows)
         self.queue.add(jobs)
         self._linger.on_arrivals(len(jobs), jobs[-1].request.arrived_at)
 
@@ -77,12 +74,11 @@ class Scheduler:
     def take_batch(self, now: float, idle_workers: int = 1) -> list[Job]:
         """Removes the next batch from the queue. Call it when one is due."""
         queue = self.queue
-        if queue.rows == 1:  # there is nothing to choose, and a lone caller feels every microsecond
-            (flow,) = queue.flows.values()
-            batch = list(flow.jobs.values())
-        else:
+        batch = queue.only_new_arrivals()
+        self._last_batch_took_all = bool(batch) and self._can_all_run(batch, now, idle_workers)
+        if not self._last_batch_took_all:
             batch = self._choose(now, idle_workers)
-        self._last_batch_took_all = sum([job.layout.rows for job in batch]) == queue.rows
+            self._last_batch_took_all = sum([job.layout.rows for job in batch]) == queue.rows
         if self._last_batch_took_all:
             queue.clear()
             return batch
@@ -110,6 +106,17 @@ class Scheduler:
                 self.queue.remove(oldest)
                 hopeless.append(oldest)
         return hopeless
+
+    def _can_all_run(self, jobs: list[Job], now: float, idle_workers: int) -> bool:
+        """Whether there is nothing to choose: the whole queue makes one batch, which is in time for all."""
+        rows = self.queue.rows
+        if rows == 1:
+            return True
+        if idle_workers > 1 or not self.packer.can_take_all(
+            jobs, rows, self.memory.max_rows(now), self.cost.overhead_elements
+        ):
+            return False
+        return min([job.deadline for job in jobs]) >= now + self.cost.at_worst_s(self.packer.size(jobs))
 
     def _choose(self, now: float, idle_workers: int) -> list[Job]:
         flows = self._flows_in_turn()

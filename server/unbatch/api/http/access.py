@@ -98,7 +98,7 @@ def _needs_no_key(exchange: Exchange) -> bool:
     # Only without a body, or anyone could use up max_buffered_bytes.
     headers = exchange.headers
     has_body = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0))
-    return not has_body and (exchange.path in _OPEN_PATHS or _is_preflight(exchange))
+    return not has_body and (exchange.url.partition(b"?")[0] in _OPEN_PATHS or _is_preflight(exchange))
 
 
 def _is_address(name: str) -> bool:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from unbatch.api.http.budget import SMALL_BYTES, Budget
-from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.budget import Budget
+from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch_client.wire.codec import Buffer
 
 _FIRST_CAPACITY_BYTES = 2**20  # more is set aside only for a client that has sent this much

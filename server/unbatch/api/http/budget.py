@@ -1,16 +1,14 @@
 """The memory that large bodies and unsent replies hold, over all connections."""
 
-from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch.api.settings import ServerSettings
 from unbatch_client.errors import TooLarge, Unavailable
-
-# Bodies up to this size are bounded by max_connections instead, so large ones can't crowd them out.
-SMALL_BYTES = 2**16
 
 
 class Budget:
     def __init__(self, settings: ServerSettings) -> None:
         self.max_body_bytes = min(settings.max_body_bytes, settings.max_buffered_bytes)
+        # Small bodies are bounded by max_connections instead, so large ones can't crowd them out.
         self.uncounted_body_bytes = min(SMALL_BYTES, self.max_body_bytes)
         self.buffered_bytes = 0
         self.ran_out_of_room = False
@@ -31,7 +29,7 @@ class Budget:
         extra = nbytes - exchange.budgeted_bytes
         self.check_room(extra)
         self.buffered_bytes += extra
-        exchange.budgeted_bytes = nbytes
+        exchange.budgeted_bytes, exchange.is_plain = nbytes, False
 
     def release(self, exchange: Exchange) -> None:
         self.buffered_bytes -= exchange.budgeted_bytes

@@ -2,33 +2,70 @@
 
 import logging
 from collections.abc import Callable
+from email.utils import formatdate
+from http import HTTPStatus
+from typing import Protocol
 
 from unbatch.api.http.messages import Body, HttpRequest
 from unbatch_client.errors import UnbatchError
+from unbatch_client.wire.codec import Buffer
 
 log = logging.getLogger("unbatch")
+
+SMALL_BYTES = 2**16  # a body up to this size is cheap to copy, and isn't counted against any budget
+
+_REPLY = b"%b%bcontent-length: %d\r\nx-request-id: %b\r\n\r\n%b"
+_STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}
+_starts: dict[int, bytes] = {}  # each status line, with the date
+
+
+def update_date() -> None:
+    date_line = b"date: %b\r\n" % formatdate(usegmt=True).encode()
+    _starts.update({status: line + date_line for status, line in _STATUS_LINES.items()})
+
+
+update_date()
+
+
+class Writer(Protocol):
+    @property
+    def write(self) -> Callable[[bytes], None]: ...
+
+    def write_and_go_on(self, exchange: "Exchange", parts: list[Buffer]) -> None: ...
 
 
 class Exchange(HttpRequest, gc=False, eq=False):
     """A reply can be written only through the exchange that it answers, and only the first one counts."""
 
-    keep_alive: bool = False
-    cors_lines: bytes = b""  # headers that any reply to it carries
-    budgeted_bytes: int = 0  # its share of max_buffered_bytes
-    # The connection sets this when it is the exchange's turn. It is None once answered or abandoned.
-    write: "Callable[[Exchange, int, bytes, Body], None] | None" = None
+    # The connection sets this when it is the exchange's turn. It is None again once answered or abandoned.
+    connection: Writer | None = None
     # Whoever works on the exchange sets this.
     on_hang_up: "Callable[[Exchange], object] | None" = None
+    # A plain exchange is a small POST, and its connection has nothing to do once it is answered.
+    is_plain: bool = True
+    is_last: bool = False  # the connection closes after its reply
+    cors_lines: bytes = b""
+    budgeted_bytes: int = 0  # its share of max_buffered_bytes
 
     def reply(self, status: int, header_lines: bytes, body: Body) -> None:
-        if write := self.write:
-            self.write = self.on_hang_up = None
-            write(self, status, header_lines, body)
+        connection = self.connection
+        if connection is None:
+            return
+        self.connection = None
+        if self.is_plain and type(body) is bytes and (nbytes := len(body)) < SMALL_BYTES:
+            connection.write(_REPLY % (_starts[status], header_lines, nbytes, self.label, body))
+            return
+        parts = [body] if isinstance(body, bytes) else body
+        header_lines += self.cors_lines + (b"connection: close\r\n" if self.is_last else b"")
+        head = _REPLY % (_starts[status], header_lines, sum(map(len, parts)), self.label, b"")
+        self.on_hang_up = None
+        connection.write_and_go_on(self, [head] if self.method == b"HEAD" else [head, *parts])
 
     def abandon(self) -> None:
         """The client has gone."""
-        on_hang_up, self.write, self.on_hang_up = self.on_hang_up, None, None
-        if on_hang_up:
+        was_open, on_hang_up = self.connection is not None, self.on_hang_up
+        self.connection = self.on_hang_up = None
+        if was_open and on_hang_up:
             on_hang_up(self)
 
     def explain(self, error: BaseException) -> UnbatchError:

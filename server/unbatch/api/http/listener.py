@@ -7,12 +7,12 @@ import resource
 import socket
 import time
 from collections.abc import Iterator
-from email.utils import formatdate
 from typing import Any, cast
 
 import uvicorn
 
 from unbatch.api.http.connection import Connection
+from unbatch.api.http.exchange import update_date
 from unbatch.api.http.site import Site
 from unbatch.api.http.tls import TlsAdapter
 from unbatch.api.settings import ServerSettings
@@ -88,6 +88,12 @@ class Listener(uvicorn.Server):
         # As it stops, uvicorn calls `shutdown` on each of these, and waits for the set to empty.
         self.connections = cast(set[Connection], self.server_state.connections)
 
+    def start_draining(self) -> None:
+        """From now on, each connection closes after its next reply."""
+        self._site.is_draining = True
+        for connection in self.connections:
+            connection.close_after_reply()
+
     def _new_connection(self, **_: Any) -> Connection:
         return Connection(self._site, self.connections)
 
@@ -116,8 +122,8 @@ class Listener(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         should_exit = await super().on_tick(counter)
         site = self._site
-        site.date_line = b"date: %b\r\n" % formatdate(usegmt=True).encode()
         if counter % _TICKS_PER_CHECK == 0:
+            update_date()
             stall_timeout_s = site.settings.stall_timeout_seconds
             if site.budget.ran_out_of_room:  # stalled clients must not keep it from the others
                 site.budget.ran_out_of_room = False

@@ -20,10 +20,10 @@ class HttpRequest(msgspec.Struct, gc=False):
     label: bytes  # its X-Request-Id: the caller's own, or one made for it
     arrived_at: float  # when its first byte was read
     method: bytes
-    path: bytes
-    query: bytes
+    url: bytes
     headers: dict[bytes, bytes]  # by lower-case name
-    body: Buffer
+    body: Buffer = b""
+    query: bytes = b""  # the router parts it from `url`
 
     def header_number(self, name: bytes) -> int | None:
         if name not in self.headers:
@@ -45,7 +45,7 @@ class Reply(NamedTuple):
 
 def decoded_path(request: HttpRequest) -> str:
     """The path without its percent-encoding, or the scheme and host that a proxy may put before it."""
-    path = request.path
+    path = request.url.partition(b"?")[0]
     if not path.startswith(b"/"):
         try:
             path = httptools.parse_url(path).path or b"/"

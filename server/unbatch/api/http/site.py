@@ -35,7 +35,7 @@ class Turn:
     def _end(self) -> None:
         exchanges, self.exchanges, self.began_at = self.exchanges, [], 0.0
         # A client may have gone already.
-        if exchanges := [exchange for exchange in exchanges if exchange.write]:
+        if exchanges := [exchange for exchange in exchanges if exchange.connection]:
             self.handle(exchanges)
 
 
@@ -46,7 +46,5 @@ class Site:
         self.access = Access(settings)
         self.budget = Budget(settings)
         self.turn = Turn()
-        self.date_line = b""
-        self.keep_alive_s = settings.keep_alive_seconds
         self.is_draining = False
         self.refusals_by_status: Counter[int] = Counter()

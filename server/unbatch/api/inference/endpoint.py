@@ -6,7 +6,7 @@ from typing import Any
 
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import Body
-from unbatch.api.inference.large import QUICK_JSON_BYTES, LargeMessages, continue_in_task, is_quick_to_encode
+from unbatch.api.inference.large import LargeMessages, continue_in_task, is_quick_to_encode
 from unbatch.api.protocols.codec import Codec
 from unbatch.batching.unbatch import Outputs, select
 from unbatch.core.rows import BatchIndex
@@ -39,22 +39,17 @@ class Endpoint:
         self._calls: dict[int, _Call] = {}
 
     def handle(self, exchanges: Sequence[Exchange]) -> None:
-        decode, calls, withdraw, requests = self._codec.decode, self._calls, self._withdraw, []
-        for exchange in exchanges:
-            try:
-                is_small = (
-                    len(exchange.body) <= QUICK_JSON_BYTES and b"content-encoding" not in exchange.headers
-                )
-                if not (is_small or self._large.is_quick_to_decode(exchange)):
-                    raise TooLarge
-                request, options = decode(exchange)
-            except TooLarge:  # for the event loop. The real limits are yet to be tried.
-                continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
-            except Exception as error:
-                self.refuse(exchange, error)
-            else:
+        quick = [exchange for exchange in exchanges if exchange.is_plain or self._decodes_here(exchange)]
+        calls, withdraw, requests = self._calls, self._withdraw, []
+        for exchange, decoded in zip(quick, self._codec.decode_many(quick), strict=True):
+            if isinstance(decoded, tuple):
+                request, options = decoded
                 calls[request.id], exchange.on_hang_up = (exchange, options, request.body_id), withdraw
                 requests.append(request)
+            elif isinstance(decoded, TooLarge):  # for the event loop. The real limits are yet to be tried.
+                continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
+            else:
+                self.refuse(exchange, decoded)
         self._model.submit_many(requests, self)
 
     def refuse(self, exchange: Exchange, error: BaseException) -> None:
@@ -73,6 +68,16 @@ class Endpoint:
     def _withdraw(self, exchange: Exchange) -> None:
         if self._calls.pop(exchange.id, None):
             self._model.withdraw(exchange.id)
+
+    def _decodes_here(self, exchange: Exchange) -> bool:
+        """If the answer is no, the exchange has been seen to."""
+        try:
+            if self._large.is_quick_to_decode(exchange):
+                return True
+            continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
+        except UnbatchError as error:
+            self.refuse(exchange, error)
+        return False
 
     async def _decode_elsewhere(self, exchange: Exchange) -> None:
         request, options = await self._large.decode(self._codec, exchange)

@@ -48,7 +48,7 @@ class Router:
             self._prepare_endpoints()
         by_path, groups = self._by_path, defaultdict(list)
         for exchange in exchanges:
-            endpoint = by_path.get(exchange.path) if exchange.method == b"POST" else None
+            endpoint = by_path.get(exchange.url) if exchange.method == b"POST" else None
             groups[endpoint or self._look_further(exchange)].append(exchange)
         for endpoint, group in groups.items():
             if endpoint:
@@ -77,8 +77,11 @@ class Router:
             endpoint.handle(exchanges)
 
     def _look_further(self, exchange: Exchange) -> Endpoint | None:
-        """The endpoint of a request that its path alone doesn't place. None if it has been seen to."""
+        """The endpoint of a request whose URL is not simply a model's path. None if it has been seen to."""
         protocol: type[Codec[Any]] = V2  # whose errors have the plain form
+        path_as_sent, _, exchange.query = exchange.url.partition(b"?")
+        if exchange.method == b"POST" and path_as_sent in self._by_path:
+            return self._by_path[path_as_sent]
         try:
             path = decoded_path(exchange) if exchange.method == b"POST" else ""
             if path == EMBEDDINGS_PATH:

@@ -2,34 +2,26 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any, Generic, TypeVar
 
 from unbatch.api.http.messages import Body, HttpRequest, Reply, error_reply
 from unbatch.api.protocols.options import read_query
+from unbatch.api.protocols.packing import Packings
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
-from unbatch.models.validation import check_count, complete, layout_of
+from unbatch.models.validation import check_count, complete
 from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
-from unbatch_client.wire.values import number_packer
 
 VERSION = "1"  # every model has just the one
 JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 TIMEOUT = b"timeout-micros"
 
 ReplyOptions = TypeVar("ReplyOptions")
-
-
-class Packing(NamedTuple):
-    """How to take inputs of certain shapes, whose numbers need no conversion, as their bytes."""
-
-    layout: Layout
-    packers: tuple[Callable[..., bytes], ...]  # each takes an input's numbers
-    sizes_bytes: tuple[int, ...]
 
 
 class Codec(ABC, Generic[ReplyOptions]):
@@ -42,14 +34,34 @@ class Codec(ABC, Generic[ReplyOptions]):
     def __init__(self, signature: Signature, decoder: Decoder) -> None:
         self.signature = signature
         self.decoder = decoder
-        self._packing = lru_cache(maxsize=1024)(self._plan_packing)
-        self._read_query = lru_cache(maxsize=256)(lambda query: read_query(signature, query))
+        self._packings = Packings(signature, decoder.max_strings)
+        # For most models, a request that gives no parameter has nothing to be completed.
+        self._usual_parameters = (
+            None if signature.defaults or signature.string_inputs else signature.default_parameters
+        )
+        self._read_query = lru_cache(maxsize=256)(partial(read_query, signature))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.signature, self.decoder)
 
-    @abstractmethod
-    def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]: ...
+    def decode_many(self, https: Sequence[HttpRequest]) -> Sequence[tuple[Request, ReplyOptions] | Exception]:
+        """Each one's request, or its error. They are decoded together unless one of them is unusual."""
+        if len(https) > 1:
+            with contextlib.suppress(Exception):
+                return self._decode_exact(https)
+        results: list[tuple[Request, ReplyOptions] | Exception] = []
+        for http in https:
+            try:
+                results.append(self.decode(http))
+            except Exception as error:
+                results.append(error)
+        return results
+
+    def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        try:
+            return self._decode_exact([http])[0]
+        except Exception:
+            return self._decode_any(http)
 
     @abstractmethod
     def encode(
@@ -65,6 +77,17 @@ class Codec(ABC, Generic[ReplyOptions]):
     def error_reply(error: UnbatchError) -> Reply:
         return error_reply(error)
 
+    @abstractmethod
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+        """The quick way, for bodies with only known keys, and values that need no conversion.
+
+        It may raise anything for any other body. What it takes, `_decode_any` must read in the same way.
+        """
+
+    @abstractmethod
+    def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        """The general way. It raises an UnbatchError that says what is wrong."""
+
     def _request(
         self,
         http: HttpRequest,
@@ -74,7 +97,7 @@ class Codec(ABC, Generic[ReplyOptions]):
         body_id: str | None = None,
     ) -> Request:
         """`parameters` are the model's own, and perhaps a timeout and a priority. The URL may give more."""
-        timeout_micros, priority = None, 0
+        timeout_micros, priority, checked = None, 0, self._usual_parameters
         if http.query:
             parameters = _merged(parameters or {}, self._read_query(http.query))
         if parameters:
@@ -88,31 +111,16 @@ class Codec(ABC, Generic[ReplyOptions]):
                 priority = check_count("priority", parameters.pop("priority"))
         if TIMEOUT in http.headers:
             timeout_micros = _shorter(timeout_micros, http.header_number(TIMEOUT))
-        layout, checked = complete(self.signature, inputs, layout, parameters)
+        if parameters or checked is None or layout.is_single:
+            layout, checked = complete(self.signature, inputs, layout, parameters)
         return Request(
             inputs, layout, checked, http.id, http.arrived_at, timeout_micros, priority, http.label, body_id
         )
 
-    def _plan_packing(self, *declared: tuple[str, str | None, tuple[int, ...]]) -> Packing | None:
-        """For each input's name, stated datatype if any, and shape. None if they need a closer look."""
-        specs = [self.signature.inputs.get(name) for name, _, _ in declared]
-        if len({name for name, _, _ in declared}) < len(declared):
-            return None
-        packers = []
-        for spec, (_, wire_name, shape) in zip(specs, declared, strict=True):
-            is_as_stated = spec and wire_name in (None, spec.datatype.wire_name)
-            if not (spec and is_as_stated and (packer := number_packer(spec.datatype, shape))):
-                return None
-            packers.append(packer)
-        with contextlib.suppress(InvalidArgument):
-            layout = layout_of(self.signature, *((name, shape) for name, _, shape in declared))
-            return Packing(layout, tuple(each.pack for each in packers), tuple(each.size for each in packers))
-        return None
-
 
 def refuse_binary(http: HttpRequest) -> None:
     """For a protocol of plain JSON. That header decides where a body is decoded, so it can't be ignored."""
-    if http.header_number(JSON_LENGTH) != len(http.body):
+    if JSON_LENGTH in http.headers and http.header_number(JSON_LENGTH) != len(http.body):
         raise InvalidArgument(f"{JSON_LENGTH_HEADER} announces binary tensors, which only /v2 routes take.")
 
 

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from unbatch.api.http.messages import JSON_TYPE, Body, HttpRequest, Reply, error_reply
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
+from unbatch.api.protocols.packing import pack_values
 from unbatch.api.protocols.tf_values import tensor_rows
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex, scatter
-from unbatch.models.request import Request, Values
+from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
-from unbatch.models.validation import convert_inputs, layout_of
+from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, NotFound, Unavailable, UnbatchError, brief
 from unbatch_client.wire.codec import Buffer, Decoder
 from unbatch_client.wire.datatypes import Array
@@ -37,7 +37,7 @@ class _Addressed(msgspec.Struct, gc=False):
 
 _parse_address = msgspec.json.Decoder(_Addressed).decode
 # Text that this has read is valid Unicode, and needs no other check.
-_parse_plain = msgspec.json.Decoder(dict[str, str | list[str] | int | float | bool | None]).decode
+_parse_exact = msgspec.json.Decoder(dict[str, str | list[str] | int | float | bool | None]).decode
 
 
 class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
@@ -74,34 +74,8 @@ class Embeddings(Codec[ReplyOptions]):
     def __init__(self, signature: Signature, decoder: Decoder) -> None:
         super().__init__(signature, decoder)
         self._text, self._vector = text_and_vector(signature) or ("", "")
-        self._takes_str = bool(self._text) and signature.inputs[self._text].datatype.name == "str"
         start = template_text({"object": "list", "model": signature.name})[:-1]
         self._template = start + b',"data":[%b],"usage":{"prompt_tokens":%d,"total_tokens":%d}}'
-
-    def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
-        signature = self.signature
-        if not self._text:
-            raise InvalidArgument(
-                f"Model {signature.name!r} doesn't turn one string into one float vector, so it gives no "
-                f"embeddings. Call it at /v1/models/{signature.name}:predict."
-            )
-        if JSON_LENGTH in http.headers:
-            refuse_binary(http)
-        try:
-            message, is_plain = _parse_plain(http.body), True
-        except PARSE_ERRORS:
-            message, is_plain = parse_object(http.body, self.decoder.max_json_depth), False
-        texts, encoding = self._read_texts(message.get("input")), message.get("encoding_format")
-        if encoding not in (None, "float", "base64"):
-            raise InvalidArgument(f"'encoding_format' is {brief(encoding)}, but must be 'float' or 'base64'.")
-        parameters = None if _OWN_FIELDS.issuperset(message) else self._read_parameters(message)
-        if is_plain and self._takes_str:
-            inputs: dict[str, Values] = {self._text: np.array(texts, object)}
-            layout = layout_of(signature, (self._text, (len(texts),)))
-        else:
-            inputs, layout = convert_inputs(signature, {self._text: texts})
-        options = ReplyOptions(encoding == "base64", len(texts) > _QUICK_BASE64_ROWS)
-        return self._request(http, inputs, layout, parameters), options
 
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
@@ -133,6 +107,36 @@ class Embeddings(Codec[ReplyOptions]):
             # The client would run a failing request three times, and wait for three deadlines.
             header_lines += b"x-should-retry: false\r\n"
         return Reply(status, header_lines, body)
+
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+        messages = [_parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
+        texts = [self._read_texts(message.get("input")) for message in messages]
+        packings = self._packings.of({self._text: [(len(own),) for own in texts]})
+        inputs: list[dict[str, Values]] = [{} for _ in https]
+        pack_values(self._text, packings, texts, inputs)
+        return list(map(self._with_options, https, messages, inputs, [each.layout for each in packings]))
+
+    def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        signature = self.signature
+        if not self._text:
+            raise InvalidArgument(
+                f"Model {signature.name!r} doesn't turn one string into one float vector, so it gives no "
+                f"embeddings. Call it at /v1/models/{signature.name}:predict."
+            )
+        refuse_binary(http)
+        message = parse_object(http.body, self.decoder.max_json_depth)
+        texts = self._read_texts(message.get("input"))
+        return self._with_options(http, message, *convert_inputs(signature, {self._text: texts}))
+
+    def _with_options(
+        self, http: HttpRequest, message: dict[str, Any], inputs: dict[str, Values], layout: Layout
+    ) -> tuple[Request, ReplyOptions]:
+        encoding = message.get("encoding_format")
+        if encoding not in (None, "float", "base64"):
+            raise InvalidArgument(f"'encoding_format' is {brief(encoding)}, but must be 'float' or 'base64'.")
+        parameters = None if _OWN_FIELDS.issuperset(message) else self._read_parameters(message)
+        options = ReplyOptions(encoding == "base64", layout.rows > _QUICK_BASE64_ROWS)
+        return self._request(http, inputs, layout, parameters), options
 
     def _read_texts(self, value: object) -> list[str]:
         if isinstance(value, str):

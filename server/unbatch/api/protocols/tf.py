@@ -4,41 +4,33 @@ The row form, {"instances": [ROW, ...]}, is answered with {"predictions": [ROW, 
 form, {"inputs": TENSORS}, is answered with {"outputs": TENSORS}. A lone tensor goes without its name.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from types import GenericAlias
+from typing import Any, Literal
 
 import msgspec
+from msgspec import UNSET
+from msgspec.structs import astuple
 
 from unbatch.api.http.messages import JSON_TYPE, Body, HttpRequest
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
-from unbatch.api.protocols.tf_instances import by_name, columns_of, read_columns, read_instances
+from unbatch.api.protocols.packing import NotExact, pack_values, value_type
+from unbatch.api.protocols.tf_instances import by_name, read_columns, read_instances
 from unbatch.api.protocols.tf_values import flatten, tensor_rows, tensor_text
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
-from unbatch.models.request import Layout, Request, Values
+from unbatch.models.request import Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.wire.codec import Decoder, Parameter
-from unbatch_client.wire.json_text import PARSE_ERRORS, json_type, parse_object
-from unbatch_client.wire.values import PACKING_ERRORS
+from unbatch_client.wire.codec import Buffer, Decoder, Parameter
+from unbatch_client.wire.json_text import parse_object
 
 SIGNATURE_NAME = "serving_default"  # every model has just the one
 
-# With no true, false or null, any number that a packer takes means what it says.
-_PlainValues = json_type(int | float | str, depth=7)
-
-
-class _Message(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    instances: _PlainValues = msgspec.UNSET  # type: ignore[valid-type]
-    inputs: _PlainValues = msgspec.UNSET  # type: ignore[valid-type]
-    parameters: dict[str, Parameter] | None = None
-    signature_name: str | None = None
-
-
-_parse_plain = msgspec.json.Decoder(_Message).decode
+_KEYS = ("instances", "inputs", "parameters", "signature_name")
 
 
 class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
@@ -49,42 +41,9 @@ class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
 class Predict(Codec[ReplyOptions]):
     def __init__(self, signature: Signature, decoder: Decoder) -> None:
         super().__init__(signature, decoder)
-        self._has_rows_first = not any(spec.batch_axis for spec in signature.inputs.values())
+        self._parse_exact = _prepare_parser(signature)
         fields = [template_text(name) + b":%b" for name in signature.reply_outputs]
         self._outputs_template = b"{" + b",".join(fields) + b"}" if len(fields) > 1 else b"%b"
-
-    def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
-        signature = self.signature
-        if JSON_LENGTH in http.headers:
-            refuse_binary(http)
-        try:
-            message, is_plain = _parse_plain(http.body), True
-        except PARSE_ERRORS:
-            message, is_plain = self._parse_any(http), False
-        instances, in_rows = message.instances, message.inputs is msgspec.UNSET
-        if in_rows == (instances is msgspec.UNSET):
-            keys = list(parse_object(http.body, self.decoder.max_json_depth))
-            raise InvalidArgument(
-                "The body needs either 'instances' (a list of rows) or 'inputs' (whole tensors), "
-                f"but has {brief(keys)}."
-            )
-        if message.signature_name and message.signature_name != SIGNATURE_NAME:
-            raise InvalidArgument(
-                f"There is no signature {brief(message.signature_name)}. A model has only {SIGNATURE_NAME}."
-            )
-
-        columns = columns_of(signature, instances) if in_rows else by_name(signature, message.inputs)
-        packed = self._pack(columns, len(instances) if in_rows else None) if is_plain else None
-        if packed:
-            inputs, layout = packed
-        else:
-            arrays = read_columns(signature, columns, self.decoder)
-            inputs, layout = convert_inputs(
-                signature, read_instances(signature, instances, arrays) if in_rows else arrays
-            )
-        return self._request(http, inputs, layout, message.parameters), ReplyOptions(
-            in_rows, layout.is_single
-        )
 
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
@@ -97,36 +56,61 @@ class Predict(Codec[ReplyOptions]):
         columns = [self._tensor_texts(name, outputs, index, options.is_single) for name in names]
         return [(JSON_TYPE, b'{"outputs":%b}' % text) for text in self._join_outputs(columns)]
 
-    def _parse_any(self, http: HttpRequest) -> _Message:
-        """Slower, but it reads any JSON, and explains what is wrong with it."""
-        fields, message = _Message.__struct_fields__, parse_object(http.body, self.decoder.max_json_depth)
-        check_unknown_keys(self.signature, message, fields)
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+        messages = [self._parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
+        in_rows = messages[0].inputs is UNSET
+        if in_rows:
+            tensors = [message.instances for message in messages if message.inputs is UNSET]
+        else:
+            tensors = [message.inputs for message in messages if message.instances is UNSET]
+        if len(tensors) < len(https):
+            raise NotExact
+
+        shapes, flats = {}, {}
+        for name, column in self._columns(tensors, in_rows):
+            shapes[name], flats[name] = zip(*map(flatten, column), strict=True)
+        packings = self._packings.of(shapes)
+        inputs: list[dict[str, Values]] = [{} for _ in https]
+        for name in flats:
+            pack_values(name, packings, flats[name], inputs)
+        if True in [packing.layout.is_single for packing in packings]:
+            raise NotExact  # an empty list hid an axis
+        options = ReplyOptions(in_rows, is_single=False)
+        return [
+            (self._request(http, own, packing.layout, message.parameters), options)
+            for http, own, packing, message in zip(https, inputs, packings, messages, strict=True)
+        ]
+
+    def _columns(self, tensors: list[Any], in_rows: bool) -> Iterable[tuple[str, Sequence[Any]]]:
+        """Each input's name, with its nested values in each request."""
+        if not isinstance(tensors[0][0] if in_rows else tensors[0], msgspec.Struct):
+            return [(self.signature.main_input or "", tensors)]
+        by_input = (
+            [zip(*map(astuple, rows), strict=True) for rows in tensors] if in_rows else map(astuple, tensors)
+        )
+        return zip(self.signature.inputs, zip(*by_input, strict=True), strict=True)
+
+    def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        refuse_binary(http)
+        signature, message = self.signature, parse_object(http.body, self.decoder.max_json_depth)
+        in_rows = "instances" in message
+        if in_rows == ("inputs" in message):
+            raise InvalidArgument(
+                "The body needs either 'instances' (a list of rows) or 'inputs' (whole tensors), "
+                f"but has {brief(list(message))}."
+            )
+        if (name := message.get("signature_name")) and name != SIGNATURE_NAME:
+            raise InvalidArgument(f"There is no signature {brief(name)}. A model has only {SIGNATURE_NAME}.")
         if not isinstance(parameters := message.get("parameters") or {}, dict):
             raise InvalidArgument(f"'parameters' is {brief(parameters)}, but must be an object.")
-        return _Message(**{key: message[key] for key in fields if key in message})
+        check_unknown_keys(signature, message, _KEYS)
 
-    def _pack(
-        self, columns: dict[str, Any], instances: int | None
-    ) -> tuple[dict[str, Values], Layout] | None:
-        """The inputs as bytes, if they are numbers that fit the model as they are."""
-        declared, numbers = [], []
-        try:
-            for name, values in columns.items():
-                shape, flat = flatten(values)
-                declared.append((name, None, shape))
-                numbers.append(flat)
-            if not (packing := self._packing(*declared)):
-                return None
-            inputs: dict[str, Values] = {}
-            for name, pack, flat in zip(columns, packing.packers, numbers):  # noqa: B905
-                inputs[name] = pack(*flat)
-        except (ValueError, *PACKING_ERRORS):
-            return None
-        layout = packing.layout
-        is_as_sent = instances is None or (
-            layout.rows == instances and self._has_rows_first and not layout.is_single
-        )
-        return (inputs, layout) if is_as_sent else None
+        if in_rows:
+            arrays = read_instances(signature, message["instances"], self.decoder)
+        else:
+            arrays = read_columns(signature, by_name(signature, message["inputs"]), self.decoder)
+        inputs, layout = convert_inputs(signature, arrays)
+        return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows, layout.is_single)
 
     def _tensor_texts(self, name: str, outputs: Outputs, index: BatchIndex, is_single: bool) -> list[bytes]:
         """Each request's whole tensor."""
@@ -139,3 +123,33 @@ class Predict(Codec[ReplyOptions]):
 
     def _join_outputs(self, columns: list[list[bytes]]) -> list[bytes]:
         return list(map(self._outputs_template.__mod__, zip(*columns, strict=True)))
+
+
+def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
+    """A parser that takes only this model's inputs, nested as deeply as they should be."""
+
+    def values_type(batch_axes: int) -> Any:
+        types = {
+            name: _nested(value_type(spec.datatype), len(spec.dims) + batch_axes)
+            for name, spec in signature.inputs.items()
+        }
+        # An input's name needn't be one that Python allows.
+        json_names = {f"input_{at}": name for at, name in enumerate(types)}
+        fields = [(field, types[name]) for field, name in json_names.items()]
+        named = msgspec.defstruct("Named", fields, rename=json_names, gc=False, forbid_unknown_fields=True)
+        return named if signature.main_input is None else named | types[signature.main_input]
+
+    has_rows_first = not any(spec.batch_axis for spec in signature.inputs.values())
+    fields: list[Any] = [
+        ("instances", GenericAlias(list, values_type(0)) if has_rows_first else None, UNSET),
+        ("inputs", values_type(1), UNSET),
+        ("parameters", dict[str, Parameter] | None, None),
+        ("signature_name", Literal[SIGNATURE_NAME, ""], ""),
+    ]
+    return msgspec.json.Decoder(
+        msgspec.defstruct("Predict", fields, gc=False, forbid_unknown_fields=True)
+    ).decode
+
+
+def _nested(item: Any, depth: int) -> Any:
+    return _nested(GenericAlias(list, item), depth - 1) if depth else item

@@ -26,7 +26,7 @@ def by_name(signature: Signature, value: Any) -> dict[str, Any]:
     )
 
 
-def columns_of(signature: Signature, instances: object) -> dict[str, Any]:
+def _columns_of(signature: Signature, instances: object) -> dict[str, Any]:
     """Each input's values, from those instances that give it."""
     if not isinstance(instances, list) or not instances:
         raise InvalidArgument(f"'instances' is {brief(instances)}, but must be a list of one or more rows.")
@@ -55,10 +55,10 @@ def read_columns(signature: Signature, columns: dict[str, Any], decoder: Decoder
     return arrays
 
 
-def read_instances(signature: Signature, instances: list[Any], columns: dict[str, Array]) -> dict[str, Array]:
-    """Whole inputs in the model's own layout, from the columns of `instances`."""
+def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> dict[str, Array]:
+    """Whole inputs, in the model's own layout."""
     arrays = {}
-    for name, rows in columns.items():
+    for name, rows in read_columns(signature, _columns_of(signature, instances), decoder).items():
         spec = signature.inputs[name]
         if not spec.fits_row(rows.shape[1:]):
             hint = " Put a lone instance in a list too." if spec.fits_row(rows.shape) else ""

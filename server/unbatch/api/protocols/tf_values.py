@@ -14,6 +14,7 @@ from unbatch_client.wire.datatypes import Array, Datatype
 from unbatch_client.wire.values import MAX_RANK, from_json
 
 _ROWS_DIFFER = "has rows of different lengths. Rows in one request must have the same shape"
+_SEQUENCES = (list, tuple)
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -34,8 +35,10 @@ def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
 
 def flatten(values: object) -> tuple[tuple[int, ...], list[Any]]:
     """The shape of nested lists, and their items in row-major order."""
-    shape: tuple[int, ...] = ()
-    flat: list[Any] = [values]
+    if not isinstance(values, _SEQUENCES):
+        return (), [values]
+    shape: tuple[int, ...] = (len(values),)
+    flat: Any = values
     while flat and type(first := flat[0]) is list:
         shape += (len(first),)
         if len(flat) == 1:

@@ -1,13 +1,19 @@
 """Infer in the Open Inference Protocol (v2)."""
 
+import functools
 import math
-from collections.abc import Sequence
-from operator import attrgetter
-from typing import Any
+import operator
+from collections.abc import Callable, Sequence
+from types import GenericAlias
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
 
 from unbatch.api.http.messages import Body, HttpRequest
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
+from unbatch.api.protocols.packing import NotExact, Packing, pack_values, value_type
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex
@@ -17,53 +23,38 @@ from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.codec import (
     JSON_LENGTH_HEADER,
+    MAX_FIELD_CHARS,
     Buffer,
     Decoder,
     InferRequest,
-    Tensor,
     cut,
     read_binary,
+    read_request,
 )
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.values import PACKING_ERRORS, convert
+from unbatch_client.wire.json_text import parse_json
+from unbatch_client.wire.values import convert
 
 _EXTENSIONS_WE_LACK = {"classification": "classification", "shared_memory_region": "shared memory"}
-_declaration = attrgetter("name", "datatype", "shape")
+
+
+class _BinaryParameters(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    binary_data_size: int
 
 
 class V2(Codec[ReplyOptions]):
     def __init__(self, signature: Signature, decoder: Decoder) -> None:
         super().__init__(signature, decoder)
         self._writer = ReplyWriter(signature)
-        self._all_outputs = {
-            binary: tuple((name, binary) for name in signature.reply_outputs) for binary in (False, True)
-        }
-
-    def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
-        text: Buffer = http.body
-        binary: Buffer = b""
-        if JSON_LENGTH in http.headers:
-            text, binary = cut(http.body, http.header_number(JSON_LENGTH) or 0)
-            if not text:
-                inputs, layout = convert_inputs(self.signature, self._raw_input(binary))
-                return self._request(http, inputs, layout, None), ReplyOptions(self._all_outputs[True], False)
-
-        message, as_parsed = self.decoder.request(text)
-        if as_parsed is not None:
-            check_unknown_keys(self.signature, as_parsed, InferRequest.__struct_fields__)
-        inputs, layout = (as_parsed is None and self._pack(message.inputs, binary)) or convert_inputs(
-            self.signature, self.decoder.arrays("Input", message.inputs, binary)
-        )
-        parameters, wants_binary = message.parameters, False
-        if parameters and "binary_data_output" in parameters:
-            wants_binary = _flag("binary_data_output", parameters.pop("binary_data_output"))
-        request = self._request(http, inputs, layout, parameters, message.id)
-        outputs = (
-            self._requested_outputs(message, wants_binary)
-            if message.outputs
-            else self._all_outputs[wants_binary]
-        )
-        return request, ReplyOptions(outputs, layout.is_single)
+        self._parse_exact = _prepare_parser(signature)
+        # For a request that names no outputs: by whether it wants bytes, then by whether it is single.
+        self._usual_options = [
+            [
+                ReplyOptions(tuple((name, binary) for name in signature.reply_outputs), single)
+                for single in (False, True)
+            ]
+            for binary in (False, True)
+        ]
 
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
@@ -73,28 +64,73 @@ class V2(Codec[ReplyOptions]):
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return (output_name, False) not in options.outputs
 
-    def _pack(self, tensors: list[Tensor[Any]], binary: Buffer) -> tuple[dict[str, Values], Layout] | None:
-        """The inputs as bytes, if they are numbers that fit the model as they are."""
-        packing = self._packing(*map(_declaration, tensors))
-        if packing is None:
-            return None
-        inputs: dict[str, Values] = {}
-        offset = 0
-        for tensor, pack, nbytes in zip(tensors, packing.packers, packing.sizes_bytes):  # noqa: B905
-            if not tensor.parameters:
-                try:
-                    inputs[tensor.name] = pack(*tensor.data)  # type: ignore[misc]
-                except PACKING_ERRORS:
-                    return None
-            elif (
-                tensor.parameters == {"binary_data_size": nbytes}
-                and type(binary) is bytes
-                and not tensor.data
-            ):
-                inputs[tensor.name] = binary[offset : (offset := offset + nbytes)]
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+        texts: Sequence[Buffer] = [http.body for http in https]
+        binaries: Sequence[Buffer] = ()
+        if True in [JSON_LENGTH in http.headers for http in https]:
+            texts, binaries = zip(*map(_text_and_binary, https), strict=True)
+        messages = list(map(self._parse_exact, texts))
+        columns = {}
+        for column in zip(*[message.inputs for message in messages], strict=True):
+            if len(set(map(type, column))) > 1:
+                raise NotExact  # they list their inputs in different orders
+            columns[column[0].input_name] = column
+        if len(columns) < len(messages[0].inputs) or max(map(len, texts)) > MAX_FIELD_CHARS:
+            raise NotExact  # an input is given twice, or a field may be too long
+
+        packings = self._packings.of(
+            {name: [each.shape for each in column] for name, column in columns.items()}
+        )
+        inputs: list[dict[str, Values]] = [{} for _ in https]
+        for name, column in columns.items():
+            if [tensor for tensor in column if tensor.parameters]:
+                binaries = self._take_binary(name, column, packings, binaries, inputs)
             else:
-                return None
-        return (inputs, packing.layout) if offset == len(binary) else None
+                pack_values(name, packings, [tensor.data for tensor in column], inputs)
+        if any(binaries):
+            raise NotExact
+        return list(map(self._with_options, https, messages, inputs, [each.layout for each in packings]))
+
+    def _take_binary(
+        self,
+        name: str,
+        tensors: Sequence[Any],
+        packings: list[Packing],
+        binaries: Sequence[Buffer],
+        inputs: list[dict[str, Values]],
+    ) -> list[Buffer]:
+        """Adds one input to each request's `inputs`, and returns what is left of each one's binary part."""
+        datatype, rests = self.signature.inputs[name].datatype, []
+        for tensor, packing, binary, own in zip(tensors, packings, binaries, inputs, strict=True):
+            raw = binary[: packing.nbytes[name]]
+            is_whole = len(raw) == packing.nbytes[name] == tensor.parameters.binary_data_size
+            if not is_whole or tensor.datatype != datatype.wire_name or tensor.data:
+                raise NotExact
+            own[name] = raw if isinstance(raw, bytes) else np.ndarray(tensor.shape, datatype.dtype, raw)
+            rests.append(binary[len(raw) :])
+        return rests
+
+    def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        text, binary = _text_and_binary(http)
+        if http.header_number(JSON_LENGTH) == 0:
+            inputs, layout = convert_inputs(self.signature, self._raw_input(binary))
+            return self._request(http, inputs, layout, None), self._usual_options[True][False]
+        parsed = parse_json(text, self.decoder.max_json_depth)
+        message = read_request(parsed)
+        check_unknown_keys(self.signature, parsed, InferRequest.__struct_fields__)
+        arrays = self.decoder.arrays("Input", message.inputs, binary)
+        return self._with_options(http, message, *convert_inputs(self.signature, arrays))
+
+    def _with_options(
+        self, http: HttpRequest, message: InferRequest[Any], inputs: dict[str, Values], layout: Layout
+    ) -> tuple[Request, ReplyOptions]:
+        parameters, wants_binary = message.parameters, False
+        if parameters and "binary_data_output" in parameters:
+            wants_binary = _flag("binary_data_output", parameters.pop("binary_data_output"))
+        request = self._request(http, inputs, layout, parameters, message.id)
+        if message.outputs:
+            return request, ReplyOptions(self._requested_outputs(message, wants_binary), layout.is_single)
+        return request, self._usual_options[wants_binary][layout.is_single]
 
     def _requested_outputs(self, message: InferRequest[Any], binary: bool) -> tuple[tuple[str, bool], ...]:
         signature, outputs = self.signature, {}
@@ -134,6 +170,44 @@ class V2(Codec[ReplyOptions]):
             }
         except ValueError as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
+
+
+def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
+    """A parser that takes only this model's inputs, with flat data of the right type."""
+    tensor_types = []
+    for name, spec in signature.inputs.items():
+        # JSON's numbers are doubles whatever they are called, and that is what NumPy makes by default.
+        wire_names = (
+            (spec.datatype.wire_name, "FP64") if spec.datatype.is_float else (spec.datatype.wire_name,)
+        )
+        fields: list[Any] = [
+            ("datatype", Literal[wire_names]),
+            ("shape", tuple[int, ...]),
+            ("data", GenericAlias(tuple, (value_type(spec.datatype), ...)) | None, None),
+            ("parameters", _BinaryParameters | None, None),
+        ]
+        known = {"input_name": name}
+        tensor_types.append(
+            msgspec.defstruct(
+                "Input",
+                fields,
+                namespace=known,
+                tag_field="name",
+                tag=name,
+                gc=False,
+                forbid_unknown_fields=True,
+            )
+        )
+    inputs = GenericAlias(list, functools.reduce(operator.or_, tensor_types))
+    request_type = msgspec.defstruct(
+        "Request", [("inputs", inputs)], bases=(InferRequest,), gc=False, forbid_unknown_fields=True
+    )
+    return msgspec.json.Decoder(request_type).decode
+
+
+def _text_and_binary(http: HttpRequest) -> tuple[Buffer, Buffer]:
+    json_length = http.header_number(JSON_LENGTH)
+    return (http.body, b"") if json_length is None else cut(http.body, json_length)
 
 
 def _flag(name: str, value: object) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from unbatch.api.http.budget import SMALL_BYTES
+from unbatch.api.http.exchange import SMALL_BYTES
 from unbatch.api.http.messages import JSON_TYPE, Body
 from unbatch.api.protocols.codec import JSON_LENGTH, VERSION
 from unbatch.api.protocols.json_values import numbers_text, template_text
