@@ -117,17 +117,27 @@ async def test_waiting_requests_move_to_the_new_code_but_touching_a_file_changes
     assert engine._repository.models["scale"].stats.hang_ups == 1
 
 
-async def test_a_broken_deployment_leaves_the_other_worker_serving_until_it_is_undone(tmp_path, caplog):
+async def test_after_a_broken_deployment_the_replacement_runs_the_old_code(tmp_path, caplog):
     deployment = Deployment(tmp_path)
-    async with unbatch.Engine(deployment.model, workers=2) as engine:
+    async with unbatch.Engine(deployment.model) as engine:
         deployment.write("helper.py", "def shift(y) return y")
+        deployment.kill(*deployment.pids)
+
+        assert await answers_of(engine, workers=1) == {2}
+    assert "SyntaxError" in caplog.text
+
+
+async def test_a_replacement_that_fails_what_the_others_pass_is_kept_out(tmp_path, caplog):
+    deployment = Deployment(tmp_path, inverse="y + 1 / self.weight")
+    async with unbatch.Engine(deployment.model, workers=2) as engine:
+        await answers_of(engine, workers=2)
+        deployment.write("weight", "0")
         deployment.kill(deployment.pids[0])
-        await until(lambda: "SyntaxError" in caplog.text)
+        await until(lambda: "fails what the others pass" in caplog.text)
         assert await answers_of(engine, workers=2) == {2}
 
-        deployment.write("helper.py", "def shift(y): return y")
+        deployment.write("weight", "2")
         await until(lambda: ready_workers(engine) == 2)
-    assert "Reloaded" not in caplog.text
 
 
 async def test_answers_that_differ_for_other_reasons_raise_no_alarm(tmp_path, caplog):

@@ -15,6 +15,7 @@ from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.messages import LENGTHS, Call, Command, Describe, Description, Load, Ran, Run
+from unbatch.workers.modules import PinnedFinder
 from unbatch.workers.outputs import OutputReader
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.datatypes import Array
@@ -82,6 +83,8 @@ class Host:
 
     def _describe(self, command: Describe) -> list[Description]:
         sys.path[:] = command.import_path
+        if command.pinned_modules:
+            sys.meta_path.insert(0, PinnedFinder(command.pinned_modules))
         self._definitions = self._call_user_code(
             load_target, command.target, command.source, command.onnx_provider
         )

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from unbatch.models.definition import Definition
 from unbatch.models.signature import Signature
+from unbatch.workers.modules import Modules
 
 LENGTHS = ""  # the name under which a batch's lengths travel; no input can have it
 
@@ -23,6 +24,7 @@ class Describe(Struct):
     source: bytes | None
     import_path: list[str]
     onnx_provider: str
+    pinned_modules: Modules
 
 
 class Load(Struct):

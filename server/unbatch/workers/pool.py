@@ -13,7 +13,7 @@ from unbatch.models.errors import LoadError
 from unbatch.workers.messages import Failure
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.process import WorkerProcess
-from unbatch.workers.recipe import Launch, ModelChanged, Recipe, check_loaded
+from unbatch.workers.recipe import CodeChanged, Launch, ModelChanged, Recipe, check_loaded
 from unbatch.workers.version import Version
 
 __all__ = ["WorkerPool", "WorkerSpent", "check_loaded"]
@@ -128,7 +128,7 @@ class WorkerPool:
                 with contextlib.suppress(WorkerSpent):
                     await self._warm_up(worker)
                     break
-            self._version.add(worker, await launch.fingerprint())
+            self._version.add(worker, await launch.modules())
             if not worker.is_alive:
                 raise LoadError(f"A worker of model {self._recipe.signature.name!r} died during warm-up.")
         except BaseException:
@@ -158,24 +158,28 @@ class WorkerPool:
         while True:
             try:
                 return await self._try_to_replace(lost.index, limit_s)
-            except TimeoutError:
-                problem = f"Loading model {name!r} took longer than {limit_s:.0f} s, and was given up."
-                limit_s *= 2  # it may only have become slower
             except Exception as error:  # whatever it was, giving up would leave the model dead
-                problem = str(error)
-            self.is_failing_to_load = True
-            log.error("%s\nTrying again in %g s.", problem, backoff_s)
+                self.is_failing_to_load = True
+                log.error("Model %r has a worker missing. %s\nTrying again in %g s.", name, error, backoff_s)
+                if isinstance(error, TimeoutError):
+                    limit_s *= 2  # it may only have become slower
             await asyncio.sleep(backoff_s)
             backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
 
     async def _try_to_replace(self, index: int, limit_s: float) -> None:
         launch = Launch(self._recipe)
+        start = partial(self._start, launch, partial(self._load_replacement, launch, index))
         try:
-            async with asyncio.timeout(limit_s):
-                await self._start(launch, partial(self._load_replacement, launch, index))
+            await _within(limit_s, start())
         except ModelChanged as change:
-            async with asyncio.timeout(limit_s):
-                await self._reload(str(change))
+            try:
+                await _within(limit_s, self._reload(str(change)))
+            except (LoadError, TimeoutError) as error:
+                if not isinstance(change, CodeChanged):
+                    raise
+                log.error("The reload failed, so the new worker will run the old code. %s", error)
+                launch.pinned_modules = self._version.saved_modules
+                await _within(limit_s, start())
 
     async def _load_replacement(self, launch: Launch, index: int) -> ModelWorker:
         worker = await self._version.load_same(launch, index)
@@ -188,3 +192,11 @@ class WorkerPool:
                     f"A new worker of model {self._recipe.signature.name!r} fails what the others pass."
                 )
         return worker
+
+
+async def _within(limit_s: float, loading: Awaitable[None]) -> None:
+    try:
+        async with asyncio.timeout(limit_s):
+            await loading
+    except TimeoutError:
+        raise TimeoutError(f"Loading took longer than {limit_s:.0f} s, and was given up.") from None

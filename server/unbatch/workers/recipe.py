@@ -11,13 +11,17 @@ from unbatch.models.onnx_model import provider_in
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.models.targets import split_target
-from unbatch.workers.fingerprints import Fingerprints, fingerprint_modules
 from unbatch.workers.messages import Call, Describe, Description, Failure, Load
 from unbatch.workers.model_worker import ModelWorker
+from unbatch.workers.modules import Modules, imported_modules
 
 
 class ModelChanged(LoadError):
     """A new worker isn't running the model that the others are. The message says what differs."""
+
+
+class CodeChanged(ModelChanged):
+    """Unlike old weights, old code can still be had, from its saved text."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Launch:
 
     def __init__(self, recipe: Recipe, imported: ModelWorker | None = None) -> None:
         """`imported` is a worker that has described the target already, and needn't do it again."""
+        self.pinned_modules: Modules = {}  # to be imported as they were, and not from disk
         self._recipe = recipe
         self._worker = imported
         self._is_imported = imported is not None
@@ -55,16 +60,16 @@ class Launch:
         check_loaded(await self._worker.ask(load), f"Loading model {recipe.signature.name!r}")
         return self._worker
 
-    async def fingerprint(self) -> Fingerprints:
-        """Of the code that the worker has read from disk."""
+    async def modules(self) -> Modules:
+        """Those that the worker has imported."""
         assert self._worker
         target, source = self._recipe.target, self._recipe.source
-        pinned = str(Path(split_target(str(target))[0]).resolve()) if source is not None else None
-        found: Fingerprints = check_loaded(
-            await self._worker.ask(Call(fingerprint_modules, (pinned,))),
+        own_file = str(Path(split_target(str(target))[0]).resolve()) if source is not None else None
+        found: Modules = check_loaded(
+            await self._worker.ask(Call(imported_modules, (own_file,))),
             f"Loading model {self._recipe.signature.name!r}",
         )
-        return found
+        return found | self.pinned_modules
 
     async def stop(self) -> None:
         if self._worker:
@@ -76,9 +81,12 @@ class Launch:
         self._worker = start_worker(
             recipe.threads, recipe.gpus[index % len(recipe.gpus)] if recipe.gpus else None
         )
-        found = (await describe(self._worker, recipe.target, recipe.source, recipe.init))[recipe.position :]
+        described = await describe(
+            self._worker, recipe.target, recipe.source, recipe.init, self.pinned_modules
+        )
+        found = described[recipe.position :]
         if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
-            raise ModelChanged("The model's signature has changed on disk.")
+            raise CodeChanged("The model's signature has changed on disk.")
 
 
 def start_worker(threads: int, gpu: str | None = None) -> ModelWorker:
@@ -89,11 +97,15 @@ def start_worker(threads: int, gpu: str | None = None) -> ModelWorker:
 
 
 async def describe(
-    worker: ModelWorker, target: str | bytes, source: bytes | None, init: Mapping[str, Any]
+    worker: ModelWorker,
+    target: str | bytes,
+    source: bytes | None,
+    init: Mapping[str, Any],
+    pinned_modules: Modules | None = None,
 ) -> list[Description]:
     """Has a fresh worker import a target."""
     what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
-    reply = await worker.ask(Describe(target, source, sys.path, provider_in(init)))
+    reply = await worker.ask(Describe(target, source, sys.path, provider_in(init), pinned_modules or {}))
     descriptions: list[Description] = check_loaded(reply, what)
     return descriptions
 

@@ -1,7 +1,7 @@
 """Makes sure that a replacement worker runs the same model as those before it.
 
-It reads modules and weights from disk again, and they may have changed. Code is compared by its
-fingerprints. Weights can come from anywhere, so the replacement also runs batches that an earlier
+It reads modules and weights from disk again, and they may have changed. Modules are compared
+directly. Weights can come from anywhere, so the replacement also runs batches that an earlier
 worker recorded. Other answers prove nothing by themselves, though. They count as a change only if
 
 - repeating the batch shows less noise than that (or the model is random, or has state),
@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from unbatch.workers.fingerprints import Fingerprints, changed_modules, fingerprint_again
 from unbatch.workers.history import History, Recording
 from unbatch.workers.messages import Failure
 from unbatch.workers.model_worker import ModelWorker
-from unbatch.workers.recipe import Launch, ModelChanged, check_loaded
+from unbatch.workers.modules import Modules, changed_modules, read_again
+from unbatch.workers.recipe import CodeChanged, Launch, ModelChanged, check_loaded
 
 _REPEATS = 3
 _TIMES_THE_NOISE = 5
@@ -49,21 +49,26 @@ class Version:
     """What is known of the model that a pool serves."""
 
     def __init__(self) -> None:
-        self._code: Fingerprints = {}
+        self._code: Modules = {}
         self._histories: dict[int, History] = {}  # by worker index
         self._differs_by_index = False
         self._outputs_that_differ_by_process: set[str] = set()
 
-    def add(self, worker: ModelWorker, code: Fingerprints) -> None:
+    @property
+    def saved_modules(self) -> Modules:
+        """Those whose text is known."""
+        return {name: file for name, file in self._code.items() if isinstance(file.state, bytes)}
+
+    def add(self, worker: ModelWorker, code: Modules) -> None:
         """Learns from a worker that is entering service."""
         self._code = code | self._code
         self._histories[worker.index] = worker.history
 
     async def load_same(self, launch: Launch, index: int) -> ModelWorker:
         """A new worker with this version. Raises ModelChanged if there is none to be had."""
-        self._check_code(await asyncio.to_thread(fingerprint_again, self._code))
+        self._check_code(await asyncio.to_thread(read_again, self._code) | launch.pinned_modules)
         worker = await launch.load(index)
-        self._check_code(await launch.fingerprint())
+        self._check_code(await launch.modules())
 
         witness = self._witness_for(index)
         doubts = await self._doubts(worker, witness)
@@ -79,9 +84,9 @@ class Version:
             await _answers(worker, witness.replays)  # so that it has a history of its own
         return worker
 
-    def _check_code(self, found: Fingerprints) -> None:
+    def _check_code(self, found: Modules) -> None:
         if changed := changed_modules(self._code, found):
-            raise ModelChanged(f"Module {changed[0]!r} has changed on disk.")
+            raise CodeChanged(f"Module {changed[0]!r} has changed on disk.")
 
     def _witness_for(self, index: int) -> _Witness:
         """The longest history, as a worker that has had no callers shows little."""

@@ -1,0 +1,73 @@
+"""The code that a worker has imported: noticing that it has changed, and importing it as it was."""
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import NamedTuple, TypeAlias
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+
+class ModuleFile(NamedTuple):
+    path: str
+    state: bytes | tuple[int, int]  # the text of the user's own code; otherwise the size and time
+
+
+Modules: TypeAlias = dict[str, ModuleFile]  # by name
+
+
+def imported_modules(except_file: str | None) -> Modules:
+    """Those of this process."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if issubclass(type(module), ModuleType):
+            path = object.__getattribute__(module, "__dict__").get("__file__")  # doesn't wake a lazy module
+            if isinstance(path, str) and path != except_file and (file := _read(os.path.abspath(path))):
+                found[name] = file
+    return found
+
+
+def read_again(earlier: Modules) -> Modules:
+    """The same files as they are on disk now, less any that have gone."""
+    return {name: now for name, file in earlier.items() if (now := _read(file.path))}
+
+
+def changed_modules(earlier: Modules, later: Modules) -> list[str]:
+    return sorted(name for name in earlier.keys() & later.keys() if earlier[name].state != later[name].state)
+
+
+def _read(path: str) -> ModuleFile | None:
+    # Reading all of a large framework would slow every start, and installed files aren't touched idly.
+    is_installed = path.startswith(_STANDARD_LIBRARY) or "-packages/" in path
+    try:
+        if path.endswith(".py") and not is_installed:
+            return ModuleFile(path, Path(path).read_bytes())
+        status = os.stat(path)
+    except OSError:
+        return None
+    return ModuleFile(path, (status.st_size, status.st_mtime_ns))
+
+
+class PinnedFinder:
+    """On sys.meta_path, it imports these modules from their saved text, whatever is on disk."""
+
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        match self._modules.get(name):
+            case ModuleFile(path, bytes(text)):
+                return spec_from_file_location(name, path, loader=_TextLoader(name, path, text))
+        return None
+
+
+class _TextLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, text: bytes) -> None:
+        super().__init__(name, path)
+        self._text = text
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self._text, self.path)
