@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test test-clients test-deployment lint constraints
+.PHONY: serve test test-clients test-deployment test-lowest lint constraints
 
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
@@ -10,6 +10,19 @@ serve: .venv/serve-installed
 test: .venv/dev-installed
 	$(BIN)/python -m compileall -q server client
 	$(BIN)/pytest $(ARGS)
+
+# The same tests on the lowest versions that pyproject.toml allows. The test tools' versions are free.
+test-lowest: .lowest/installed
+	.lowest/bin/python -m compileall -q server client
+	.lowest/bin/pytest $(ARGS)
+
+.lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .lowest
+	.lowest/bin/pip install --quiet uv
+	.lowest/bin/uv pip compile --quiet pyproject.toml --extra onnx --resolution lowest-direct --no-deps \
+		--python .lowest/bin/python --output-file .lowest/constraints.txt
+	.lowest/bin/pip install --quiet --constraint .lowest/constraints.txt --editable '.[dev]'
+	touch $@
 
 # kserve pins an older protobuf than tritonclient allows, so these tests have their own environment.
 test-clients: .venv/serve-installed .clients/installed
@@ -30,7 +43,7 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# These need Linux and wrk. They install each server under .peers/, or the folder named in PEER_VENVS.
+# These need Linux, wrk and a C compiler. They install each server under .peers/, or the folder named in PEER_VENVS.
 BENCHMARKS := $(addprefix bench-,client gpu load-tester replicas responsiveness scaling scheduling)
 .PHONY: bench $(BENCHMARKS) soak
 
