@@ -16,7 +16,7 @@ from unbatch.models.signature import Signature
 from unbatch_client.errors import UnbatchError
 
 
-class Timing(msgspec.Struct, frozen=True, gc=False):
+class Timing(msgspec.Struct, frozen=True, gc=False, eq=False):
     queue_s: float = 0.0  # from arrival to its first batch
     compute_s: float = 0.0  # from there to the end of its last batch
     batch_size: int = 0  # rows in the largest of those batches

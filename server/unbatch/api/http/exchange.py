@@ -1,7 +1,8 @@
 """One request, together with the right to answer it."""
 
 import logging
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from email.utils import formatdate
 from http import HTTPStatus
 from typing import Protocol
@@ -48,18 +49,7 @@ class Exchange(HttpRequest, gc=False, eq=False):
     budgeted_bytes: int = 0  # its share of max_buffered_bytes
 
     def reply(self, status: int, header_lines: bytes, body: Body) -> None:
-        connection = self.connection
-        if connection is None:
-            return
-        self.connection = None
-        if self.is_plain and type(body) is bytes and (nbytes := len(body)) < SMALL_BYTES:
-            connection.write(_REPLY % (_starts[status], header_lines, nbytes, self.label, body))
-            return
-        parts = [body] if isinstance(body, bytes) else body
-        header_lines += self.cors_lines + (b"connection: close\r\n" if self.is_last else b"")
-        head = _REPLY % (_starts[status], header_lines, sum(map(len, parts)), self.label, b"")
-        self.on_hang_up = None
-        connection.write_and_go_on(self, [head] if self.method == b"HEAD" else [head, *parts])
+        reply_to_each([self], status, [header_lines], [body])
 
     def abandon(self) -> None:
         """The client has gone."""
@@ -75,3 +65,29 @@ class Exchange(HttpRequest, gc=False, eq=False):
         label = self.label.decode()
         log.error("The server failed on request %r.", label, exc_info=error, extra={"request_id": label})
         return UnbatchError("The server failed on this request. Its log has the cause.")
+
+
+def reply_to_each(
+    exchanges: Iterable[Exchange], status: int, header_lines: Iterable[bytes], bodies: Iterable[Body]
+) -> None:
+    """Python that alternates with system calls runs slowly, so all the replies are made before any is written."""
+    start, writes, texts = _starts[status], [], []
+    for exchange, lines, body in zip(exchanges, header_lines, bodies, strict=True):
+        connection = exchange.connection
+        if connection is None:
+            continue
+        exchange.connection = None
+        if exchange.is_plain and type(body) is bytes and (nbytes := len(body)) < SMALL_BYTES:
+            writes.append(connection.write)
+            texts.append(_REPLY % (start, lines, nbytes, exchange.label, body))
+        else:
+            exchange.on_hang_up = None
+            connection.write_and_go_on(exchange, _parts(exchange, start, lines, body))
+    list(map(operator.call, writes, texts))
+
+
+def _parts(exchange: Exchange, start: bytes, header_lines: bytes, body: Body) -> list[Buffer]:
+    parts = [body] if isinstance(body, bytes) else body
+    header_lines += exchange.cors_lines + (b"connection: close\r\n" if exchange.is_last else b"")
+    head = _REPLY % (start, header_lines, sum(map(len, parts)), exchange.label, b"")
+    return [head] if exchange.method == b"HEAD" else [head, *parts]

@@ -1,10 +1,11 @@
 """One model in one protocol. It decodes a turn's requests, submits them, and writes a batch's replies."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.exchange import Exchange, reply_to_each
 from unbatch.api.http.messages import Body
 from unbatch.api.inference.large import LargeMessages, continue_in_task, is_quick_to_encode
 from unbatch.api.protocols.codec import Codec
@@ -145,11 +146,9 @@ class Endpoint:
 def _send(
     exchanges: Sequence[Exchange], replies: Sequence[tuple[bytes, Body]], timings: Sequence[Timing]
 ) -> None:
-    last_timing, line = None, b""
-    for exchange, (header_lines, body), timing in zip(exchanges, replies, timings, strict=True):
-        if timing is not last_timing:
-            last_timing, line = timing, _timing_line(timing)
-        exchange.reply(200, header_lines + line, body)
+    lines = {timing: _timing_line(timing) for timing in set(timings)}
+    own_lines, bodies = zip(*replies, strict=True)
+    reply_to_each(exchanges, 200, map(operator.add, own_lines, map(lines.get, timings)), bodies)
 
 
 def _timing_line(timing: Timing) -> bytes:
