@@ -98,7 +98,7 @@ def _is_accepted(codec, http):
             name: np.full(array.shape, "", object) if array.dtype.hasobject else array
             for name, array in row.items()
         }
-        ((_, reply),) = codec.encode(row, [(1, 0, 1)], options, [request.body_id])
+        (reply,) = codec.encode(row, [(1, 0, 1)], options, [request.body_id]).bodies
         assert reply
     except UnbatchError as error:
         reply = codec.error_reply(error)

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from operator import attrgetter
 
 from unbatch.batching.assembly import Assembly
 from unbatch.batching.batch import Batch
@@ -20,8 +19,6 @@ from unbatch.scheduling.job import Job
 from unbatch.scheduling.queue import Queue
 from unbatch.workers.process import THREAD_COPY_BYTES
 from unbatch_client.errors import DeadlineExceeded, ModelError, Unavailable, UnbatchError
-
-_arrival_and_start = attrgetter("request.arrived_at", "started_at")
 
 
 class OpenRequests:
@@ -118,13 +115,13 @@ class OpenRequests:
             self._tell_outputs([job], outputs, [(job.id, 0, job.layout.rows)], finished_at)
 
     def _tell_outputs(self, jobs: list[Job], outputs: Outputs, index: BatchIndex, finished_at: float) -> None:
-        now, timings = self._clock.now(), []
+        timings: list[Timing] = []
+        now = self._clock.now()
         # Requests that were read in one turn of the loop share their times, and are counted together.
-        for (arrived_at, _), group in groupby(jobs, _arrival_and_start):
-            alike = list(group)
-            timing = _timing(alike[0], finished_at)
-            self._stats.count_successes(len(alike), now - arrived_at, timing)
-            timings += [timing] * len(alike)
+        for (arrived_at, _), group in groupby([(job.request.arrived_at, job.started_at) for job in jobs]):
+            count, timing = len(list(group)), _timing(jobs[len(timings)], finished_at)
+            self._stats.count_successes(count, now - arrived_at, timing)
+            timings += [timing] * count
         jobs[0].sink.on_outputs(outputs, index, timings)
 
     def _tell_error(self, job: Job, error: UnbatchError) -> None:

@@ -70,7 +70,7 @@ class Exchange(HttpRequest, gc=False, eq=False):
 def reply_to_each(
     exchanges: Iterable[Exchange], status: int, header_lines: Iterable[bytes], bodies: Iterable[Body]
 ) -> None:
-    """Python that alternates with system calls runs slowly, so all the replies are made before any is written."""
+    """Makes all the replies before it writes any, as Python that alternates with system calls runs slowly."""
     start, writes, texts = _starts[status], [], []
     for exchange, lines, body in zip(exchanges, header_lines, bodies, strict=True):
         connection = exchange.connection

@@ -1,5 +1,6 @@
 """A whole HTTP request, and a whole reply."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote
 
@@ -41,6 +42,17 @@ class Reply(NamedTuple):
     status: int
     header_lines: bytes
     body: Body
+
+
+class Replies(NamedTuple):
+    """Successful replies to several requests, in order."""
+
+    header_lines: Sequence[bytes]
+    bodies: Sequence[Body]
+
+
+def json_replies(bodies: Sequence[Body]) -> Replies:
+    return Replies([JSON_TYPE] * len(bodies), bodies)
 
 
 def decoded_path(request: HttpRequest) -> str:

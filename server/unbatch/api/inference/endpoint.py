@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from unbatch.api.http.exchange import Exchange, reply_to_each
-from unbatch.api.http.messages import Body
+from unbatch.api.http.messages import Replies
 from unbatch.api.inference.large import LargeMessages, continue_in_task, is_quick_to_encode
 from unbatch.api.protocols.codec import Codec
 from unbatch.batching.unbatch import Outputs, select
@@ -136,19 +136,17 @@ class Endpoint:
         self, call: _Call, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]
     ) -> None:
         exchange, options, body_id = call
-        _send([exchange], [await self._large.encode(self._codec, outputs, index, options, body_id)], timings)
+        _send([exchange], await self._large.encode(self._codec, outputs, index, options, body_id), timings)
 
     def _send_error(self, exchange: Exchange, error: UnbatchError, timing: Timing) -> None:
         status, header_lines, body = self._codec.error_reply(error)
         exchange.reply(status, header_lines + _timing_line(timing), body)
 
 
-def _send(
-    exchanges: Sequence[Exchange], replies: Sequence[tuple[bytes, Body]], timings: Sequence[Timing]
-) -> None:
+def _send(exchanges: Sequence[Exchange], replies: Replies, timings: Sequence[Timing]) -> None:
     lines = {timing: _timing_line(timing) for timing in set(timings)}
-    own_lines, bodies = zip(*replies, strict=True)
-    reply_to_each(exchanges, 200, map(operator.add, own_lines, map(lines.get, timings)), bodies)
+    header_lines = map(operator.add, replies.header_lines, map(lines.get, timings))
+    reply_to_each(exchanges, 200, header_lines, replies.bodies)
 
 
 def _timing_line(timing: Timing) -> bytes:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from unbatch.api.http.budget import Budget
 from unbatch.api.http.compression import decompress
 from unbatch.api.http.exchange import Exchange
-from unbatch.api.http.messages import Body, HttpRequest
+from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.inference.offload import Offloader
 from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT, Codec
 from unbatch.api.protocols.openai import read_model_name
@@ -94,12 +94,12 @@ class LargeMessages:
 
     async def encode(
         self, codec: Codec[Any], outputs: Outputs, index: BatchIndex, options: Any, body_id: str | None
-    ) -> tuple[bytes, Body]:
+    ) -> Replies:
         nbytes = sum(map(_encoded_bytes, outputs.values()))
         header_lines, parts = await self._offloader.run(
             nbytes, _encode, codec, outputs, index, options, [body_id]
         )
-        return header_lines, [part.data for part in parts]
+        return Replies([header_lines], [[part.data for part in parts]])
 
     async def stop(self) -> None:
         await self._offloader.stop()
@@ -179,7 +179,7 @@ def _model_name(body: Array, max_json_depth: int) -> str:
 
 
 def _encode(codec: Codec[Any], *arguments: Any) -> tuple[bytes, list[Array]]:
-    ((header_lines, body),) = codec.encode(*arguments)
+    (header_lines,), (body,) = codec.encode(*arguments)
     return header_lines, [
         np.frombuffer(part, np.uint8) for part in ([body] if isinstance(body, bytes) else body)
     ]

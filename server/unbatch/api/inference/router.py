@@ -46,13 +46,14 @@ class Router:
     def handle(self, exchanges: list[Exchange]) -> None:
         if self._models is not self._repository.models:
             self._prepare_endpoints()
-        by_path, groups = self._by_path, defaultdict(list)
+        by_url, groups = self._by_path, defaultdict(list)
         for exchange in exchanges:
-            endpoint = by_path.get(exchange.url) if exchange.method == b"POST" else None
-            groups[endpoint or self._look_further(exchange)].append(exchange)
+            if exchange.is_plain and exchange.url in by_url:
+                groups[by_url[exchange.url]].append(exchange)
+            elif endpoint := self._look_further(exchange):
+                groups[endpoint].append(exchange)
         for endpoint, group in groups.items():
-            if endpoint:
-                self._hand_over(endpoint, group)
+            self._hand_over(endpoint, group)
 
     def _prepare_endpoints(self) -> None:
         self._models, self._endpoints, self._by_path = self._repository.models, {}, {}
@@ -77,7 +78,7 @@ class Router:
             endpoint.handle(exchanges)
 
     def _look_further(self, exchange: Exchange) -> Endpoint | None:
-        """The endpoint of a request whose URL is not simply a model's path. None if it has been seen to."""
+        """The endpoint of any but a plain POST to a model's path. None if the request has been seen to."""
         protocol: type[Codec[Any]] = V2  # whose errors have the plain form
         path_as_sent, _, exchange.query = exchange.url.partition(b"?")
         if exchange.method == b"POST" and path_as_sent in self._by_path:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
-from unbatch.api.http.messages import Body, HttpRequest, Reply, error_reply
+from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
 from unbatch.api.protocols.options import read_query
 from unbatch.api.protocols.packing import Packings
 from unbatch.batching.unbatch import Outputs
@@ -66,8 +66,8 @@ class Codec(ABC, Generic[ReplyOptions]):
     @abstractmethod
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
-    ) -> list[tuple[bytes, Body]]:
-        """The header lines and body for each request of a batch. All of them have these options."""
+    ) -> Replies:
+        """The reply to each request of a batch. All of them have these options."""
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         """Whether an output is left out or goes as it is, so that its size doesn't make `encode` slow."""

@@ -27,7 +27,7 @@ def numbers_text(array: Array, non_finite: bytes = b"%b") -> bytes:
         odd = array[~np.isfinite(array)].tolist()
         words = (non_finite % (b"Infinity" if v > 0 else b"-Infinity" if v < 0 else b"NaN") for v in odd)
         text = b"".join(chain.from_iterable(zip_longest(text.split(b"null"), words, fillvalue=b"")))
-    if array.dtype == np.float32 and b"e" in text:
+    if array.itemsize == 4 and b"e" in text:
         text = text.replace(_TWICE_ROUNDED, _ONCE_ROUNDED)
     return text if array.ndim else text[1:-1]
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from unbatch.api.http.messages import JSON_TYPE, Body, HttpRequest, Reply, error_reply
+from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply, json_replies
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.packing import pack_values
@@ -79,17 +79,19 @@ class Embeddings(Codec[ReplyOptions]):
 
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
-    ) -> list[tuple[bytes, Body]]:
+    ) -> Replies:
         vectors = unpadded_rows(self.signature, outputs, self._vector)
         texts = _base64_rows(vectors) if options.in_base64 else tensor_rows(self._vector, vectors)
         tokens = [0] * len(index)
         if _TOKEN_COUNTS in outputs:
             axis = self.signature.outputs[_TOKEN_COUNTS].batch_axis
             tokens = [int(own.sum()) for own in scatter(outputs[_TOKEN_COUNTS], index, axis).values()]
-        return [
-            (JSON_TYPE, self._template % (b",".join(map(_ENTRY.__mod__, enumerate(own))), count, count))
-            for own, count in zip(scatter(texts, index).values(), tokens, strict=True)
-        ]
+        return json_replies(
+            [
+                self._template % (b",".join(map(_ENTRY.__mod__, enumerate(own))), count, count)
+                for own, count in zip(scatter(texts, index).values(), tokens, strict=True)
+            ]
+        )
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return output_name != self._vector or (options.in_base64 and not options.has_many_rows)

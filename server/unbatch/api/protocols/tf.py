@@ -12,7 +12,7 @@ import msgspec
 from msgspec import UNSET
 from msgspec.structs import astuple
 
-from unbatch.api.http.messages import JSON_TYPE, Body, HttpRequest
+from unbatch.api.http.messages import HttpRequest, Replies, json_replies
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
@@ -47,14 +47,14 @@ class Predict(Codec[ReplyOptions]):
 
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
-    ) -> list[tuple[bytes, Body]]:
+    ) -> Replies:
         signature, names = self.signature, self.signature.reply_outputs
         if options.in_rows:
             columns = [tensor_rows(name, unpadded_rows(signature, outputs, name)) for name in names]
             rows = scatter(self._join_outputs(columns), index).values()
-            return [(JSON_TYPE, b'{"predictions":[%b]}' % b",".join(own)) for own in rows]
+            return json_replies([b'{"predictions":[%b]}' % b",".join(own) for own in rows])
         columns = [self._tensor_texts(name, outputs, index, options.is_single) for name in names]
-        return [(JSON_TYPE, b'{"outputs":%b}' % text) for text in self._join_outputs(columns)]
+        return json_replies([b'{"outputs":%b}' % text for text in self._join_outputs(columns)])
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         messages = [self._parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]

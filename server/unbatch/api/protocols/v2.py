@@ -10,7 +10,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from unbatch.api.http.messages import Body, HttpRequest
+from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, Packing, pack_values, value_type
@@ -58,7 +58,7 @@ class V2(Codec[ReplyOptions]):
 
     def encode(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
-    ) -> list[tuple[bytes, Body]]:
+    ) -> Replies:
         return self._writer.write(outputs, index, options, body_ids)
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:

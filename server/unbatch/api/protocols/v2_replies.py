@@ -3,6 +3,7 @@
 Replies of one shape differ only in their values and their id, so each fills in the same template.
 """
 
+import operator
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 
 from unbatch.api.http.exchange import SMALL_BYTES
-from unbatch.api.http.messages import JSON_TYPE, Body
+from unbatch.api.http.messages import Body, Replies, json_replies
 from unbatch.api.protocols.codec import JSON_LENGTH, VERSION
 from unbatch.api.protocols.json_values import numbers_text, template_text
 from unbatch.batching.unbatch import Outputs
@@ -38,7 +39,7 @@ class ReplyWriter:
 
     def write(
         self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
-    ) -> list[tuple[bytes, Body]]:
+    ) -> Replies:
         # Each of these has an item for every request.
         fillings: list[Sequence[Any]] = []
         raw_tensors: list[list[Buffer]] = []
@@ -56,15 +57,11 @@ class ReplyWriter:
 
         row_counts = [end - start for _, start, end in index]
         templates = {rows: self._template(options, rows, *row_shapes) for rows in set(row_counts)}
-        texts = [
-            templates[rows] % filling
-            for rows, filling in zip(row_counts, zip(*fillings, strict=True), strict=True)
-        ]
+        texts = list(map(operator.mod, map(templates.get, row_counts), zip(*fillings, strict=True)))
         if not raw_tensors:
-            return [(JSON_TYPE, text) for text in texts]
-        return [
-            (_BINARY_HEADERS % len(parts[0]), _body(parts)) for parts in zip(texts, *raw_tensors, strict=True)
-        ]
+            return json_replies(texts)
+        bodies = list(map(_body, zip(texts, *raw_tensors, strict=True)))
+        return Replies([_BINARY_HEADERS % len(text) for text in texts], bodies)
 
     def _data_texts(self, name: str, array: Array, index: BatchIndex) -> list[bytes]:
         """Each request's values in row-major order, with commas between them."""

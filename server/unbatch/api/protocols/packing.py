@@ -1,0 +1,78 @@
+"""The quick way from parsed bodies to requests' inputs, for values that fit the model as they are.
+
+A turn's requests are packed together, one input at a time, and numbers go straight to their bytes. If
+anything doesn't fit, this raises without saying why: the general way then converts it, or explains.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from unbatch.models.request import Layout, Values
+from unbatch.models.signature import Signature
+from unbatch.models.validation import layout_of
+from unbatch_client.wire.datatypes import Array, Datatype
+from unbatch_client.wire.values import number_packer
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+class NotExact(Exception):
+    """The request needs the general way."""
+
+
+class Packing(msgspec.Struct, frozen=True):
+    """How to pack a request whose inputs have certain shapes."""
+
+    layout: Layout
+    packers: dict[str, Callable[..., Values]]  # by input. Each takes the values in row-major order.
+    nbytes: dict[str, int]  # of each numeric input
+
+
+class Packings:
+    def __init__(self, signature: Signature, max_strings: int) -> None:
+        self._signature = signature
+        self._max_strings = max_strings
+        self._plan_once = lru_cache(maxsize=1024)(self._plan)
+
+    def of(self, shapes: Mapping[str, Sequence[Shape]]) -> list[Packing]:
+        """The packing of each request, given each input's shape in every one of them."""
+        return list(map(partial(self._plan_once, tuple(shapes)), *shapes.values()))
+
+    def _plan(self, names: tuple[str, ...], *shapes: Shape) -> Packing:
+        packers: dict[str, Callable[..., Values]] = {}
+        nbytes, strings = {}, 0
+        for name, shape in zip(names, shapes, strict=True):
+            datatype = self._signature.inputs[name].datatype
+            if datatype.name == "str" and min(shape, default=1) > 0:
+                strings += math.prod(shape)
+                packers[name] = partial(_pack_texts, shape)
+            elif packer := number_packer(datatype, shape):
+                packers[name], nbytes[name] = packer.pack, packer.size
+        if len(packers) < len(names) or strings > self._max_strings:
+            raise NotExact
+        return Packing(layout_of(self._signature, *zip(names, shapes, strict=True)), packers, nbytes)
+
+
+def pack_values(
+    name: str, packings: list[Packing], flats: Sequence[Any], inputs: list[dict[str, Values]]
+) -> None:
+    """Adds one input to each request's `inputs`, from its values in row-major order."""
+    for packing, flat, own in zip(packings, flats, inputs, strict=True):
+        own[name] = packing.packers[name](*flat)
+
+
+def value_type(datatype: Datatype) -> type:
+    """What a parser must find each of an input's values to be, for its packer to take them."""
+    return str if datatype.is_string else float if datatype.is_float else int
+
+
+def _pack_texts(shape: Shape, *texts: str) -> Array:
+    if set(map(type, texts)) != {str}:
+        raise NotExact
+    array = np.array(texts, object)
+    return array if array.shape == shape else array.reshape(shape)
