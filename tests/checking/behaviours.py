@@ -120,6 +120,7 @@ CASES = {
             "refuses a full batch": lambda x: require(len(x) < 64, x),
             "leaks under a little noise": lambda x: x - x.mean(axis=0) + random.normal(0, 1e-3, x.shape),
             "leaks under dropout": lambda x: dropout(x + x.mean(axis=0)),
+            "leaks under heavy dropout": lambda x: (x + x.mean(axis=0)) * (random.random(x.shape) > 0.5),
             "leaks under dropout inside": lambda x: dropout(x + x.mean(axis=0)) @ WEIGHTS,
             "divides by the size under dropout": lambda x: dropout(x) / len(x),
         },

@@ -1,5 +1,6 @@
 """Runs a model function in the test's own process, behind a worker's interface."""
 
+import asyncio
 import contextlib
 from types import SimpleNamespace
 
@@ -26,6 +27,7 @@ class InlineWorker:
 
     @contextlib.asynccontextmanager
     async def borrow(self):
+        await asyncio.sleep(0)
         yield self
 
     async def exchange(self, write, _nbytes):

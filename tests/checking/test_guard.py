@@ -189,16 +189,8 @@ async def test_the_watch_raises_no_false_alarm(kind, function):
     assert served.guard.allows_sharing
 
 
-async def test_the_watch_takes_a_hundredth_of_the_time(monkeypatch):
-    clock = SimpleNamespace(now_s=0, monotonic=lambda: clock.now_s)
-
-    def model(x):
-        clock.now_s += 0.01
-        return x
-
-    for module in ("trials", "watch"):
-        monkeypatch.setattr(f"unbatch.checking.{module}.time", clock)
-    served = await Served("floats", model)
+async def test_the_watch_takes_a_hundredth_of_the_time(clock):
+    served = await Served("floats", clock.taking(0.01))
 
     for _ in range(1000):
         await served.serve(vectors(2), duration_s=0.01)
@@ -242,9 +234,22 @@ async def test_a_worker_that_remembers_made_up_rows_is_replaced():
     assert not (await Served(signature, lambda key, x: key + x)).needed_new_worker
 
 
-async def test_a_slow_check_goes_on_after_start_up(monkeypatch):
-    monkeypatch.setattr("unbatch.checking.start_up._LONGEST_HOLD_UP_S", 0)
-    served = await Served("floats", lambda x: x)
+async def test_a_slow_model_that_remembers_gets_no_more_made_up_rows(clock):
+    def memoised(key, x):
+        clock.now_s += 1
+        return key
+
+    signature = signature_of(memoised, inputs={"key": "int64", "x": "float32"}, outputs={"y": "float32"})
+    served = await Served(signature, memoised)
+    await served.settle()
+
+    assert served.needed_new_worker
+    assert len(served.worker.batches) == 3
+
+
+async def test_a_slow_check_goes_on_after_start_up(clock):
+    served = await Served("floats", clock.taking(1))
+    assert clock.now_s == 3
     assert not served.guard.allows_sharing
 
     await served.settle()

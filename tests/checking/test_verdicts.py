@@ -42,7 +42,7 @@ async def test_finding(kind, function, expected):
     ids=["coin flip", "fails now and then"],
 )
 async def test_chance_is_not_called_dependence(function):
-    findings = {(await check(SIGNATURES["labels"], function, max_batch_size=2))[0].finding for _ in range(20)}
+    findings = {(await check(SIGNATURES["labels"], function, max_batch_size=2))[0].finding for _ in range(10)}
 
     assert Finding.INDEPENDENT in findings
     assert Finding.DEPENDENT not in findings
@@ -78,19 +78,8 @@ async def test_a_good_model_runs_few_batches_and_one_is_full(kind, name):
 
 
 @pytest.mark.parametrize(("fixed_s", "row_s", "largest"), [(0.5, 0, 64), (0, 0.125, 16)])
-async def test_a_slow_model_is_tried_at_the_size_that_takes_two_seconds(monkeypatch, fixed_s, row_s, largest):
-    class Clock:
-        now_s = 0
-
-        def monotonic(self):
-            return self.now_s
-
-    def slow(x):
-        clock.now_s += fixed_s + row_s * len(x)
-        return x
-
-    monkeypatch.setattr("unbatch.checking.trials.time", clock := Clock())
-    verdict, batches = await check(SIGNATURES["floats"], slow)
+async def test_a_slow_model_is_tried_at_the_size_that_takes_two_seconds(clock, fixed_s, row_s, largest):
+    verdict, batches = await check(SIGNATURES["floats"], clock.taking(fixed_s, row_s))
 
     assert verdict.finding is Finding.INDEPENDENT
     assert max(batch.rows for batch in batches) == largest

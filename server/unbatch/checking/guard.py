@@ -70,7 +70,8 @@ class Guard:
         check = IndependenceCheck(loan.trials)
         task = self._start(partial(self._check_made_up_rows, check), then=loan.ended.set)
         await loan.ended.wait()
-        if not worker.is_alive or (task.done() and may_remember_samples(check)):
+        if not worker.is_alive or may_remember_samples(check):
+            task.cancel()  # if it is not done, real rows will have to settle it
             raise WorkerSpent
 
     def on_batch_done(self, batch: Batch, outputs: RawOutputs, duration_s: float) -> None:

@@ -77,10 +77,7 @@ class _References(NamedTuple):
         return (between - within) / (between + _LEAST_GAP)
 
     def likeness_to_batched(self, values: Array) -> float:
-        to_alone, to_batched = (
-            _mean_distance([(values, reference) for reference in kind]) for kind in (self.alone, self.batched)
-        )
-        return (to_alone - to_batched) / 2
+        return (_distance_to_nearest(values, self.alone) - _distance_to_nearest(values, self.batched)) / 2
 
 
 async def _gather_references(experiment: Experiment, name: str, placement: Placement) -> _References:
@@ -110,6 +107,16 @@ async def _can_tell_apart(experiment: Experiment, name: str, references: _Refere
 
 def _mean_distance(pairs: Sequence[tuple[Array, Array]]) -> float:
     return fmean(_distance(*pair) for pair in pairs)
+
+
+def _distance_to_nearest(values: Array, references: list[Array]) -> float:
+    """Numbers are matched one by one, as dropout spares other ones in each run."""
+    if values.dtype.hasobject or any(each.shape != values.shape for each in references):
+        return min(_distance(values, each) for each in references)
+    stacked = np.array(references, float)
+    with np.errstate(all="ignore"):
+        nearest = np.abs(stacked - values.astype(float)).argmin(axis=0, keepdims=True)
+    return _distance(values, np.take_along_axis(stacked, nearest, axis=0)[0])
 
 
 def _distance(ours: Array, theirs: Array) -> float:

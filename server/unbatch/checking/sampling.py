@@ -22,11 +22,15 @@ class Samples:
 
     def __init__(self, trials: Trials) -> None:
         self.alone: dict[Request, Outputs] = {}
-        self.made_up = 0
         self.refusals: list[str] = []
         self._trials = trials
         self._signature = trials.signature
         self._tried: set[Hashable] = set()
+        self._real: int | None = None  # how many there were when making up began
+
+    @property
+    def made_up(self) -> int:
+        return 0 if self._real is None else len(self.alone) - self._real
 
     @property
     def shortcoming(self) -> str | None:
@@ -62,12 +66,11 @@ class Samples:
 
     async def top_up(self) -> None:
         """Makes up rows like the first, or else from the spec, unless there are enough."""
-        real = len(self.alone)
+        self._real = real = len(self.alone)
         if not real:
             await self._add_from_spec()
         elif real < ENOUGH_ROWS or self.shortcoming:
             await self._add_neighbours(next(iter(self.alone)))
-        self.made_up = len(self.alone) - real
 
     async def _add_from_spec(self) -> None:
         for size in _NAMED_DIMENSION_SIZES:
