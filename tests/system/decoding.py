@@ -71,12 +71,12 @@ SAMPLES = [
     (np.float32([1, 2]).tobytes(), 0),
 ]
 _DECODER = Decoder(max_json_depth=16, max_strings=100)
-_CODECS = [protocol(each, _DECODER) for each in SIGNATURES for protocol in (V2, Predict, Embeddings)]
+CODECS = [protocol(each, _DECODER) for each in SIGNATURES for protocol in (V2, Predict, Embeddings)]
 
 
 def count_acceptances(body, json_length):
     """How many pairs of a protocol and a model take these bytes. All the others must give a 4xx."""
-    return sum(_is_accepted(codec, http_request(body, json_length)) for codec in _CODECS)
+    return sum(_is_accepted(codec, http_request(body, json_length)) for codec in CODECS)
 
 
 def _is_accepted(codec, http):

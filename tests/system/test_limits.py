@@ -166,12 +166,16 @@ def test_when_buffers_are_full_small_requests_pass_and_the_stalled_make_room(ser
     assert_refused(wire.reply(), 408, "stalled")
 
 
-def test_unread_replies_count_as_buffered_and_their_client_makes_room(server, wire, query):
+def test_unread_replies_keep_out_only_large_requests_and_their_client_makes_room(server, wire, query):
+    def ask_for_4_mib():
+        return server.http.post(EXPAND + query, json={"inputs": [tensor("x", "FP32", [1], [0])]})
+
     wire.send(post(EXPAND + query, ASKS_FOR_32_MIB))
     wait_until(lambda: buffered_bytes(server) > MAX_BUFFERED_BYTES)
 
-    assert_refused(server.http.post(ECHO + query, content=body_of([[1]])), 503, "max_buffered_bytes")
-    wait_until(lambda: server.http.post(ECHO + query, content=body_of([[1]])).status_code == 200)
+    assert data_of(server.http.post(ECHO + query, content=body_of([[1]]))) == [1]
+    assert_refused(ask_for_4_mib(), 503, "max_buffered_bytes")
+    wait_until(lambda: ask_for_4_mib().status_code == 200)
     assert wire.read_until_closed() < 2**25
 
 
@@ -237,6 +241,9 @@ def test_connections(cramped, query):
 
     assert [call().status_code for _ in range(8)] == [200] * 8
     assert_refused(call(), 503, "max_connections")
+    with Wire(cramped.port) as probe, Wire(cramped.port) as silent:
+        assert probe.send(head("/v2/health/ready", method="GET")).reply().status_code == 200
+        assert_refused(silent.reply(), 503, "max_connections")
 
     cramped.hang_up()
     wait_until(lambda: call().status_code == 200)

@@ -40,7 +40,7 @@ async def serve(
         from unbatch.api.routes.dependencies import Service
 
         app = create_app(Service(site, repository))
-        site.turn.handle = Router(repository, site.budget, large, partial(answer, app)).handle
+        site.turn.handle = Router(repository, large, partial(answer, app)).handle
         listener = Listener(site, app)
         # Liveness is answered while the models load, which may take minutes.
         stack.push_async_callback(_stop_listening, listener, asyncio.create_task(listener.serve([listening])))

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from unbatch.batching.unbatch import Outputs, RawOutputs
-from unbatch.core.rows import gather, gather_padded, stack_along
+from unbatch.batching.unbatch import Answer, Outputs, RawOutputs
+from unbatch.batching.uneven import UnevenRows, padded
+from unbatch.core.rows import gather
 from unbatch.models.request import Layout
 from unbatch.models.signature import Signature
-from unbatch.models.spec import TensorSpec
 from unbatch_client.wire.datatypes import Array
 
 _SMALL_BYTES = 2**15
-_ROW_COST_BYTES = 2**12  # padding a row takes about as long as copying this much
+_ROW_COST_BYTES = 2**12  # joining a row takes about as long as copying this much
 
 
 class Assembly:
@@ -42,7 +42,11 @@ class Assembly:
         self._pieces[first_row + rows] = piece, nbytes
 
     def outputs(self) -> Outputs:
-        """The whole answer. An output whose size varies by row is padded, and comes with its lengths."""
+        """The whole answer, with every output as one tensor."""
+        return padded(self._signature, self.answer())
+
+    def answer(self) -> Answer:
+        """The whole answer. An output whose size varies by row comes with its lengths."""
         signature, layout = self._signature, self._layout
         if not layout.rows:
             specs = signature.reply_outputs.items()
@@ -50,12 +54,13 @@ class Assembly:
                 name: np.empty(spec.shape(0, layout.sizes, 0), spec.datatype.dtype) for name, spec in specs
             }
 
-        outputs: Outputs = {}
+        outputs: Answer = {}
         pieces = [self._pieces[end_row][0] for end_row in sorted(self._pieces)]
-        for name, spec in signature.outputs.items():
+        for name in signature.outputs:
             outputs[name] = joined = self._join(name, [piece[name] for piece in pieces])
             if axes := signature.varying_outputs.get(name):
-                outputs[name], outputs[f"{name}_lengths"] = _pad_rows(joined, spec, axes)
+                outputs[name] = uneven = UnevenRows.join(joined)
+                outputs[f"{name}_lengths"] = uneven.shapes[:, axes if len(axes) > 1 else axes[0]]
         return outputs
 
     def _join(self, name: str, pieces: list[Any]) -> Any:
@@ -66,12 +71,3 @@ class Assembly:
 
 def _cost_in_bytes(output: Array | list[Array]) -> int:
     return sum(row.nbytes + _ROW_COST_BYTES for row in output) if isinstance(output, list) else output.nbytes
-
-
-def _pad_rows(rows: list[Array], spec: TensorSpec, varying_axes: list[int]) -> tuple[Array, Array]:
-    """The rows padded to the longest of them, and their own lengths."""
-    shapes = np.array([row.shape for row in rows], np.int64)
-    padded = np.empty(spec.with_batch(len(rows), tuple(shapes.max(axis=0))), spec.datatype.dtype)
-    pieces = [stack_along([row], spec.batch_axis) for row in rows]
-    gather_padded(pieces, {"str": "", "bytes": b""}.get(spec.datatype.name, 0), spec.batch_axis, padded)
-    return padded, shapes[:, varying_axes if len(varying_axes) > 1 else varying_axes[0]]

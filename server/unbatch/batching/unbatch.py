@@ -11,6 +11,8 @@ from unbatch_client.wire.datatypes import Array
 
 # Arrays by output name, each with its batch axis.
 Outputs: TypeAlias = dict[str, Array]
+# Outputs as the engine gives them: one whose size varies by row is an UnevenRows.
+Answer: TypeAlias = dict[str, Any]
 # Outputs as a worker gives them: one whose size varies by row is a list of rows.
 RawOutputs: TypeAlias = Mapping[str, Any]
 

@@ -9,9 +9,10 @@ from typing import Protocol
 
 import msgspec
 
-from unbatch.batching.unbatch import Outputs
+from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Request
+from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch_client.errors import UnbatchError
 
@@ -25,14 +26,18 @@ class Timing(msgspec.Struct, frozen=True, gc=False, eq=False):
 class Sink(Protocol):
     """Hears how requests end. Neither method may raise."""
 
-    def on_outputs(self, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]) -> None:
-        """The whole answers of the requests in `index`, and nobody else's rows. Each has a timing."""
+    def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
+        """The whole answers of the requests in `index`, and nobody else's rows. Each has a timing.
+
+        If outputs differ in shape from one request to the next, the index holds only one request.
+        """
 
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None: ...
 
 
 class Door(Protocol):
     signature: Signature
+    settings: ModelSettings
 
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None: ...
 

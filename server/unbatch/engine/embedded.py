@@ -8,6 +8,7 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from unbatch.batching.unbatch import Outputs
+from unbatch.batching.uneven import padded
 from unbatch.core.futures import WithdrawingFuture
 from unbatch.core.rendezvous import new_id
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
@@ -19,7 +20,7 @@ from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.validation import check_count, make_request
 from unbatch.workers.long_text import unpacked_copy
-from unbatch_client.errors import Unavailable, UnbatchError
+from unbatch_client.errors import TooLarge, Unavailable, UnbatchError
 from unbatch_client.result import Result
 
 
@@ -86,7 +87,13 @@ class _FutureSink:
         return answer
 
     def on_outputs(self, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]) -> None:
-        specs = self._callers[index[0][0]][1].reply_outputs
+        first_id = index[0][0]
+        signature = self._callers[first_id][1]
+        try:
+            outputs, specs = padded(signature, outputs), signature.reply_outputs
+        except TooLarge as error:
+            self.on_error(first_id, error, timings[0])
+            return
         columns = {name: scatter(outputs[name], index, spec.batch_axis) for name, spec in specs.items()}
         for (id, _, _), timing in zip(index, timings, strict=True):
             answer, _, is_single = self._callers.pop(id)

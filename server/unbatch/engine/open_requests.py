@@ -7,7 +7,7 @@ from itertools import groupby
 
 from unbatch.batching.assembly import Assembly
 from unbatch.batching.batch import Batch
-from unbatch.batching.unbatch import Outputs, RawOutputs, select, unbatch
+from unbatch.batching.unbatch import Answer, RawOutputs, select, unbatch
 from unbatch.core.futures import DEADLINE_PASSED
 from unbatch.core.rendezvous import Rendezvous
 from unbatch.core.rows import BatchIndex
@@ -62,7 +62,7 @@ class OpenRequests:
 
     def answer_empty(self, job: Job) -> None:
         """A request with no rows needs no batch."""
-        self._answer_whole(job, Assembly(self._signature, job.layout).outputs, self._clock.now())
+        self._answer_whole(job, Assembly(self._signature, job.layout).answer, self._clock.now())
 
     def fail(self, id: int, error: UnbatchError) -> None:
         if job := self.jobs.pop(id, None):
@@ -100,12 +100,12 @@ class OpenRequests:
             return
         del self._assemblies[job.id]
         if assembly.nbytes <= THREAD_COPY_BYTES:
-            self._answer_whole(whole, assembly.outputs, finished_at)
+            self._answer_whole(whole, assembly.answer, finished_at)
         else:
-            joining = asyncio.get_running_loop().run_in_executor(None, assembly.outputs)
+            joining = asyncio.get_running_loop().run_in_executor(None, assembly.answer)
             joining.add_done_callback(lambda _: self._answer_whole(whole, joining.result, finished_at))
 
-    def _answer_whole(self, job: Job, join: Callable[[], Outputs], finished_at: float) -> None:
+    def _answer_whole(self, job: Job, join: Callable[[], Answer], finished_at: float) -> None:
         try:
             outputs = join()
         except (MemoryError, ValueError):  # NumPy raises the second for a size that no memory could hold
@@ -114,7 +114,7 @@ class OpenRequests:
         if self.jobs.pop(job.id, None):
             self._tell_outputs([job], outputs, [(job.id, 0, job.layout.rows)], finished_at)
 
-    def _tell_outputs(self, jobs: list[Job], outputs: Outputs, index: BatchIndex, finished_at: float) -> None:
+    def _tell_outputs(self, jobs: list[Job], outputs: Answer, index: BatchIndex, finished_at: float) -> None:
         timings: list[Timing] = []
         now = self._clock.now()
         # Requests that were read in one turn of the loop share their times, and are counted together.

@@ -44,7 +44,7 @@ class Access:
             raise Forbidden(
                 "A web page of another site may not call this server, unless cors_origins has it."
             )
-        if self.api_key and not _needs_no_key(exchange):
+        if self.api_key and not (is_probe(exchange) or _is_preflight(exchange)):
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), self.api_key):
                 raise Unauthenticated(
@@ -84,7 +84,7 @@ def preflight_reply(exchange: Exchange) -> Reply | None:
 
 def _is_preflight(exchange: Exchange) -> bool:
     is_asking = exchange.method == b"OPTIONS" and b"access-control-request-method" in exchange.headers
-    return is_asking and bool(exchange.cors_lines)
+    return is_asking and bool(exchange.cors_lines) and not _has_body(exchange)
 
 
 def _is_another_sites_fetch(exchange: Exchange) -> bool:
@@ -94,11 +94,13 @@ def _is_another_sites_fetch(exchange: Exchange) -> bool:
     return headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and not follows_link
 
 
-def _needs_no_key(exchange: Exchange) -> bool:
-    # Only without a body, or anyone could use up max_buffered_bytes.
-    headers = exchange.headers
-    has_body = b"transfer-encoding" in headers or int(headers.get(b"content-length", 0))
-    return not has_body and (exchange.url.partition(b"?")[0] in _OPEN_PATHS or _is_preflight(exchange))
+def is_probe(exchange: Exchange) -> bool:
+    return exchange.url.partition(b"?")[0] in _OPEN_PATHS and not _has_body(exchange)
+
+
+def _has_body(exchange: Exchange) -> bool:
+    """What needs no key must have none, or anyone could use up max_buffered_bytes."""
+    return b"transfer-encoding" in exchange.headers or int(exchange.headers.get(b"content-length", 0)) > 0
 
 
 def _is_address(name: str) -> bool:

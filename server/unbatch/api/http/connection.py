@@ -21,6 +21,7 @@ from unbatch_client.wire.codec import Buffer
 
 _SLOWEST_UPLOAD_BYTES_PER_S = 1024
 _DISCARD_S = 5.0
+_PROBE_WAIT_S = 0.5
 _READING_TURN_S = 0.002
 
 
@@ -51,8 +52,7 @@ class Connection(asyncio.Protocol):
         self._reading_s = 0.0  # spent on large reads since others last had a turn
         # For check_progress.
         self._has_progressed = self._has_replied = False
-        self._progressed_at = time.monotonic()
-        self._discard_s = _DISCARD_S
+        self._opened_at = self._progressed_at = time.monotonic()
         self._last_backlog = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -62,15 +62,18 @@ class Connection(asyncio.Protocol):
         if self._site.is_draining:
             self.close_after_reply()
         if len(self._open_connections) > (limit := self._site.settings.max_connections):
-            self._refuse(Unavailable(f"The server has max_connections ({limit}) open already."))
-            self._discard_s = 0  # descriptors are what is scarce
+            # It may be a health probe, so it gets a moment to say what it wants.
+            self.close_after_reply()
+            self._reader.allow_only_probes(
+                Unavailable(f"The server has max_connections ({limit}) open already.")
+            )
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._open_connections.discard(self)
         self._reader.close()
-        self._site.budget.buffered_bytes -= self._unsent_bytes
+        self._count_unsent(0)
         exchanges = [self._current, *self._waiting] if self._current else [*self._waiting]
-        self._state, self._unsent_bytes, self._current, self._refusal = State.DISCARDING, 0, None, None
+        self._state, self._current, self._refusal = State.DISCARDING, None, None
         self._waiting.clear()
         for exchange in exchanges:
             self._site.budget.release(exchange)
@@ -102,12 +105,10 @@ class Connection(asyncio.Protocol):
             self._transport.close()
 
     def pause_writing(self) -> None:
-        self._unsent_bytes = max(1, self._transport.get_write_buffer_size())
-        self._site.budget.buffered_bytes += self._unsent_bytes
+        self._count_unsent(max(1, self._transport.get_write_buffer_size()))
 
     def resume_writing(self) -> None:
-        self._site.budget.buffered_bytes -= self._unsent_bytes
-        self._unsent_bytes = 0
+        self._count_unsent(0)
         self._advance()
 
     def close_after_reply(self) -> None:
@@ -125,10 +126,10 @@ class Connection(asyncio.Protocol):
 
     def check_progress(self, now: float, stall_timeout_s: float) -> None:
         """Ends the connection if it is stalled, or has been idle for too long."""
-        backlog, reader, is_answering = (
+        is_answering, backlog, reader = (
+            self._is_answering(),
             self._transport.get_write_buffer_size(),
             self._reader,
-            self._is_answering(),
         )
         if self._has_progressed or backlog != self._last_backlog:
             self._has_progressed, self._last_backlog, self._progressed_at = False, backlog, now
@@ -138,6 +139,9 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
         elif is_answering:
             return
+        elif reader.no_room and self._state is State.SERVING:
+            if now - self._opened_at > _PROBE_WAIT_S:
+                self._refuse(reader.no_room)
         elif reader.started_at:
             # The second test catches a client that sends a byte now and then.
             earned_s = reader.body.nbytes / _SLOWEST_UPLOAD_BYTES_PER_S if reader.body else 0
@@ -148,9 +152,13 @@ class Connection(asyncio.Protocol):
         elif quiet_s >= self._idle_limit_s():
             self._transport.close()
 
+    def _count_unsent(self, nbytes: int) -> None:
+        self._site.budget.recount(self._unsent_bytes, nbytes)
+        self._unsent_bytes = nbytes
+
     def _idle_limit_s(self) -> float:
         if self._state is State.DISCARDING:
-            return self._discard_s
+            return 0 if self._reader.no_room else _DISCARD_S  # then descriptors are what is scarce
         settings = self._site.settings
         return settings.keep_alive_seconds if self._has_replied else settings.stall_timeout_seconds
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import httptools
 
+from unbatch.api.http.access import is_probe
 from unbatch.api.http.body import BodyBuffer
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.site import Site
@@ -41,10 +42,11 @@ class RequestReader:
         self.body: BodyBuffer | None = None
         self.wants_continue = False
         self.is_closing = False  # the next request is the last
+        self.no_room: UnbatchError | None = None  # for any request but a health probe
         self._site = site
         self._on_request = on_request
         self._max_header_bytes = site.settings.max_header_bytes
-        self._needs_key = site.access.api_key is not None
+        self._checks_every_head = site.access.api_key is not None
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._repeats = 0
@@ -85,6 +87,9 @@ class RequestReader:
             self.feed(data, now)
         finally:
             self._is_in_place = False
+
+    def allow_only_probes(self, refusal: UnbatchError) -> None:
+        self.no_room, self._checks_every_head = refusal, True
 
     def abandon(self) -> Exchange:
         """Frees the unfinished request, and returns what is known of it. Feed nothing more after this."""
@@ -135,8 +140,8 @@ class RequestReader:
             exchange.is_plain, exchange.is_last = False, True
         if method != b"POST" or not self._is_small or not _RARE_HEADERS.isdisjoint(headers):
             self._check_head(exchange)
-        elif self._needs_key:
-            self._site.access.check(exchange)
+        elif self._checks_every_head:
+            self._check_access(exchange)
 
     def on_message_complete(self) -> None:
         exchange = self.exchange
@@ -164,10 +169,15 @@ class RequestReader:
         headers, exchange.is_plain = exchange.headers, False
         if self._read_bytes > self._max_header_bytes:
             self._check_size(exchange.url, headers)
-        self._site.access.check(exchange)
+        self._check_access(exchange)
         if headers.get(b"transfer-encoding", b"chunked").rstrip().lower() != b"chunked":
             raise InvalidArgument("The only Transfer-Encoding supported is chunked.")
         self.wants_continue = b"expect" in headers and self._parser.get_http_version() == "1.1"
+
+    def _check_access(self, exchange: Exchange) -> None:
+        if self.no_room and not is_probe(exchange):
+            raise self.no_room
+        self._site.access.check(exchange)
 
     def _check_size(self, url: bytes, headers: dict[bytes, bytes]) -> None:
         nbytes = len(url) + sum(len(name) + len(value) + len(b": \r\n") for name, value in headers.items())

@@ -5,20 +5,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from unbatch.api.http.exchange import Exchange, reply_to_each
+from unbatch.api.http.exchange import SMALL_BYTES, Exchange, reply_to_each
 from unbatch.api.http.messages import Replies
 from unbatch.api.inference.large import LargeMessages, continue_in_task, is_quick_to_encode
 from unbatch.api.protocols.codec import Codec
-from unbatch.batching.unbatch import Outputs, select
+from unbatch.batching.unbatch import Answer, select
+from unbatch.batching.uneven import check_padding
 from unbatch.core.rows import BatchIndex
 from unbatch.engine.door import Door, Timing
+from unbatch.models.request import Request
 from unbatch_client.errors import TooLarge, UnbatchError
 
 _SERVER_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f, batch;desc=%d\r\n"
 _NEVER_RAN = Timing()
 
-# An open request: its exchange, what it asked of the reply, and the id that its body gave.
-_Call = tuple[Exchange, Any, str | None]
+# An open request: its exchange, what it asked of the reply, and the request itself.
+_Call = tuple[Exchange, Any, Request]
 
 
 class Endpoint:
@@ -41,17 +43,7 @@ class Endpoint:
 
     def handle(self, exchanges: Sequence[Exchange]) -> None:
         quick = [exchange for exchange in exchanges if exchange.is_plain or self._decodes_here(exchange)]
-        calls, withdraw, requests = self._calls, self._withdraw, []
-        for exchange, decoded in zip(quick, self._codec.decode_many(quick), strict=True):
-            if isinstance(decoded, tuple):
-                request, options = decoded
-                calls[request.id], exchange.on_hang_up = (exchange, options, request.body_id), withdraw
-                requests.append(request)
-            elif isinstance(decoded, TooLarge):  # for the event loop. The real limits are yet to be tried.
-                continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
-            else:
-                self.refuse(exchange, decoded)
-        self._model.submit_many(requests, self)
+        self._submit(quick, self._codec.decode_many(quick))
 
     def refuse(self, exchange: Exchange, error: BaseException) -> None:
         """Answers a request that the engine never saw."""
@@ -59,12 +51,39 @@ class Endpoint:
         self._model.count_refusal(explained)
         self._send_error(exchange, explained, _NEVER_RAN)
 
-    def on_outputs(self, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]) -> None:
+    def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
         calls = [self._calls.pop(id) for id, _, _ in index]
         self._answer(calls, outputs, index, timings)
 
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:
         self._send_error(self._calls.pop(id)[0], error, timing)
+
+    def _submit(
+        self, exchanges: Sequence[Exchange], decoded: Sequence[tuple[Request, Any] | Exception]
+    ) -> None:
+        calls, withdraw, requests = self._calls, self._withdraw, []
+        for exchange, result in zip(exchanges, decoded, strict=True):
+            if isinstance(result, tuple):
+                request, options = result
+                if request.layout.nbytes <= SMALL_BYTES or self._has_room_for_answer(exchange, request):
+                    calls[request.id], exchange.on_hang_up = (exchange, options, request), withdraw
+                    requests.append(request)
+            elif isinstance(result, TooLarge):  # for the event loop. The real limits are yet to be tried.
+                continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
+            else:
+                self.refuse(exchange, result)
+        self._model.submit_many(requests, self)
+
+    def _has_room_for_answer(self, exchange: Exchange, request: Request) -> bool:
+        """If the answer is no, the exchange has been seen to."""
+        try:
+            # The engine refuses one that is over its own limit, and has the better reason.
+            if request.layout.nbytes <= self._model.settings.max_queued_bytes:
+                self._large.reserve_answer(exchange, request.layout.nbytes)
+        except UnbatchError as error:
+            self.refuse(exchange, error)
+            return False
+        return True
 
     def _withdraw(self, exchange: Exchange) -> None:
         if self._calls.pop(exchange.id, None):
@@ -81,18 +100,17 @@ class Endpoint:
         return False
 
     async def _decode_elsewhere(self, exchange: Exchange) -> None:
-        request, options = await self._large.decode(self._codec, exchange)
-        if not self._is_current():  # the new model may have another signature
+        decoded = await self._large.decode(self._codec, exchange)
+        if self._is_current():
+            self._submit([exchange], [decoded])
+        else:  # the new model may have another signature
             self._reroute(exchange)
-            return
-        self._calls[request.id], exchange.on_hang_up = (exchange, options, request.body_id), self._withdraw
-        self._model.submit_many([request], self)
 
     def _answer(
-        self, calls: list[_Call], outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]
+        self, calls: list[_Call], outputs: Answer, index: BatchIndex, timings: Sequence[Timing]
     ) -> None:
         """Encodes these together if that can be done here and at once, and otherwise in smaller groups."""
-        exchanges, all_options, body_ids = zip(*calls, strict=True)
+        exchanges, all_options, requests = zip(*calls, strict=True)
         options = all_options[0]
         if all_options.count(options) < len(calls):
             by_options = defaultdict(list)
@@ -102,6 +120,7 @@ class Endpoint:
             return
         try:
             is_quick = is_quick_to_encode(self._codec, options, outputs)
+            body_ids = [request.body_id for request in requests]
             replies = self._codec.encode(outputs, index, options, body_ids) if is_quick else None
         except Exception as error:
             if len(calls) == 1:
@@ -124,7 +143,7 @@ class Endpoint:
         self,
         groups: Iterable[list[int]],
         calls: list[_Call],
-        outputs: Outputs,
+        outputs: Answer,
         index: BatchIndex,
         timings: Sequence[Timing],
     ) -> None:
@@ -133,10 +152,17 @@ class Endpoint:
             self._answer([calls[at] for at in places], own_outputs, own_index, [timings[at] for at in places])
 
     async def _encode_elsewhere(
-        self, call: _Call, outputs: Outputs, index: BatchIndex, timings: Sequence[Timing]
+        self, call: _Call, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]
     ) -> None:
-        exchange, options, body_id = call
-        _send([exchange], await self._large.encode(self._codec, outputs, index, options, body_id), timings)
+        exchange, options, request = call
+        if self._codec.needs_padding(options):
+            check_padding(outputs)  # here, so that the refusal needn't wait its turn
+        stated_micros, codec = request.timeout_micros, self._codec
+        timeout_micros = self._model.settings.timeout_micros if stated_micros is None else stated_micros
+        replies = await self._large.encode(
+            codec, exchange, timeout_micros, outputs, index, options, [request.body_id]
+        )
+        _send([exchange], replies, timings)
 
     def _send_error(self, exchange: Exchange, error: UnbatchError, timing: Timing) -> None:
         status, header_lines, body = self._codec.error_reply(error)

@@ -21,12 +21,12 @@ from unbatch.api.inference.offload import Offloader
 from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT, Codec
 from unbatch.api.protocols.openai import read_model_name
 from unbatch.api.settings import ServerSettings
-from unbatch.batching.unbatch import Outputs
-from unbatch.core.rows import BatchIndex
+from unbatch.batching.unbatch import Answer
+from unbatch.batching.uneven import UnevenRows
 from unbatch.models.request import Request
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.process import THREAD_COPY_BYTES
-from unbatch_client.errors import DeadlineExceeded, TooLarge
+from unbatch_client.errors import DeadlineExceeded, TooLarge, Unavailable, UnbatchError
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array
 
@@ -36,7 +36,7 @@ _QUICK_JSON_VALUES = 2**16
 _QUICK_STRINGS = 2**12
 _QUICK_STRING_BYTES = 2**21
 
-_JSON_BYTES_PER_VALUE = 16
+_VALUES_PER_UNEVEN_ROW = 64  # each row is written by itself, which takes as long as this many values
 _TIMER_TICK_S = 0.001  # a timer may be this early
 _ENCODING = b"content-encoding"
 
@@ -45,6 +45,7 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop itself doesn't keep them ali
 
 class LargeMessages:
     def __init__(self, settings: ServerSettings, budget: Budget) -> None:
+        self.reserve_answer = budget.reserve_answer
         # It raises TooLarge for more strings than the event loop should read.
         self.quick_decoder = Decoder(settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS))
         self._decoder = Decoder(settings.max_json_depth, settings.max_strings)
@@ -93,12 +94,16 @@ class LargeMessages:
             return await self._offloader.run(len(body), _model_name, body, self._decoder.max_json_depth)
 
     async def encode(
-        self, codec: Codec[Any], outputs: Outputs, index: BatchIndex, options: Any, body_id: str | None
+        self, codec: Codec[Any], exchange: Exchange, timeout_micros: int, outputs: Answer, *arguments: Any
     ) -> Replies:
-        nbytes = sum(map(_encoded_bytes, outputs.values()))
-        header_lines, parts = await self._offloader.run(
-            nbytes, _encode, codec, outputs, index, options, [body_id]
-        )
+        """`arguments` are the rest of those that `Codec.encode` takes."""
+        nbytes = sum(map(_answer_bytes, outputs.values()))
+        try:
+            self._budget.reserve_answer(exchange, nbytes)
+        except Unavailable as error:  # which would promise that nothing was computed
+            raise UnbatchError(f"The answer was computed, but there is no room to hold it. {error}") from None
+        async with _within(exchange, timeout_micros, "answer was still being encoded"):
+            header_lines, parts = await self._offloader.run(nbytes, _encode, codec, outputs, *arguments)
         return Replies([header_lines], [[part.data for part in parts]])
 
     async def stop(self) -> None:
@@ -128,34 +133,42 @@ def continue_in_task(
     exchange.on_hang_up = lambda _: task.cancel()
 
 
-def is_quick_to_encode(codec: Codec[Any], options: Any, outputs: Outputs) -> bool:
-    for name, array in outputs.items():
-        if array.dtype.hasobject:
-            if array.size > _QUICK_STRINGS or _encoded_bytes(array) > _QUICK_STRING_BYTES:
+def is_quick_to_encode(codec: Codec[Any], options: Any, outputs: Answer) -> bool:
+    for name, output in outputs.items():
+        if isinstance(output, UnevenRows):
+            size = output.padded_size if codec.needs_padding(options) else output.values.size
+            if size + _VALUES_PER_UNEVEN_ROW * len(output.shapes) > _QUICK_JSON_VALUES:
                 return False
-        elif array.size > _QUICK_JSON_VALUES and not codec.is_binary(options, name):
+            output = output.values
+        if output.dtype.hasobject:
+            if output.size > _QUICK_STRINGS or _answer_bytes(output) > _QUICK_STRING_BYTES:
+                return False
+        elif output.size > _QUICK_JSON_VALUES and not codec.is_binary(options, name):
             return False
     return True
 
 
 @contextlib.asynccontextmanager
-async def _within_header_deadline(exchange: Exchange) -> AsyncIterator[None]:
-    """A deadline inside the body can't be known yet, but one in a header can."""
-    micros = exchange.header_number(TIMEOUT)
-    left_s = None if micros is None else exchange.arrived_at + micros / 1e6 - time.monotonic() + _TIMER_TICK_S
+async def _within(exchange: Exchange, timeout_micros: int | None, doing: str) -> AsyncIterator[None]:
+    waited_s = time.monotonic() - exchange.arrived_at - _TIMER_TICK_S
     try:
-        async with asyncio.timeout(left_s):
+        async with asyncio.timeout(None if timeout_micros is None else timeout_micros / 1e6 - waited_s):
             yield
     except TimeoutError:
-        raise DeadlineExceeded("The request was still being decoded when timeout_micros passed.") from None
+        raise DeadlineExceeded(f"The {doing} when timeout_micros passed.") from None
 
 
-def _encoded_bytes(array: Array) -> int:
+def _within_header_deadline(exchange: Exchange) -> contextlib.AbstractAsyncContextManager[None]:
+    """A deadline inside the body can't be known yet, but one in a header can."""
+    return _within(exchange, exchange.header_number(TIMEOUT), "request was still being decoded")
+
+
+def _answer_bytes(output: Array | UnevenRows) -> int:
     """Roughly. Strings are measured unless their number alone makes them large."""
-    nbytes = _JSON_BYTES_PER_VALUE * array.size
-    if array.dtype.hasobject and nbytes <= THREAD_COPY_BYTES:
-        nbytes += sum(map(len, array.flat))
-    return nbytes
+    array = output.values if isinstance(output, UnevenRows) else output
+    if array.dtype.hasobject and array.nbytes <= THREAD_COPY_BYTES:
+        return array.nbytes + sum(map(len, array.flat))
+    return array.nbytes
 
 
 def _has_large_json(http: HttpRequest) -> bool:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from unbatch.api.http.access import preflight_reply
-from unbatch.api.http.budget import Budget
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import Reply, decoded_path
 from unbatch.api.inference.endpoint import Endpoint
@@ -31,12 +30,10 @@ class Router:
     def __init__(
         self,
         repository: Repository,
-        budget: Budget,
         large: LargeMessages,
         other_routes: Callable[[Exchange], Awaitable[Reply]],
     ) -> None:
         self._repository = repository
-        self._budget = budget
         self._large = large
         self._other_routes = other_routes
         self._models: Mapping[str, Door] = {}  # that the next two were made for
@@ -53,7 +50,7 @@ class Router:
             elif endpoint := self._look_further(exchange):
                 groups[endpoint].append(exchange)
         for endpoint, group in groups.items():
-            self._hand_over(endpoint, group)
+            endpoint.handle(group)
 
     def _prepare_endpoints(self) -> None:
         self._models, self._endpoints, self._by_path = self._repository.models, {}, {}
@@ -67,15 +64,6 @@ class Router:
                 if path := PATHS.get(protocol):
                     for address in (name, f"{name}/versions/{VERSION}"):
                         self._by_path.setdefault(path.format(address).encode(), endpoint)
-
-    def _hand_over(self, endpoint: Endpoint, exchanges: list[Exchange]) -> None:
-        try:
-            self._budget.check_room(0)  # replies that nobody reads can use it all up
-        except Exception as error:
-            for exchange in exchanges:
-                endpoint.refuse(exchange, error)
-        else:
-            endpoint.handle(exchanges)
 
     def _look_further(self, exchange: Exchange) -> Endpoint | None:
         """The endpoint of any but a plain POST to a model's path. None if the request has been seen to."""
@@ -109,7 +97,7 @@ class Router:
         name = await self._large.model_name(exchange)
         if self._models is not self._repository.models:
             self._prepare_endpoints()
-        self._hand_over(self._endpoint(Embeddings, name), [exchange])
+        self._endpoint(Embeddings, name).handle([exchange])
 
     def _endpoint(self, protocol: type[Codec[Any]], name: str) -> Endpoint:
         self._repository.find(name)  # raises if there is no such model

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
 from unbatch.api.protocols.options import read_query
 from unbatch.api.protocols.packing import Packings
-from unbatch.batching.unbatch import Outputs
+from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
@@ -65,12 +65,16 @@ class Codec(ABC, Generic[ReplyOptions]):
 
     @abstractmethod
     def encode(
-        self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
+        self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
         """The reply to each request of a batch. All of them have these options."""
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         """Whether an output is left out or goes as it is, so that its size doesn't make `encode` slow."""
+        return False
+
+    def needs_padding(self, options: ReplyOptions) -> bool:
+        """Whether an output whose size varies by row must go out as one tensor."""
         return False
 
     @staticmethod

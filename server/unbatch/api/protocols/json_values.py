@@ -1,11 +1,12 @@
 """A batch's numbers as JSON text. They are written in one call, and the text is then cut into rows."""
 
-from collections.abc import Mapping
 from itertools import chain, zip_longest
 
 import numpy as np
 import orjson
 
+from unbatch.batching.unbatch import Answer
+from unbatch.batching.uneven import UnevenRows
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
 
@@ -41,20 +42,13 @@ def row_texts(array: Array) -> list[bytes]:
     return text.split(b"\n")
 
 
-def unpadded_rows(signature: Signature, outputs: Mapping[str, Array], name: str) -> Array | list[Array]:
-    """An output with its batch axis first. If its size varies by row, each row is cut to its own."""
-    rows = outputs[name]
-    if batch_axis := signature.reply_outputs[name].batch_axis:
-        rows = np.moveaxis(rows, batch_axis, 0)
-    axes = signature.varying_outputs.get(name)
-    if not axes:
-        return rows
-    lengths = outputs[f"{name}_lengths"].reshape(len(rows), len(axes)).tolist()
-    ends = (dict(zip(axes, own, strict=True)) for own in lengths)
-    return [
-        row[tuple(slice(end.get(axis)) for axis in range(row.ndim))]
-        for row, end in zip(rows, ends, strict=True)
-    ]
+def unpadded_rows(signature: Signature, outputs: Answer, name: str) -> Array | list[Array]:
+    """An output with its batch axis first. If its size varies by row, each row has its own."""
+    output, batch_axis = outputs[name], signature.reply_outputs[name].batch_axis
+    if isinstance(output, UnevenRows):
+        return output.rows()
+    rows: Array = np.moveaxis(output, batch_axis, 0) if batch_axis else output
+    return rows
 
 
 def template_text(value: object) -> bytes:

@@ -12,7 +12,7 @@ from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.packing import pack_values
 from unbatch.api.protocols.tf_values import tensor_rows
-from unbatch.batching.unbatch import Outputs
+from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex, scatter
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
@@ -78,12 +78,12 @@ class Embeddings(Codec[ReplyOptions]):
         self._template = start + b',"data":[%b],"usage":{"prompt_tokens":%d,"total_tokens":%d}}'
 
     def encode(
-        self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
+        self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
         vectors = unpadded_rows(self.signature, outputs, self._vector)
         texts = _base64_rows(vectors) if options.in_base64 else tensor_rows(self._vector, vectors)
         tokens = [0] * len(index)
-        if _TOKEN_COUNTS in outputs:
+        if _TOKEN_COUNTS in outputs and _TOKEN_COUNTS not in self.signature.varying_outputs:
             axis = self.signature.outputs[_TOKEN_COUNTS].batch_axis
             tokens = [int(own.sum()) for own in scatter(outputs[_TOKEN_COUNTS], index, axis).values()]
         return json_replies(

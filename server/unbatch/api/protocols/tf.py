@@ -19,7 +19,8 @@ from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, pack_values, value_type
 from unbatch.api.protocols.tf_instances import by_name, read_columns, read_instances
 from unbatch.api.protocols.tf_values import flatten, tensor_rows, tensor_text
-from unbatch.batching.unbatch import Outputs
+from unbatch.batching.unbatch import Answer
+from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
 from unbatch.models.request import Request, Values
 from unbatch.models.signature import Signature
@@ -46,15 +47,19 @@ class Predict(Codec[ReplyOptions]):
         self._outputs_template = b"{" + b",".join(fields) + b"}" if len(fields) > 1 else b"%b"
 
     def encode(
-        self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
+        self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
         signature, names = self.signature, self.signature.reply_outputs
         if options.in_rows:
             columns = [tensor_rows(name, unpadded_rows(signature, outputs, name)) for name in names]
             rows = scatter(self._join_outputs(columns), index).values()
             return json_replies([b'{"predictions":[%b]}' % b",".join(own) for own in rows])
+        outputs = padded(signature, outputs)
         columns = [self._tensor_texts(name, outputs, index, options.is_single) for name in names]
         return json_replies([b'{"outputs":%b}' % text for text in self._join_outputs(columns)])
+
+    def needs_padding(self, options: ReplyOptions) -> bool:
+        return not options.in_rows
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         messages = [self._parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
@@ -112,7 +117,7 @@ class Predict(Codec[ReplyOptions]):
         inputs, layout = convert_inputs(signature, arrays)
         return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows, layout.is_single)
 
-    def _tensor_texts(self, name: str, outputs: Outputs, index: BatchIndex, is_single: bool) -> list[bytes]:
+    def _tensor_texts(self, name: str, outputs: Answer, index: BatchIndex, is_single: bool) -> list[bytes]:
         """Each request's whole tensor."""
         array, axis = outputs[name], self.signature.reply_outputs[name].batch_axis
         if axis or len(index) == 1:  # its rows don't lie end to end, or needn't be cut

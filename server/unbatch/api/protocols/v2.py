@@ -15,7 +15,8 @@ from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, Packing, pack_values, value_type
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
-from unbatch.batching.unbatch import Outputs
+from unbatch.batching.unbatch import Answer
+from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
@@ -57,12 +58,15 @@ class V2(Codec[ReplyOptions]):
         ]
 
     def encode(
-        self, outputs: Outputs, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
+        self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
-        return self._writer.write(outputs, index, options, body_ids)
+        return self._writer.write(padded(self.signature, outputs), index, options, body_ids)
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return (output_name, False) not in options.outputs
+
+    def needs_padding(self, options: ReplyOptions) -> bool:
+        return True
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         texts: Sequence[Buffer] = [http.body for http in https]

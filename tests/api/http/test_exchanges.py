@@ -1,0 +1,89 @@
+"""Framing, and the rule that a reply belongs to its request."""
+
+import pytest
+
+from tests.support.sockets import Caller, echoing_site, settle
+from tests.support.wire import head, post, post_in_chunks
+
+H2C = {"connection": "Upgrade", "upgrade": "h2c"}
+
+
+async def test_a_second_reply_goes_nowhere():
+    site, held = echoing_site(), []
+    site.turn.handle = held.extend
+    caller = Caller(site).send(post("/", b"1"))
+    await settle()
+    held[0].reply(200, b"", b"first")
+    caller.send(post("/", b"2"))
+    await settle()
+
+    held[0].reply(200, b"", b"first again")
+    held[1].reply(200, b"", b"second")
+
+    assert [body for _, _, body in caller.replies] == [b"first", b"second"]
+
+
+async def test_a_hang_up_reaches_only_work_that_is_still_open():
+    site, held, withdrawn = echoing_site(), [], []
+    site.turn.handle = held.extend
+    answered, waiting = (Caller(site).send(post("/", body)) for body in (b"answered", b"waiting"))
+    await settle()
+    for exchange in held:
+        exchange.on_hang_up = lambda exchange: withdrawn.append(exchange.body)
+    held[0].reply(200, b"", b"")
+
+    answered.hang_up(), waiting.hang_up()
+    held[1].reply(200, b"", b"too late")
+
+    assert (withdrawn, waiting.received) == ([b"waiting"], b"")
+
+
+async def test_requests_may_be_cut_anywhere():
+    stream = (
+        post_in_chunks("/a", [b"one", b"\r\n\r\n"])[:-2]
+        + b"a-trailer: x\r\n\r\n"
+        + post("/b?c", b"two", H2C)
+        + post_in_chunks("/c", [b"three"], H2C)
+        + post("/d", b"")
+    )
+    for cut in range(1, len(stream)):
+        site = echoing_site()
+        caller = Caller(site).send(stream[:cut], stream[cut:])
+        await settle()
+
+        assert [body for _, _, body in caller.replies] == [b"one\r\n\r\n", b"two", b"three", b""]
+        assert [exchange.url for exchange in site.seen] == [b"/a", b"/b?c", b"/c", b"/d"]
+        assert not any(b"a-trailer" in exchange.headers for exchange in site.seen)
+
+
+async def test_repeated_header_lines_are_one_list():
+    site = echoing_site()
+    Caller(site).send(post("/", b"", {"X-A": "one", "x-a": "two"}))
+    await settle()
+
+    assert site.seen[0].headers[b"x-a"] == b"one, two"
+
+
+@pytest.mark.parametrize("name", ["User-Agent", "Cookie"])
+@pytest.mark.parametrize("packet_bytes", [7, 900, 10_000])
+@pytest.mark.parametrize(("value_bytes", "status"), [(900, 200), (1100, 431)])
+async def test_the_limit_on_headers_holds_however_they_arrive(name, packet_bytes, value_bytes, status):
+    stream = post("/", b"a" * 3000) + post("/", b"b", {name: "v" * value_bytes})
+    caller = Caller(echoing_site(max_header_bytes=1000))
+    caller.send(*(stream[at : at + packet_bytes] for at in range(0, len(stream), packet_bytes)))
+    await settle()
+
+    assert [status for status, _, _ in caller.replies] == [200, status]
+
+
+async def test_an_endless_header_is_refused_without_waiting_for_its_end():
+    caller = Caller(echoing_site(max_header_bytes=1000)).send(head("/")[:-2] + b"cookie: " + b"a" * 1001)
+
+    assert caller.replies[0][0] == 431
+
+
+async def test_only_http_1_1_is_told_to_continue():
+    expecting = head("/", {"content-length": 1, "expect": "100-continue"})
+    new, old = (Caller(echoing_site()).send(each) for each in (expecting, expecting.replace(b"1.1", b"1.0")))
+
+    assert (new.replies[0][0], old.replies) == (100, [])

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import pytest
+
+from unbatch.api.http.site import Site
+from unbatch.api.inference.large import LargeMessages
+from unbatch.api.inference.router import Router
+from unbatch.api.routes.app import answer, create_app
+from unbatch.api.routes.dependencies import Service
+from unbatch.api.settings import ServerSettings
+from unbatch.engine.plan import Plan
+from unbatch.engine.repository import Repository
+
+
+@pytest.fixture(scope="package")
+def plan():
+    return Plan([str(Path(__file__).with_name("models.py"))])
+
+
+@pytest.fixture(scope="module")
+async def repository(plan):
+    await (repository := Repository()).load(plan)
+    yield repository
+    await repository.stop()
+
+
+@pytest.fixture(scope="module")
+async def site(repository):
+    """The server's own parts, wired as it wires them, but with no listener."""
+    site = Site(ServerSettings(max_buffered_bytes=2**25))
+    large, app = LargeMessages(site.settings, site.budget), create_app(Service(site, repository))
+    site.router = Router(repository, large, lambda exchange: answer(app, exchange))
+    site.turn.handle = site.router.handle
+    yield site
+    await large.stop()
