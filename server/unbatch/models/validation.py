@@ -23,6 +23,8 @@ def make_request(
     signature: Signature, inputs: Mapping[str, object], parameters: Mapping[str, object] | None = None
 ) -> Request:
     """A request from arrays, lists or scalars."""
+    if not isinstance(inputs, Mapping):
+        raise InvalidArgument(f"Give the inputs as a dict, by name. {_inputs_text(signature)}")
     values, layout = convert_inputs(signature, inputs)
     return Request(values, *complete(signature, values, layout, parameters))
 
@@ -32,6 +34,8 @@ def convert_inputs(signature: Signature, inputs: Mapping[str, object]) -> tuple[
     values: dict[str, Values] = {}
     shapes = []
     for name, value in inputs.items():
+        if value is None and name in signature.defaults:
+            continue
         try:
             array = values[name] = convert(value, input_spec(signature, name).datatype)
         except ValueError as error:
