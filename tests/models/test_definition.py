@@ -31,9 +31,8 @@ def test_a_model_stays_plain_python_and_can_be_declared_twice():
     assert second()(3) == 6
 
 
-async def asynchronous(x): ...
 def reserved(x, *, timeout: int = 1): ...
-def listed(x, *, sizes: list[int]): ...
+def nested(x, *, sizes: list[list[int]]): ...
 
 
 @pytest.mark.parametrize(
@@ -52,9 +51,9 @@ def listed(x, *, sizes: list[int]): ...
         (identity, {"defaults": {"x": "a"}}, "holds 'a'"),
         (identity, {"example": {"x": [[[1]]]}}, "example is not a valid request"),
         (lambda x, z: x, {"inputs": X | {"z": "int8[n]"}, "pad": {"x": 0}}, "'z' has a padded dimension"),
-        (asynchronous, {}, "not async def"),
+        (identity, {"per_row": True, "ragged": "n"}, "remove pad and ragged"),
         (reserved, {}, "'timeout' belongs to the protocol"),
-        (listed, {}, "must be a bool, int, float, str or Literal"),
+        (nested, {}, "must be a bool, int, float, str or Literal"),
     ],
 )
 def test_a_wrong_definition_names_its_fault(function, arguments, message):
@@ -103,6 +102,29 @@ def test_requests_share_a_key_only_if_the_model_would_see_the_same_parameters():
     assert key(scale=2) == key(scale=2.0)
     assert key(scale=float("nan")) == key(scale=float("nan"))
     assert key(scale=0.0) != key(scale=-0.0)
+
+
+@unbatch.model(inputs=X, outputs=Y)
+def listed(
+    x, *, weights: list[float] = (1, 2), tags=("a",), modes: list[Literal["a", "b"]] | None = None
+): ...
+
+
+def test_a_parameter_may_be_a_list():
+    def read(**parameters):
+        return make_request(definition_of(listed).signature, {"x": [1]}, parameters)
+
+    assert repr(read().parameters) == "{'weights': [1.0, 2.0], 'tags': ['a'], 'modes': None}"
+    assert read(weights=[], tags='["b", "c"]', modes=("b",)).parameters == {
+        "weights": [],
+        "tags": ["b", "c"],
+        "modes": ["b"],
+    }
+    assert read().layout.key == read(weights=[1, 2]).layout.key != read(weights=[2, 1]).layout.key
+    with pytest.raises(unbatch.InvalidArgument, match="'tags' is 'b', but must be a list"):
+        read(tags="b")
+    with pytest.raises(unbatch.InvalidArgument, match="'modes' has an item that is 'c', but must be one of"):
+        read(modes=["a", "c"])
 
 
 def test_defining_a_model_loads_no_web_library():

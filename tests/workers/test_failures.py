@@ -10,7 +10,8 @@ from unbatch.backends import open_backend
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.workers.failures import describe_failure
-from unbatch.workers.outputs import BadOutput, OutputReader
+from unbatch.workers.outputs import OutputReader
+from unbatch.workers.returned import BadOutput
 
 
 def named(name, text):

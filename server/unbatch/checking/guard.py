@@ -39,7 +39,7 @@ class Guard:
     def __init__(
         self, signature: Signature, settings: ModelSettings, workers: WorkerPool, stats: WatchStats
     ) -> None:
-        is_on = settings.check_independence and settings.max_rows > 1
+        is_on = settings.check_independence and settings.max_rows > 1 and not signature.per_row
         self.allows_sharing = not is_on  # and with it splitting, filler and padding
         self.is_dependent = False  # as opposed to not yet shown to be independent
         self.unbatched_reason = _UNPROVEN if is_on else None

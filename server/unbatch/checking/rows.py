@@ -63,7 +63,7 @@ def other_parameter_choices(signature: Signature, row: Request) -> list[dict[str
     choices = {
         name: tuple(dict.fromkeys([row.parameters[name], *(spec.choices or (False, True))]))
         for name, spec in signature.parameters.items()
-        if spec.choices or spec.kind is bool
+        if (spec.choices or spec.kind is bool) and not spec.is_list
     }
     if math.prod(map(len, choices.values())) > _MAX_COMBINATIONS:
         return [{name: value} for name, values in choices.items() for value in values[1:]]

@@ -91,9 +91,10 @@ def model(
     pad: Mapping[str, Any] | None = None,
     ragged: str | None = None,
     example: Mapping[str, Any] | None = None,
+    per_row: bool = False,
     **settings: Any,
 ) -> Callable[[Implementation], Implementation]:
-    """Makes a function or class over batches servable. It stays callable as plain Python.
+    """Makes a function or class servable. It stays callable as plain Python.
 
     docs/models.md describes the arguments, and docs/settings.md the settings.
     """
@@ -106,15 +107,20 @@ def model(
         model_name = check_model_name(name or implementation.__name__.lower().strip("<>"))
         try:
             input_specs = {key: TensorSpec.parse(spec) for key, spec in inputs.items()}
+            if per_row and (pad or ragged):
+                raise ValueError("A per_row model gets each row at its own size, so remove pad and ragged.")
             parameters, wants_lengths = _read_call(implementation, input_specs, bool(pad or ragged))
+            pad_values = _padding_in_transit(input_specs) if per_row else pad or {}
             signature = Signature(
                 model_name,
                 input_specs,
                 {key: TensorSpec.parse(spec) for key, spec in outputs.items()},
                 parameters,
                 _read_values("defaults", defaults or {}, input_specs, may_be_a_row=True),
-                {key: value.item() for key, value in _read_values("pad", pad or {}, input_specs).items()},
+                {key: value.item() for key, value in _read_values("pad", pad_values, input_specs).items()},
                 ragged,
+                per_row=per_row,
+                is_async=inspect.iscoroutinefunction(_call_of(implementation)),
             )
             if example is not None:
                 signature = _with_example(signature, example)
@@ -137,7 +143,24 @@ def _markable(implementation: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         return implementation(*args, **kwargs)
 
-    return call
+    @functools.wraps(implementation, updated=())
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await implementation(*args, **kwargs)
+
+    return call_async if inspect.iscoroutinefunction(implementation) else call
+
+
+def _padding_in_transit(inputs: Mapping[str, TensorSpec]) -> dict[str, Any]:
+    """Lets a per-row model's rows of different sizes travel together. The worker trims them again."""
+    return {name: "" if spec.datatype.is_string else 0 for name, spec in inputs.items() if spec.dim_names}
+
+
+def _call_of(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    if not inspect.isclass(implementation):
+        return implementation
+    if not any("__call__" in vars(base) for base in implementation.__mro__):
+        raise ValueError("The class needs a __call__ method that takes the inputs.")
+    return implementation.__call__
 
 
 def _named_arguments(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -152,14 +175,7 @@ def _read_call(
     implementation: Callable[..., Any], inputs: Mapping[str, TensorSpec], has_lengths: bool
 ) -> tuple[dict[str, ParameterSpec], bool]:
     """The call's parameters, and whether it asks for `lengths`."""
-    call, self_argument = implementation, ()
-    if inspect.isclass(implementation):
-        if not any("__call__" in vars(base) for base in implementation.__mro__):
-            raise ValueError("The class needs a __call__ method that takes the inputs.")
-        call, self_argument = implementation.__call__, (None,)  # type: ignore[assignment]
-    if inspect.iscoroutinefunction(call):
-        raise ValueError("It runs in a process of its own, so write it with def, not async def.")
-
+    call, self_argument = _call_of(implementation), [None] if inspect.isclass(implementation) else []
     arguments = {name: argument for name, argument in _named_arguments(call).items() if name not in inputs}
     lengths = ["lengths"] if has_lengths and "lengths" in arguments else []
     parameters = {

@@ -18,5 +18,6 @@ def sample_example(signature: Signature, named_dimension_size: int = 4) -> dict[
         example[name] = np.broadcast_to(value, spec.shape(1, {}, named_dimension_size))
     for name, parameter in signature.parameters.items():
         if parameter.required:
-            example[name] = parameter.kind(1) if parameter.kind else parameter.choices[0]
+            item = parameter.kind(1) if parameter.kind else parameter.choices[0]
+            example[name] = [item] if parameter.is_list else item
     return example

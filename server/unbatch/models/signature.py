@@ -21,6 +21,8 @@ class Signature:
     ragged: str | None = None
     example: Mapping[str, Any] | None = None  # inputs, and any parameters, by name
     platform: str = "python"
+    per_row: bool = False  # the model takes one example at a time, though rows still travel in batches
+    is_async: bool = False
 
     def __post_init__(self) -> None:
         if not self.inputs or not self.outputs:
@@ -109,5 +111,5 @@ class Signature:
         """Whether a batch made for one would suit the other."""
         return all(
             repr(getattr(self, part)) == repr(getattr(other, part))
-            for part in ("inputs", "outputs", "parameters", "pad", "ragged")
+            for part in ("inputs", "outputs", "parameters", "pad", "ragged", "per_row")
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 from unbatch.backends import Backend, BackendUnavailable
 from unbatch.models.errors import LoadError
 from unbatch.workers.messages import Cause, Failure
-from unbatch.workers.outputs import BadOutput
+from unbatch.workers.returned import BadOutput
 from unbatch_client.errors import InvalidArgument
 
 _OWN_CODE = str(Path(__file__).parent.parent)

@@ -1,11 +1,9 @@
 """The commands that a worker carries out. This is the only place where a user's model runs."""
 
 import math
-import os
 import sys
 import time
-import traceback
-from collections.abc import Callable
+from types import CoroutineType
 from typing import Any
 
 from unbatch.backends import Backend, open_backend
@@ -14,9 +12,11 @@ from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.long_text import pack_long_texts
-from unbatch.workers.messages import LENGTHS, Call, Command, Describe, Description, Load, Ran, Run
+from unbatch.workers.messages import LENGTHS, Call, Command, Describe, Description, Failure, Load, Ran, Run
 from unbatch.workers.modules import PinnedFinder
 from unbatch.workers.outputs import OutputReader
+from unbatch.workers.per_row import RowRunner
+from unbatch.workers.user_code import UserCode
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.datatypes import Array
 
@@ -27,7 +27,7 @@ _POLL_S = 0.0005
 class Host:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._pid = os.getpid()
+        self._user_code = UserCode()
         self._definitions: list[Definition] = []
         self._backend: Backend | None = None
         self._has_own_core = False
@@ -85,7 +85,7 @@ class Host:
         sys.path[:] = command.import_path
         if command.pinned_modules:
             sys.meta_path.insert(0, PinnedFinder(command.pinned_modules))
-        self._definitions = self._call_user_code(
+        self._definitions = self._user_code.call(
             load_target, command.target, command.source, command.onnx_provider
         )
         return [Description.of(definition) for definition in self._definitions]
@@ -94,23 +94,24 @@ class Host:
         self._has_own_core = command.has_own_core
         self._definition = self._definitions[command.position]
         self._backend = open_backend(command.backend, command.worker_index)
-        self._model = self._call_user_code(
-            self._definition.instantiate, command.init, self._backend.xp, command.worker_index
-        )
-        self._outputs = OutputReader(self._definition.signature, self._backend)
+        signature = self._definition.signature
+        call = self._user_code.call_in_loop if signature.is_async else self._user_code.call
+        self._model = call(self._definition.instantiate, command.init, self._backend.xp, command.worker_index)
+        self._outputs = OutputReader(signature, self._backend)
+        self._rows = RowRunner(self._model, signature, self._backend, self._outputs, self._user_code)
 
-    def _run(self, command: Run, tensors: dict[str, Array]) -> Ran:
-        assert self._backend
-        lengths = tensors.pop(LENGTHS, None)
-        arguments = {name: self._backend.to_device(array) for name, array in tensors.items()}
-        if lengths is not None and self._definition.wants_lengths:
-            arguments["lengths"] = self._backend.to_device(lengths.copy())
-        returned = self._call_user_code(self._model, **arguments, **command.plain_arguments)
-        outputs = self._outputs.read(returned, command.rows, command.sizes, lengths)
+    def _run(self, command: Run, tensors: dict[str, Array]) -> Ran | Failure:
+        signature, lengths = self._definition.signature, tensors.pop(LENGTHS, None)
+        others: dict[str, Any] = {}
+        if signature.per_row:
+            outputs, failures = self._rows.run(command, tensors, lengths)
+            if failures:
+                return Failure.of_rows(failures)
+        else:
+            outputs = self._run_batch(command, tensors, lengths)
 
-        others = {}
         for name, value in outputs.items():
-            datatype = self._definition.signature.outputs[name].datatype
+            datatype = signature.outputs[name].datatype
             if isinstance(value, list) or datatype.is_string:
                 others[name] = value
                 if datatype.name == "str":
@@ -120,23 +121,18 @@ class Host:
                 self._channel.allocate(name, datatype, value.shape)[...] = value
         return Ran(others, time.monotonic())
 
+    def _run_batch(self, command: Run, tensors: dict[str, Array], lengths: Array | None) -> dict[str, Any]:
+        assert self._backend
+        arguments = {name: self._backend.to_device(array) for name, array in tensors.items()}
+        if lengths is not None and self._definition.wants_lengths:
+            arguments["lengths"] = self._backend.to_device(lengths.copy())
+        returned = self._user_code.call(self._model, **arguments, **command.plain_arguments)
+        if type(returned) is CoroutineType:
+            returned = self._user_code.wait_for(returned)
+        return self._outputs.read(returned, command.rows, command.sizes, lengths)
+
     def _call(self, command: Call) -> Any:
         try:
             return command.function(*command.arguments)
         except UnbatchError as error:
             return error
-
-    def _call_user_code(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Only the worker comes back from this. A child that the code forked ends here, or it would reply."""
-        try:
-            result = function(*arguments, **keywords)
-        except Exception:
-            if os.getpid() == self._pid:
-                raise
-            try:
-                traceback.print_exc()
-            finally:
-                os._exit(1)
-        if os.getpid() != self._pid:
-            os._exit(0)
-        return result

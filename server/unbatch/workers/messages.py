@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from unbatch.models.definition import Definition
 from unbatch.models.signature import Signature
@@ -88,6 +89,12 @@ class Failure(Struct, frozen=True):
     message: str
     traceback: str = ""
     site: str = ""  # the exception's type, and the line that raised it
+    rows: Mapping[int, "Failure"] = {}  # the rows of the batch that are to blame, if they are known
+
+    @classmethod
+    def of_rows(cls, rows: Mapping[int, "Failure"]) -> "Failure":
+        """The failure of a whole batch, which reads as that of its first bad row."""
+        return replace(rows[min(rows)], rows=rows)
 
     @property
     def lost_worker(self) -> bool:

@@ -2,21 +2,18 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from unbatch.backends import Backend
-from unbatch.core.rows import split_lengths, trim, unstack_along
+from unbatch.core.rows import gather, split_lengths, trim, unstack_along
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
+from unbatch.workers.returned import BadOutput, batch_by_name, row_by_name
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.values import convert
-
-
-class BadOutput(Exception):
-    pass
 
 
 class OutputReader:
@@ -33,27 +30,47 @@ class OutputReader:
             self._synchronize()
         signature = self._signature
         outputs: dict[str, Array | list[Array]] = {}
-        for name, value in self._by_name(returned).items():
+        by_name, is_by_row = batch_by_name(returned, signature.outputs)
+        for name, value in by_name.items():
             spec = signature.outputs[name]
             try:
                 if name in signature.varying_outputs:
                     outputs[name] = self._read_rows(value, spec, rows, sizes, lengths)
+                elif is_by_row and (spec.batch_axis or signature.has_mixed_dim(spec)):
+                    outputs[name] = self.join(name, self._read_rows(value, spec, rows, sizes, lengths), sizes)
                 else:
                     shape = spec.row_shape(sizes) if signature.is_ragged(spec) else spec.shape(rows, sizes)
                     outputs[name] = _check_shape(_check_type(self._to_host(value), spec), shape)
             except ValueError as error:
-                raise BadOutput(f"Output {name!r} ({spec}) {error}.") from None
+                raise _bad_output(name, spec, error) from None
         return outputs
 
-    def _by_name(self, returned: object) -> Mapping[str, Any]:
-        declared = self._signature.outputs
-        if type(returned) is not np.ndarray and isinstance(returned, Mapping):
-            if returned.keys() != declared.keys():
-                raise BadOutput(f"The model returned {list(returned)}, but declares {list(declared)}.")
-            return returned
-        if len(declared) > 1:
-            raise BadOutput(f"The model returned {type(returned).__name__}, not a dict of {list(declared)}.")
-        return dict.fromkeys(declared, returned)
+    def read_one(self, returned: object, sizes: dict[str, int]) -> dict[str, Array]:
+        """A per-row model's outputs for one row. They are copies, as the model may reuse its arrays."""
+        if self._synchronize:
+            self._synchronize()
+        outputs = {}
+        for name, value in row_by_name(returned, self._signature.outputs).items():
+            spec = self._signature.outputs[name]
+            try:
+                row = _as_row(self._to_host(value), spec, sizes)
+                outputs[name] = _check_shape(row, spec.row_shape(sizes)).copy()
+            except ValueError as error:
+                raise _bad_output(name, spec, error) from None
+        return outputs
+
+    def join(self, name: str, rows: Sequence[Array | None], sizes: dict[str, int]) -> Any:
+        """Checked rows of one output, in the form that `read` gives. A row that failed is None."""
+        signature, spec = self._signature, self._signature.outputs[name]
+        if name in signature.varying_outputs:
+            return [np.empty(0) if row is None else row for row in rows]
+        if signature.is_ragged(spec):
+            return gather(rows, spec.dims.index(signature.mixed_dims[0]))
+        joined = np.zeros(spec.shape(len(rows), sizes), spec.datatype.dtype)
+        for place, row in zip(unstack_along(joined, spec.batch_axis), rows, strict=True):
+            if row is not None:
+                (place if place.shape == row.shape else trim(place, row.shape))[...] = row
+        return joined
 
     def _to_host(self, value: Any) -> Any:
         if not isinstance(value, list | tuple):
@@ -86,16 +103,32 @@ class OutputReader:
 
         arrays = []
         for at, row in enumerate(value):
-            own = sizes
-            if lengths is not None:
-                own = sizes | dict(zip(self._signature.mixed_dims, lengths[at].ravel().tolist(), strict=True))
-            array, shape = _check_type(row, spec), spec.row_shape(own)
-            if array.shape == (0,) and -1 in shape:  # a bare [] for "nothing found"
-                array = array.reshape(spec.row_shape(own, unknown=0))
+            own = sizes_of_row(self._signature, sizes, lengths, at)
+            array, shape = _as_row(row, spec, own), spec.row_shape(own)
             if self._signature.pad and _matches(array, spec.row_shape(sizes)):
                 array = trim(array, (size if size >= 0 else array.shape[n] for n, size in enumerate(shape)))
             arrays.append(_check_shape(array, shape))
         return arrays
+
+
+def sizes_of_row(
+    signature: Signature, sizes: dict[str, int], lengths: Array | None, row: int
+) -> dict[str, int]:
+    """The named dimensions' sizes for one row of a batch, without padding."""
+    if lengths is None:
+        return sizes
+    return sizes | dict(zip(signature.mixed_dims, lengths[row].ravel().tolist(), strict=True))
+
+
+def _bad_output(name: str, spec: TensorSpec, error: ValueError) -> BadOutput:
+    return BadOutput(f"Output {name!r} ({spec}) {error}.")
+
+
+def _as_row(value: Any, spec: TensorSpec, sizes: dict[str, int]) -> Array:
+    array = _check_type(value, spec)
+    if array.shape == (0,) and -1 in spec.row_shape(sizes):  # a bare [] for "nothing found"
+        return array.reshape(spec.row_shape(sizes, unknown=0))
+    return array
 
 
 def _check_type(value: Any, spec: TensorSpec) -> Array:
