@@ -23,7 +23,10 @@ from tests.support.serving import ServerProcess
 
 PERIODS = 10
 CALLERS = 32
-_ROUND_S = 15
+WORKERS = 2
+MEMORY_CAP_BYTES = 3 * 2**30  # of each process's address space
+_ROUND_S = 60
+_NEIGHBOURS = Path(__file__).with_name("neighbours.py")
 _SAMPLE_GAP_S = 0.2
 # Wide enough for a shared machine's noise, and for the process that large JSON starts and a kill ends.
 _ALLOWED_CHANGE = {"answers_per_s": -0.2, "server_mib": 0.1, "worker_mib": 0.25, "descriptors": 0.2}
@@ -86,9 +89,9 @@ def problems_at_the_end(server: ServerProcess) -> Iterator[str]:
     server.process.terminate()
     if code := server.process.wait(60):
         yield f"The server exited with code {code}."
-    expected = ("Model 'soak' failed on request", "The reload failed")
+    expected = (" failed on request", "The reload failed", "Loading model 'fragile' failed")
     for line in server.log.splitlines():
-        if " ERROR " in line and not any(text in line for text in expected):
+        if " ERROR " in line and ("The server failed" in line or not any(text in line for text in expected)):
             yield f"The server logged: {line}"
 
 
@@ -100,7 +103,8 @@ def print_report(tally: Tally, periods: list[Period], period_s: float) -> None:
         print(f"| {at * period_s:g} to {(at + 1) * period_s:g} s | {figures} |")
     print(
         "\n{answers:,} right answers, {errors:,} expected errors and {hang-ups:,} hang-ups, through {kills} "
-        "kills, {crashes} crashing requests, {reloads} reloads and {broken reloads} broken reloads. "
+        "kills, {crashes} crashing requests, {reloads} reloads, {broken reloads} broken reloads and "
+        "{troubles} troublesome callers. "
         "Wrong replies: {wrong}. Missing replies: {missing}.".format_map(tally.outcomes)
     )
 
@@ -114,7 +118,10 @@ def main() -> int:
 
     with tempfile.TemporaryDirectory() as folder:
         write_version(file := Path(folder) / "soak_model.py")
-        with ServerProcess(file) as server:
+        command = ("prlimit", f"--as={MEMORY_CAP_BYTES}", sys.executable, "-m", "unbatch")
+        with ServerProcess(
+            file, _NEIGHBOURS, "--workers", WORKERS, command=command, env={"SOAK_FOLDER": folder}
+        ) as server:
             periods = uvloop.run(soak(server, file, tally, period_s, arguments.seed))
             problems = [*drifts(periods[1], periods[-1]), *problems_at_the_end(server), *tally.problems]
     print_report(tally, periods, period_s)

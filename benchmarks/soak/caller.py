@@ -7,9 +7,10 @@ import random
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from benchmarks.soak.model import DROP_ROW, RAISE, WIDTH
-from tests.support.wire import FAST_PATH, FASTAPI_ROUTE, body_of, head, post, post_in_chunks
+from tests.support.wire import body_of, head, post, post_in_chunks
 
 REPLY_TIMEOUT_S = 30
 _INFER = "/v2/models/soak/infer"
@@ -24,14 +25,51 @@ class Tally:
 
     def add_problem(self, kind: str, detail: str) -> None:
         self.outcomes[kind] += 1
-        self.problems.append(f"{kind}: {detail[:300]}")
+        self.problems.append(f"{kind}: {detail[:500]}")
 
 
-class Caller:
-    def __init__(self, port: int, tally: Tally, seed: int) -> None:
+class Line:
+    """One connection, which is opened when it is needed."""
+
+    def __init__(self, port: int, tally: Tally) -> None:
         self._port, self._tally = port, tally
-        self._random = random.Random(seed)
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+
+    async def send(self, request: bytes) -> asyncio.StreamReader:
+        self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port)
+        self._streams[1].write(request)
+        return self._streams[0]
+
+    async def exchange(self, request: bytes, statuses: set[int]) -> Any:
+        """The reply's JSON if it is a 200, and otherwise None. Any status but these is a problem."""
+        try:
+            async with asyncio.timeout(REPLY_TIMEOUT_S):
+                reader = await self.send(request)
+                reply_head = await reader.readuntil(b"\r\n\r\n")
+                body = await reader.readexactly(int(re.findall(rb"\ncontent-length: (\d+)", reply_head)[0]))
+        except (OSError, EOFError) as error:
+            self._tally.add_problem("missing", f"{error!r} after {request[:300]!r}")
+            self.hang_up()
+            return None
+        status = int(reply_head.split()[1])
+        if status not in statuses:
+            self._tally.add_problem("wrong", f"{status} {body[:150]!r} for {request[:300]!r}")
+        elif status == 200:
+            return json.loads(body)
+        else:
+            self._tally.outcomes["errors"] += 1
+        return None
+
+    def hang_up(self) -> None:
+        if self._streams:
+            self._streams[1].close()
+        self._streams = None
+
+
+class Caller(Line):
+    def __init__(self, port: int, tally: Tally, seed: int) -> None:
+        super().__init__(port, tally)
+        self._random = random.Random(seed)
 
     async def call_until(self, done: asyncio.Event) -> None:
         weights = {
@@ -54,12 +92,7 @@ class Caller:
         await self._check(post(self._target(), body_of(x)), {200}, x)
 
     async def provoke(self, order: int) -> None:
-        await self._check(post(self._target(), body_of([[order] * WIDTH])), {500})
-
-    def hang_up(self) -> None:
-        if self._streams:
-            self._streams[1].close()
-        self._streams = None
+        await self._check(post(self._target(), body_of([[order, *self._rows(1)[0][1:]]])), {500})
 
     async def _ask_gzipped_in_chunks(self) -> None:
         x = self._rows(1)
@@ -84,44 +117,24 @@ class Caller:
 
     async def _hang_up_midway(self) -> None:
         request = post(self._target(), body_of(self._rows(1)).ljust(self._random.choice([0, 100_000])))
-        await self._send(request[: self._random.choice([None, self._random.randrange(len(request))])])
+        await self.send(request[: self._random.choice([None, self._random.randrange(len(request))])])
         await asyncio.sleep(self._random.choice([0, 0.001]))
         self.hang_up()
         self._tally.outcomes["hang-ups"] += 1
 
     def _target(self) -> str:
-        return _INFER + (FASTAPI_ROUTE if self._random.random() < 0.2 else FAST_PATH)
+        return _INFER + ("?trace=1" if self._random.random() < 0.2 else "")
 
     def _rows(self, count: int) -> list[list[int]]:
         """Random, so that another caller's answer can't pass for this one's. float32 holds them exactly."""
         return [[self._random.getrandbits(22) for _ in range(WIDTH)] for _ in range(count)]
 
-    async def _send(self, request: bytes) -> asyncio.StreamReader:
-        self._streams = self._streams or await asyncio.open_connection("127.0.0.1", self._port)
-        self._streams[1].write(request)
-        return self._streams[0]
-
     async def _check(self, request: bytes, statuses: set[int], x: list[list[int]] | None = None) -> None:
         tally, least_version = self._tally, self._tally.newest_version
-        try:
-            async with asyncio.timeout(REPLY_TIMEOUT_S):
-                reader = await self._send(request)
-                reply_head = await reader.readuntil(b"\r\n\r\n")
-                body = await reader.readexactly(int(re.findall(rb"\ncontent-length: (\d+)", reply_head)[0]))
-        except (OSError, EOFError) as error:
-            tally.add_problem("missing", f"{error!r} after {request!r}")
-            self.hang_up()
-            return
-
-        status, message = int(reply_head.split()[1]), json.loads(body)
-        if status not in statuses:
-            tally.add_problem("wrong", f"{status} {body!r} for {request!r}")
-        elif status != 200:
-            tally.outcomes["errors"] += 1
-        else:
+        if message := await self.exchange(request, statuses):
             y, versions = (output["data"] for output in message["outputs"])
             if y != [2 * value + 1 for row in x or [] for value in row] or min(versions) < least_version:
-                tally.add_problem("wrong", f"{body!r} for {x}, since version {least_version}")
+                tally.add_problem("wrong", f"{message} for {x}, since version {least_version}")
             else:
                 tally.outcomes["answers"] += 1
                 tally.newest_version = max(tally.newest_version, *versions)

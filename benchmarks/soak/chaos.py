@@ -10,6 +10,7 @@ import psutil
 
 from benchmarks.soak import model
 from benchmarks.soak.caller import REPLY_TIMEOUT_S, Caller, Tally
+from benchmarks.soak.troubles import Troubles
 from tests.support.serving import ServerProcess
 
 
@@ -24,20 +25,22 @@ class Chaos:
         self._server, self._file, self._tally = server, file, tally
         self._random = random.Random(seed)
         self._caller = Caller(server.port, tally, seed)
+        self._troubles = Troubles(server.port, file.parent, tally, seed)
 
     async def run_round(self, ends_at: float) -> None:
         """Each fault once, in random order, spread over the time until `ends_at`."""
-        faults = [self._kill, self._crash, self._reload, self._reload_broken]
+        faults = [self._kill, self._crash, self._reload, self._reload_broken, *self._troubles.each]
+        self._tally.outcomes["troubles"] += len(self._troubles.each)
         self._random.shuffle(faults)
         while faults:
-            async with asyncio.timeout(REPLY_TIMEOUT_S):
+            async with asyncio.timeout(2 * REPLY_TIMEOUT_S):
                 await faults.pop()()
                 await self._caller.ask()
             await asyncio.sleep((ends_at - asyncio.get_running_loop().time()) / (len(faults) + 1))
         self._caller.hang_up()
 
     async def _kill(self) -> None:
-        for worker in self._server.workers:  # the model's, and any that decodes large JSON
+        for worker in self._server.workers:  # the models', and any that decodes large JSON
             with contextlib.suppress(psutil.NoSuchProcess):
                 worker.kill()
         self._tally.outcomes["kills"] += 1
