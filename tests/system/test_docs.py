@@ -10,7 +10,7 @@ from tests.support.serving import ServerProcess
 from unbatch.api.settings import ServerSettings
 from unbatch.models.settings import ModelSettings
 
-PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/*.md")]
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/*.md")]
 
 
 def test_the_examples_of_models_run():

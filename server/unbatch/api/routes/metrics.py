@@ -27,7 +27,7 @@ _OUTCOMES = {
     503: "unavailable",
     504: "deadline_exceeded",
 }
-_REFUSAL_STATUSES = (400, 401, 408, 413, 431, 503)
+_REFUSAL_STATUSES = (400, 401, 403, 408, 413, 431, 503)
 
 router = APIRouter(tags=["Monitoring"])
 
