@@ -87,6 +87,46 @@ async def test_a_row_s_failure_is_its_own_request_s(function):
     assert "was cancelled" in str(cancelled) if function is act_later else cancelled["y"] == -4
 
 
+async def test_a_bad_row_is_named_and_nothing_runs_twice():
+    @unbatch.model(inputs={"x": "int64"}, outputs={"calls": "int64"}, per_row=True, allowed_batch_sizes=[8])
+    class Counter:
+        calls = 0
+
+        def __call__(self, x):
+            self.calls += 1
+            act(x)
+            return self.calls
+
+    async with unbatch.Engine(Counter) as engine:
+        first = await engine.infer({"x": 0})
+        before, refused, raised, after = await together(
+            engine, {"x": 0}, {"x": [0, -1, -2]}, {"x": [-2, 0]}, {"x": [0]}
+        )
+        last = await engine.infer({"x": 0})
+        with pytest.raises(unbatch.InvalidArgument, match=r"^Row 21: No negatives"):
+            await engine.infer({"x": [0] * 21 + [-1, 0]})
+
+    assert [each["calls"].item() for each in (first, before, after, last)] == [1, 2, 8, 9]
+    assert str(refused) == "Row 1: No negatives."
+    assert str(raised) == "The model failed on this request. Row 0: KeyError: 'oops'"
+
+
+async def test_a_worker_that_comes_to_fail_every_row_is_replaced():
+    @unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"}, per_row=True)
+    class Fragile:
+        is_broken = False
+
+        def __call__(self, x):
+            self.is_broken |= x < 0
+            assert not self.is_broken
+            return x
+
+    async with unbatch.Engine(Fragile) as engine:
+        outcomes = [(await together(engine, {"x": x}))[0] for x in (1, -1, *[1] * 8)]
+
+    assert [isinstance(each, Exception) for each in outcomes] == [False, *[True] * 7, False, False]
+
+
 async def test_async_rows_run_concurrently_on_the_loop_that_made_the_model():
     @unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"}, per_row=True)
     class Meet:

@@ -31,7 +31,8 @@ class Batch:
         self.requests = requests
         self.index: BatchIndex = index_rows([r.id for r in requests], [r.layout.rows for r in requests])
         self.rows = self.index[-1][2]
-        self.filler_rows = allowed_size(self.rows, allowed_batch_sizes) - self.rows
+        is_filled = allowed_batch_sizes and not signature.per_row
+        self.filler_rows = allowed_size(self.rows, allowed_batch_sizes) - self.rows if is_filled else 0
         self.nbytes = sum([request.layout.nbytes for request in requests])
 
     def write(self, channel: Channel) -> Run:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 
 from unbatch.batching.assembly import Assembly
@@ -12,11 +12,14 @@ from unbatch.core.futures import DEADLINE_PASSED
 from unbatch.core.rendezvous import Rendezvous
 from unbatch.core.rows import BatchIndex
 from unbatch.core.timing import Clock
+from unbatch.engine.bad_rows import blamed_jobs
+from unbatch.engine.blame import error_for
 from unbatch.engine.door import Sink, Timing
 from unbatch.engine.stats import Stats
 from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.queue import Queue
+from unbatch.workers.messages import FAILED_ROWS, Failure
 from unbatch.workers.process import THREAD_COPY_BYTES
 from unbatch_client.errors import DeadlineExceeded, ModelError, Unavailable, UnbatchError
 
@@ -37,6 +40,9 @@ class OpenRequests:
 
     def answer(self, jobs: Sequence[Job], batch: Batch, outputs: RawOutputs, finished_at: float) -> None:
         """Hands out a batch's outputs. Those who have left meanwhile are skipped."""
+        if FAILED_ROWS in outputs:
+            outputs = dict(outputs)
+            self.fail_rows(jobs, outputs.pop(FAILED_ROWS))
         open_jobs, is_uniform = self.jobs, self._signature.has_uniform_outputs
         whole_by_sink: defaultdict[Sink, list[Job]] = defaultdict(list)
         to_assemble = []
@@ -67,6 +73,12 @@ class OpenRequests:
     def fail(self, id: int, error: UnbatchError) -> None:
         if job := self.jobs.pop(id, None):
             self._tell_error(job, error)
+
+    def fail_rows(self, jobs: Sequence[Job], failures: Mapping[int, Failure]) -> None:
+        """Ends each request that has one of these rows of the jobs' batch."""
+        for job, failure in blamed_jobs(jobs, failures):
+            if job.id in self.jobs:
+                self.fail(job.id, error_for(job.request, failure, self._signature.name, ran_alone=True))
 
     def refuse(self, job: Job, error: UnbatchError) -> None:
         """Ends a request that was never accepted."""

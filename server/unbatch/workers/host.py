@@ -12,7 +12,18 @@ from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.long_text import pack_long_texts
-from unbatch.workers.messages import LENGTHS, Call, Command, Describe, Description, Failure, Load, Ran, Run
+from unbatch.workers.messages import (
+    FAILED_ROWS,
+    LENGTHS,
+    Call,
+    Command,
+    Describe,
+    Description,
+    Failure,
+    Load,
+    Ran,
+    Run,
+)
 from unbatch.workers.modules import PinnedFinder
 from unbatch.workers.outputs import OutputReader
 from unbatch.workers.per_row import RowRunner
@@ -22,6 +33,7 @@ from unbatch_client.wire.datatypes import Array
 
 # Waking from sleep takes longer than a small batch, so while batches come this close the worker stays up.
 _POLL_S = 0.0005
+_FRUITLESS_BATCHES_TO_PROBE = 8
 
 
 class Host:
@@ -33,6 +45,7 @@ class Host:
         self._has_own_core = False
         self._keeps_inputs = False
         self._command_end = 0
+        self._fruitless_batches = 0  # on end, in which a per-row model passed no row
 
     def serve(self) -> None:
         """Answers commands until the server goes away."""
@@ -105,8 +118,10 @@ class Host:
         others: dict[str, Any] = {}
         if signature.per_row:
             outputs, failures = self._rows.run(command, tensors, lengths)
-            if failures:
+            if self._is_time_for_a_probe(is_fruitless=len(failures) == command.rows):
                 return Failure.of_rows(failures)
+            if failures:
+                others[FAILED_ROWS] = failures
         else:
             outputs = self._run_batch(command, tensors, lengths)
 
@@ -120,6 +135,11 @@ class Host:
             else:
                 self._channel.allocate(name, datatype, value.shape)[...] = value
         return Ran(others, time.monotonic())
+
+    def _is_time_for_a_probe(self, *, is_fruitless: bool) -> bool:
+        """A broken worker fails every row. The server looks into that only when a batch fails as a whole."""
+        self._fruitless_batches = self._fruitless_batches + 1 if is_fruitless else 0
+        return self._fruitless_batches >= _FRUITLESS_BATCHES_TO_PROBE
 
     def _run_batch(self, command: Run, tensors: dict[str, Array], lengths: Array | None) -> dict[str, Any]:
         assert self._backend

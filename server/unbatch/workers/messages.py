@@ -16,6 +16,7 @@ from unbatch.models.signature import Signature
 from unbatch.workers.modules import Modules
 
 LENGTHS = ""  # the name under which a batch's lengths travel; no input can have it
+FAILED_ROWS = ""  # likewise among a per-row model's outputs: the Failure of each row that has none
 
 
 class Describe(Struct):

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from unbatch.workers.history import History, Recording
-from unbatch.workers.messages import Cause, Failure, Ran
+from unbatch.workers.messages import FAILED_ROWS, Cause, Failure, Ran
 from unbatch.workers.process import OnReply, WorkerProcess, Write
 from unbatch_client.wire.datatypes import Array
 
@@ -56,9 +56,12 @@ class ModelWorker(WorkerProcess):
         """Its failures bring no probe: the caller is trying the model out, and will judge them."""
         self._is_awaited = True
         try:
-            return await super().exchange(write, nbytes)
+            reply, tensors = await super().exchange(write, nbytes)
         finally:
             self._is_awaited = False
+        if type(reply) is Ran and FAILED_ROWS in reply.outputs:
+            return Failure.of_rows(reply.outputs[FAILED_ROWS]), {}
+        return reply, tensors
 
     async def replay(self, recording: Recording) -> dict[str, Any] | Failure:
         """The outputs that a recorded batch gets now."""
@@ -77,7 +80,7 @@ class ModelWorker(WorkerProcess):
             await asyncio.wait([self._probing])
 
     def _record(self, recording: Recording, on_reply: OnReply, reply: Any, tensors: dict[str, Array]) -> None:
-        if type(reply) is Ran:
+        if type(reply) is Ran and FAILED_ROWS not in reply.outputs:
             self.history.add(recording, tensors | reply.outputs, self._reply_bytes)
         on_reply(reply, tensors)
 
