@@ -28,7 +28,7 @@ from unbatch_client.metadata import ModelMetadata, has_specs
 from unbatch_client.replies import read_error, read_result
 from unbatch_client.result import Result
 from unbatch_client.retries import Retries
-from unbatch_client.wire.codec import Parameter, encode_request
+from unbatch_client.wire.codec import Parameter, Scalar, encode_request
 from unbatch_client.wire.datatypes import Array
 
 T = TypeVar("T")
@@ -208,18 +208,26 @@ def ready_path(model: str | None) -> str:
 
 
 def _has_chosen_type(value: object) -> bool:
-    # Float64 is what NumPy makes when nobody chose, and few models take it.
-    return isinstance(value, np.ndarray) and value.dtype != np.float64
+    # Float64 is what NumPy makes when nobody chose, and few models take it. Objects may be JSON values.
+    if not isinstance(value, np.ndarray) or value.dtype == np.float64:
+        return False
+    return not value.dtype.hasobject or all(isinstance(item, str | bytes) for item in value.flat)
 
 
 def _types(arrays: Mapping[str, Array]) -> dict[str, np.dtype[Any]]:
     return {name: array.dtype for name, array in arrays.items()}
 
 
-def _plain_parameter(name: str, value: object) -> Parameter:
-    plain = value.item() if isinstance(value, np.generic) else value
-    if not isinstance(plain, Parameter):
-        raise InvalidArgument(f"Parameter {brief(name)} is {brief(value)}. Use a bool, a number or a string.")
+def _plain_parameter(name: str, value: Any) -> Parameter:
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    items = [
+        item.item() if isinstance(item, np.generic) else item for item in (value if is_list else [value])
+    ]
+    if not all(isinstance(item, Scalar) for item in items):
+        raise InvalidArgument(
+            f"Parameter {brief(name)} is {brief(value)}. Use a bool, a number, a string or a list of those."
+        )
+    plain: Parameter = items if is_list else items[0]
     return plain
 
 

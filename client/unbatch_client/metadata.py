@@ -1,7 +1,7 @@
 """What a v2 server says about a model, and how a caller's values are fitted to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.tables import named_values, unnamed_values
 from unbatch_client.wire.datatypes import WIRE_DATATYPES, Array, Datatype
+from unbatch_client.wire.json_rows import is_bare_object, json_example, with_json_examples
 from unbatch_client.wire.spec import BATCH, read_spec, write_spec
 from unbatch_client.wire.values import convert
 
@@ -19,6 +20,7 @@ class TensorMetadata:
     datatype: Datatype
     dims: tuple[int | str, ...]  # a size, BATCH, or the name of a dimension that varies
     optional: bool = False
+    schema: str = field(default="", compare=False)  # the JSON Schema of a `json` tensor with a type, as text
 
     @classmethod
     def from_json(cls, tensor: dict[str, Any], is_batched: bool) -> Self:
@@ -30,7 +32,9 @@ class TensorMetadata:
             dims = tuple(size if size >= 0 else f"dim{axis}" for axis, size in enumerate(tensor["shape"]))
             if is_batched and dims:
                 dims = (BATCH, *dims[1:])
-        return cls(tensor["name"], datatype, dims, bool(parameters.get("optional")))
+        return cls(
+            tensor["name"], datatype, dims, bool(parameters.get("optional")), parameters.get("schema", "")
+        )
 
     def __repr__(self) -> str:
         return write_spec(self.datatype, self.dims)
@@ -71,27 +75,35 @@ class ModelMetadata:
 
     def by_name(self, inputs: object) -> Mapping[str, object]:
         """A bare value stands for the only input, or for the only one that is required."""
-        if (named := named_values(inputs, self.inputs)) is not None:
-            return named
         names = [name for name, tensor in self.inputs.items() if not tensor.optional] or list(self.inputs)
+        if (named := named_values(inputs, self.inputs)) is not None:
+            takes_objects = len(names) == 1 and self.inputs[names[0]].datatype.is_json
+            is_bare = takes_objects and is_bare_object(named, names[0], self.inputs)
+            return {names[0]: inputs} if is_bare else named
         if len(names) != 1:
             raise InvalidArgument(f"Model {self.name!r} takes the inputs {self.inputs}. Give them by name.")
         return {names[0]: unnamed_values(inputs)}
 
-    def arrays(self, inputs: object, *, rounded: bool = True) -> dict[str, Array]:
+    def arrays(
+        self, inputs: object, *, rounded: bool = True, is_one_example: bool = False
+    ) -> dict[str, Array]:
         """`inputs` as arrays of the declared types. None asks for an optional input's default.
 
         Unless `rounded`, values that the declared type would round are checked, but keep their own type.
         """
-        arrays = {}
-        for name, value in self.by_name(inputs).items():
+        arrays, named = {}, self.by_name(inputs)
+        if json_inputs := [name for name, tensor in self.inputs.items() if tensor.datatype.is_json]:
+            row_ranks = {name: len(tensor.row_dims) for name, tensor in self.inputs.items()}
+            named = with_json_examples(named, json_inputs, row_ranks)
+        for name, value in named.items():
             if name not in self.inputs:
                 raise InvalidArgument(f"Model {self.name!r} has no input {brief(name)}, only {self.inputs}.")
             tensor = self.inputs[name]
             if value is None and tensor.optional:
                 continue
             try:
-                array = convert(value, tensor.datatype)
+                is_one_value = is_one_example and tensor.datatype.is_json
+                array = json_example(value) if is_one_value else convert(value, tensor.datatype)
             except ValueError as error:
                 raise InvalidArgument(f"Input {name!r} {error}.") from None
             arrays[name] = array if rounded or not tensor.datatype.is_float else _unrounded(value, array)

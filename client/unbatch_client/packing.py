@@ -80,7 +80,7 @@ class RowStacker:
 
 def row_arrays(model: ModelMetadata, row: object) -> dict[str, Array]:
     """One example, checked against the model. It is copied, since a reader may reuse its buffer."""
-    arrays = model.arrays(row, rounded=False)
+    arrays = model.arrays(row, rounded=False, is_one_example=True)
     for name, tensor in model.inputs.items():
         if name in arrays:
             arrays[name] = _fit_row(tensor, arrays[name]).copy()
@@ -96,11 +96,12 @@ def unpack(pack: Pack, answer: Result) -> list[Result]:
         return [answer]
     results = [Result() for _ in range(pack.row_count)]
     for name, array in answer.items():
-        rows = np.moveaxis(array, model.outputs[name].batch_axis or 0 if name in model.outputs else 0, 0)
+        axis = model.outputs[name].batch_axis or 0 if name in model.outputs else 0
+        rows = array if isinstance(array, list) else np.moveaxis(array, axis, 0)  # JSON values are a list
         if len(rows) != pack.row_count:
             raise UnbatchError(f"Output {name!r} has {len(rows)} rows, but {pack.row_count} were sent.")
         for index, result in enumerate(results):
-            result[name] = rows[index, ...]
+            result[name] = rows[index] if isinstance(rows, list) else rows[index, ...]
     for result in results:
         vars(result).update(vars(answer))
         _trim_padding(model, result)
@@ -121,7 +122,7 @@ def _trim_padding(model: ModelMetadata, row: Result) -> None:
     input_dims = {dim for tensor in model.inputs.values() for dim in tensor.dims}
     for name, tensor in model.outputs.items():
         lengths = row.get(f"{name}_lengths")
-        if name in row and lengths is not None:
+        if name in row and isinstance(lengths, np.ndarray) and tensor.row_dims:
             own_dims = [dim for dim in tensor.row_dims if isinstance(dim, str) and dim not in input_dims]
             length_of: dict[int | str, int] = dict(zip(own_dims, lengths.ravel().tolist(), strict=False))
             row[name] = row[name][*(slice(length_of.get(dim)) for dim in tensor.row_dims), ...]

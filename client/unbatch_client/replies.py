@@ -8,6 +8,7 @@ import httpx
 from unbatch_client import errors
 from unbatch_client.result import Result
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
+from unbatch_client.wire.datatypes import Array
 
 ERRORS_BY_STATUS = {
     error.status: error
@@ -32,18 +33,20 @@ def read_server_timing(header: bytes) -> tuple[float, float, int] | None:
     return (float(found[1]), float(found[2]), int(found[3])) if found else None
 
 
-def read_outputs(body: bytes, json_length: str | bytes | None) -> Result:
+def read_outputs(body: bytes, json_length: str | bytes | None) -> dict[str, Array]:
     try:
         outputs = _DECODER.response(body, None if json_length is None else int(json_length))
     except (errors.InvalidArgument, ValueError) as error:
         raise errors.UnbatchError(f"The server's answer can't be read. {error}") from None
     # Views of the body would be read-only, and perhaps not aligned.
-    return Result({name: array.copy() for name, array in outputs.items()})
+    return {name: array.copy() for name, array in outputs.items()}
 
 
 def read_result(response: httpx.Response) -> Result:
     headers = dict(response.headers.items())
-    result = read_outputs(response.content, headers.get(JSON_LENGTH_HEADER.lower()))
+    result = Result()
+    for name, array in read_outputs(response.content, headers.get(JSON_LENGTH_HEADER.lower())).items():
+        result[name] = array  # one by one, so that JSON is parsed
     if timing := read_server_timing(headers.get("server-timing", "").encode()):
         result.queue_ms, result.compute_ms, result.batch_size = timing
     result.request_id = headers.get("x-request-id")

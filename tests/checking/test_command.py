@@ -37,6 +37,45 @@ def test_digits_passes_and_is_timed_up_to_the_largest_batch(check):
     assert timed_sizes(printed) == [1, 2, 4, 8, 12]
 
 
+JSON_MODELS = """
+import numpy as np, pydantic, unbatch
+
+class Item(pydantic.BaseModel):
+    name: str
+    price: float = pydantic.Field(gt=-100)
+
+def declared(**options):
+    return unbatch.model(inputs={"item": Item}, outputs={"y": "json"}, max_batch_size=4, **options)
+
+@declared()
+def rounds(item):
+    return [{"name": each.name, "cost": each.price * (1 + 1e-7 * len(item))} for each in item]
+
+@declared()
+def leaks_a_float(item):
+    return [{"name": each.name, "cost": each.price - np.mean([x.price for x in item])} for each in item]
+
+@declared()
+def leaks_a_text(item):
+    return [{"name": item[0].name, "cost": each.price} for each in item]
+
+@declared(per_row=True)
+def one_at_a_time(item):
+    raise SystemExit("This row is made up.")
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("rounds", 0), ("leaks_a_float", 1), ("leaks_a_text", 1), ("one_at_a_time", 0)]
+)
+def test_json_is_compared_value_by_value(check, tmp_path, name, expected):
+    (tmp_path / "priced.py").write_text(JSON_MODELS)
+
+    exit_code, printed = check(tmp_path / f"priced.py:{name}")
+
+    assert exit_code == expected, printed
+
+
 def test_normalising_over_the_batch_fails(check, tmp_path):
     exit_code, printed = check(graphs.softmax(tmp_path / "m.onnx", axis=0), "--allowed-batch-sizes", "1,3,6")
 

@@ -44,6 +44,8 @@ def nested(x, *, sizes: list[list[int]]): ...
         (identity, {"inputs": {"x": "float[2]"}}, "unknown type"),
         (identity, {"inputs": {"x": "float32[-1]"}}, "a name if it varies"),
         (identity, {"inputs": {"image": "float32"}}, r"must take its inputs \(image\) by name"),
+        (identity, {"inputs": {"x": "json[2]"}}, "one value for each row"),
+        (identity, {"inputs": {"x": np.ndarray}}, "nor a type that pydantic can"),
         (identity, {"name": "a b"}, "can't name a model"),
         (identity, {"pad": {"z": 0}}, "not an input"),
         (identity, {"ragged": "m"}, "no input has a dimension"),

@@ -76,7 +76,7 @@ def test_a_caller_s_text_does_not_pass_for_it(error, callers_values):
 )
 def test_a_masked_array_is_refused_if_anything_is_masked(spec, arrange):
     signature = Signature("m", {"x": TensorSpec.parse("int64")}, {"y": TensorSpec.parse(spec)})
-    reader, values = OutputReader(signature, open_backend("numpy", 0)), np.float32([[1, 2], [3, 4]])
+    reader, values = OutputReader(signature, open_backend("numpy", 0), {}), np.float32([[1, 2], [3, 4]])
 
     with pytest.raises(BadOutput, match=r"'y'.*masked array"):
         reader.read(arrange(np.ma.masked_equal(values, 4)), 2, {}, None)

@@ -27,7 +27,7 @@ def read(returned, outputs, lengths=None, **mixing):
     specs = {name: TensorSpec.parse(spec) for name, spec in outputs.items()}
     signature = Signature("m", {"x": TensorSpec.parse("int64[n]")}, specs, **mixing)
     sizes = {"n": 3 if signature.ragged else 2}
-    found = OutputReader(signature, open_backend("numpy", 0)).read(returned, 2, sizes, lengths)
+    found = OutputReader(signature, open_backend("numpy", 0), {}).read(returned, 2, sizes, lengths)
     return {name: [np.asarray(row).tolist() for row in rows] for name, rows in found.items()}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from unbatch_client.load.generated import Range
-from unbatch_client.wire.codec import Parameter
+from unbatch_client.wire.codec import Parameter, Scalar
 
 Number = TypeVar("Number", int, float)
 
@@ -68,7 +68,7 @@ def parameter(text: str) -> tuple[str, Parameter]:
         parsed = json.loads(value, parse_constant=str)
     except ValueError:
         parsed = None
-    return name, parsed if isinstance(parsed, Parameter) else value
+    return name, parsed if isinstance(parsed, Scalar) else value
 
 
 def output_path(text: str) -> Path:

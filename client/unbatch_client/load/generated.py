@@ -30,9 +30,12 @@ class RandomRows:
         variable = [
             dim for tensor in model.inputs.values() for dim in tensor.row_dims if isinstance(dim, str)
         ]
+        for tensor in model.inputs.values():
+            if tensor.datatype.is_json and not tensor.optional:
+                raise LoadError(f"Input {tensor.name!r} is JSON, which can't be made up. Give --inputs FILE.")
         _check_names("--dim", dims, "variable dimension", list(dict.fromkeys(variable)))
         _check_names("--values", values, "input", list(model.inputs))
-        self._tensors = list(model.inputs.values())
+        self._tensors = [tensor for tensor in model.inputs.values() if not tensor.datatype.is_json]
         self._dims = {name: dims.get(name, DEFAULT_DIM) for name in variable}
         self._values = values
         self._random = np.random.default_rng(seed)

@@ -10,6 +10,7 @@ from unbatch_client.replies import read_outputs
 from unbatch_client.transport.messages import Reply
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 from unbatch_client.wire.datatypes import Array, datatype_of
+from unbatch_client.wire.json_rows import JsonText, holds_json
 
 Outputs: TypeAlias = Mapping[str, Array]
 
@@ -66,7 +67,14 @@ class Verifier:
         except UnbatchError as error:
             return str(error).rstrip(".")
 
+    def _json_matches(self, got: JsonText, alone: JsonText) -> bool:
+        (rest, floats), (rest_alone, floats_alone) = got.split_floats(), alone.split_floats()
+        is_alike = rest == rest_alone and len(floats) == len(floats_alone)
+        return is_alike and bool(self._matches(np.array(floats), np.array(floats_alone)).all())
+
     def _matches(self, got: Array, alone: Array) -> Array:
+        if holds_json(got) and holds_json(alone):
+            return np.array(list(map(self._json_matches, got.flat, alone.flat))).reshape(got.shape)
         if not datatype_of(alone).is_float:
             return np.asarray(got == alone)
         tolerance = self._tolerance

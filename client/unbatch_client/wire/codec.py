@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from unbatch_client.errors import InvalidArgument, TooLarge, brief
-from unbatch_client.wire.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype, datatype_of
+from unbatch_client.wire.datatypes import DATATYPES, JSON, WIRE_DATATYPES, Array, Datatype, datatype_of
 from unbatch_client.wire.json_text import MAX_JSON_DEPTH, PARSE_ERRORS, parse_json
 from unbatch_client.wire.values import MAX_RANK, convert, from_json, to_json
 
@@ -23,7 +23,8 @@ MAX_FIELD_CHARS = 2**20  # of a request's id, and of each parameter
 _NO_COPY_BYTES = 2**14
 
 Buffer: TypeAlias = bytes | memoryview
-Parameter: TypeAlias = bool | int | float | str
+Scalar: TypeAlias = bool | int | float | str
+Parameter: TypeAlias = Scalar | Sequence[Scalar]
 Data = TypeVar("Data")
 
 
@@ -59,7 +60,7 @@ class Decoder:
         self.max_strings = max_strings
 
     def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
-        """A response's output arrays. BYTES elements are `bytes`, or `str` where marked as text."""
+        """A response's output arrays. BYTES elements are `bytes`, unless marked as text or JSON."""
         text, binary = (body, b"") if json_length is None else cut(body, json_length)
         try:
             message = _parse_plain_response(text)
@@ -67,8 +68,11 @@ class Decoder:
             message = _as_message(parse_json(text, self.max_json_depth), InferResponse[Any])
         arrays = self.arrays("Output", message.outputs, binary)
         for tensor in message.outputs:
-            if tensor.datatype == "BYTES" and (tensor.parameters or {}).get("content_type") == "str":
-                arrays[tensor.name] = convert(arrays[tensor.name], DATATYPES["str"])
+            content_type = (tensor.parameters or {}).get("content_type")
+            if tensor.datatype == "BYTES" and content_type in ("str", "json"):
+                arrays[tensor.name] = convert(
+                    arrays[tensor.name], JSON if content_type == "json" else DATATYPES["str"]
+                )
         return arrays
 
     def check_string_count(self, count: int) -> None:

@@ -21,6 +21,10 @@ class Datatype:
         return self.wire_name == "BYTES"
 
     @cached_property
+    def is_json(self) -> bool:
+        return self.name == "json"
+
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self.name
 
@@ -54,6 +58,7 @@ DATATYPES = {
         Datatype("bytes", "BYTES"),
     )
 }
+JSON = Datatype("json", "BYTES")  # apart from those, as it has no dimensions
 # BYTES means `bytes`, which is listed last.
 WIRE_DATATYPES = {datatype.wire_name: datatype for datatype in DATATYPES.values()}
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from unbatch_client.errors import brief
 from unbatch_client.wire.datatypes import Array, Datatype, datatype_of
+from unbatch_client.wire.json_rows import json_example, json_rows
 
 MAX_RANK = 32
 # What a packer raises for the wrong number of values, or for one that its type can't hold as it is.
@@ -36,6 +37,9 @@ def convert(value: object, datatype: Datatype) -> Array:
     """An array, a scalar or nested lists as an array of `datatype`, copied only if need be."""
     if type(value) is np.ndarray and value.dtype is datatype.dtype and not datatype.is_string:
         return value
+    if datatype.is_json:
+        has_rows = isinstance(value, list | tuple) or _is_column(value) or getattr(value, "ndim", 0) > 0
+        return json_rows(as_list(value)) if has_rows else json_example(value)
     if _has_masked_values(value):
         raise ValueError("is a masked array with values masked. Fill them in first, as with .filled(0)")
     is_typed = hasattr(value, "__array__") and not datatype.is_string
@@ -52,6 +56,8 @@ def convert(value: object, datatype: Datatype) -> Array:
 def as_list(column: Any) -> list[Any]:
     """The Python values in a column of pandas, Polars or Arrow. A missing one doesn't become NaN."""
     read = getattr(column, "to_pylist", None) or getattr(column, "to_list", None)
+    if not read and hasattr(column, "columns"):  # iterating would give their names
+        raise ValueError("is a data frame, but must be one column")
     return list(read() if read else column)
 
 
@@ -62,6 +68,8 @@ def from_json(values: object, datatype: Datatype) -> Array:
         with contextlib.suppress(*_PACKING_ERRORS):
             if math.isfinite(sum(values)) and bool not in set(map(type, values)):
                 return np.frombuffer(packer.pack(*values), datatype.dtype)
+    if datatype.is_json:
+        return json_example(values)
     array = _as_objects(values)
     if datatype.is_string:
         return _to_strings(array, datatype)
@@ -122,8 +130,11 @@ def _can_hold_arrays(kind: type) -> bool:
 
 def _may_hide_missing_values(value: object, array: Array) -> bool:
     """A data frame's column turns its missing values into NaN when it becomes an array."""
-    is_column = hasattr(value, "to_list") or hasattr(value, "to_pylist")
-    return is_column and array.dtype.kind == "f" and bool(np.isnan(array).any())
+    return _is_column(value) and array.dtype.kind == "f" and bool(np.isnan(array).any())
+
+
+def _is_column(value: object) -> bool:
+    return hasattr(value, "to_list") or hasattr(value, "to_pylist")
 
 
 def _as_objects(value: object) -> Array:

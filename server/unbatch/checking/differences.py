@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from unbatch.batching.unbatch import Outputs
+from unbatch.checking.json_answers import floats_name
 from unbatch.models.signature import Signature
-from unbatch_client.wire.datatypes import Array, Datatype
+from unbatch_client.wire.datatypes import DATATYPES, Array, Datatype
 
 _EPSILONS = {"float16": 2**-10, "bfloat16": 2**-7}
 
@@ -62,9 +63,11 @@ class DifferenceMeter:
 
 
 def meters_for(signature: Signature, answers: Iterable[Outputs]) -> list[DifferenceMeter]:
-    """One for each output."""
+    """One for each output, and one more for the floats in a JSON output."""
     answers = list(answers)
-    return [DifferenceMeter(name, spec.datatype, answers) for name, spec in signature.reply_outputs.items()]
+    datatypes = {name: spec.datatype for name, spec in signature.reply_outputs.items()}
+    datatypes |= {floats_name(name): DATATYPES["float64"] for name, each in datatypes.items() if each.is_json}
+    return [DifferenceMeter(name, datatype, answers) for name, datatype in datatypes.items()]
 
 
 def answers_differ(signature: Signature, answer: Outputs, other: Outputs) -> bool:

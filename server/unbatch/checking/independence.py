@@ -58,6 +58,12 @@ class IndependenceCheck:
 
         async def check() -> Verdict:
             await (self.samples.add(given) if given else self.samples.add_example())
+            if self._signature.per_row:
+                if self.samples.refusals and not self.samples.alone:
+                    return Verdict(
+                        Finding.UNCHECKED, "It fails on the sample rows.", self.samples.refusals[0]
+                    )
+                return Verdict(Finding.INDEPENDENT, "It takes one row at a time.")
             await self.samples.top_up()
             return await self._check_samples()
 

@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from unbatch.checking.rows import with_inputs
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.json_rows import json_rows
 
 _PROSE = (
     "Rain is expected over the northern hills by Friday evening. Why did the invoice for 42 chairs "
@@ -44,6 +45,7 @@ def made_up_neighbours(signature: Signature, row: Request) -> Iterator[Request]:
         for name, spec in signature.inputs.items():
             like, shape = originals[name], spec.shape(1, {**row.layout.sizes, **sizes})
             draw = _texts if spec.datatype.is_string else _floats if spec.datatype.is_float else _integers
+            draw = _json_values if spec.datatype.is_json else draw
             inputs[name] = np.resize(like, shape) if name in masks else draw(like, shape, variation, random)
         return with_inputs(signature, row, inputs)
 
@@ -53,12 +55,39 @@ def made_up_neighbours(signature: Signature, row: Request) -> Iterator[Request]:
         for name, spec in signature.inputs.items():
             if spec.datatype.is_float and name not in masks:
                 inputs[name] = inputs[name].astype(float) * random.uniform(0.25, 1, inputs[name].shape)
+            elif spec.datatype.is_json:
+                inputs[name] = json_rows([_vary_leaves(inputs[name].item().parse(), shrink)])
         return with_inputs(signature, row, inputs)
+
+    def shrink(leaf: Any) -> Any:
+        if type(leaf) is int:
+            return leaf + int(random.integers(3))
+        return leaf * random.uniform(0.25, 1) if type(leaf) is float else leaf
 
     yield from map(varied, _VARIATIONS)
     for variation in _SPARE_VARIATIONS:
         yield shrunk()
         yield varied(variation)
+
+
+def _json_values(
+    like: Array, shape: tuple[int, ...], variation: _Variation, random: "np.random.Generator"
+) -> Array:
+    """The same keys and lengths, with other numbers and texts."""
+
+    def vary(leaf: Any) -> Any:
+        draw = {str: _texts, float: _floats, int: _integers}.get(type(leaf))
+        original = np.array(leaf, object if type(leaf) is str else None)
+        is_huge = type(leaf) is int and original.dtype.hasobject
+        return np.asarray(draw(original, (), variation, random)).item() if draw and not is_huge else leaf
+
+    return json_rows([_vary_leaves(like.item().parse(), vary)])
+
+
+def _vary_leaves(value: Any, vary: Callable[[Any], Any]) -> Any:
+    if isinstance(value, dict):
+        return {key: _vary_leaves(item, vary) for key, item in value.items()}
+    return [_vary_leaves(item, vary) for item in value] if isinstance(value, list) else vary(value)
 
 
 def _floats(

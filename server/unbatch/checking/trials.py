@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from unbatch.batching.assembly import Assembly
 from unbatch.batching.batch import Batch
 from unbatch.batching.unbatch import Outputs, RawOutputs, unbatch
+from unbatch.checking.json_answers import split_json
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
@@ -93,7 +94,11 @@ def numbered_batch(signature: Signature, requests: Sequence[Request], settings: 
 
 
 def as_answer(signature: Signature, request: Request, piece: RawOutputs) -> Outputs:
-    """A request's piece of a batch's outputs, as its caller would see it."""
+    """A request's piece of a batch's outputs, as its caller would see it, but with JSON split."""
     assembly = Assembly(signature, request.layout)
     assembly.add(0, request.layout.rows, piece)
-    return {name: unpacked_copy(array) for name, array in assembly.outputs().items()}
+    answer = {name: unpacked_copy(array) for name, array in assembly.outputs().items()}
+    for name, spec in signature.outputs.items():
+        if spec.datatype.is_json:
+            answer |= split_json(name, answer[name])
+    return answer

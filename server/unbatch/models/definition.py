@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from unbatch.models.errors import LoadError
+from unbatch.models.json_types import schema_of
 from unbatch.models.parameters import ParameterSpec, declared_type
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.validation import example_request
 from unbatch_client.errors import InvalidArgument
-from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.datatypes import JSON, Array
+from unbatch_client.wire.json_rows import json_example
 from unbatch_client.wire.values import convert
 
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
@@ -31,6 +33,9 @@ class Definition:
     signature: Signature
     settings: Mapping[str, Any] = field(default_factory=dict)
     wants_lengths: bool = False
+    # The specs of the JSON inputs and outputs, as they were declared.
+    json_inputs: Mapping[str, Any] = field(default_factory=dict)
+    json_outputs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def init_names(self) -> list[str]:
@@ -84,8 +89,8 @@ def check_model_name(name: str) -> str:
 
 def model(
     *,
-    inputs: Mapping[str, str],
-    outputs: Mapping[str, str],
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
     name: str | None = None,
     defaults: Mapping[str, Any] | None = None,
     pad: Mapping[str, Any] | None = None,
@@ -106,7 +111,7 @@ def model(
     def decorate(implementation: Implementation) -> Implementation:
         model_name = check_model_name(name or implementation.__name__.lower().strip("<>"))
         try:
-            input_specs = {key: TensorSpec.parse(spec) for key, spec in inputs.items()}
+            input_specs = {key: _read_spec(spec, is_input=True) for key, spec in inputs.items()}
             if per_row and (pad or ragged):
                 raise ValueError("A per_row model gets each row at its own size, so remove pad and ragged.")
             parameters, wants_lengths = _read_call(implementation, input_specs, bool(pad or ragged))
@@ -114,7 +119,7 @@ def model(
             signature = Signature(
                 model_name,
                 input_specs,
-                {key: TensorSpec.parse(spec) for key, spec in outputs.items()},
+                {key: _read_spec(spec, is_input=False) for key, spec in outputs.items()},
                 parameters,
                 _read_values("defaults", defaults or {}, input_specs, may_be_a_row=True),
                 {key: value.item() for key, value in _read_values("pad", pad_values, input_specs).items()},
@@ -127,10 +132,19 @@ def model(
         except ValueError as error:
             raise LoadError(f"Model {model_name!r}: {error}") from None
         marked = _markable(implementation)
-        setattr(marked, _ATTRIBUTE, Definition(marked, signature, settings, wants_lengths))
+        json_inputs = {key: inputs[key] for key in signature.json_inputs}
+        json_outputs = {key: outputs[key] for key, spec in signature.outputs.items() if spec.datatype.is_json}
+        definition = Definition(marked, signature, settings, wants_lengths, json_inputs, json_outputs)
+        setattr(marked, _ATTRIBUTE, definition)
         return cast(Implementation, marked)
 
     return decorate
+
+
+def _read_spec(spec: object, *, is_input: bool) -> TensorSpec:
+    if isinstance(spec, str):
+        return TensorSpec.parse(spec)
+    return TensorSpec(JSON, (), schema=schema_of(spec, is_input=is_input))
 
 
 def _markable(implementation: Callable[..., Any]) -> Callable[..., Any]:
@@ -198,7 +212,8 @@ def _read_values(
         if name not in inputs:
             raise ValueError(f"{argument} lists {name!r}, which is not an input.")
         try:
-            array = arrays[name] = convert(value, inputs[name].datatype)
+            datatype = inputs[name].datatype
+            array = arrays[name] = json_example(value) if datatype.is_json else convert(value, datatype)
         except ValueError as error:
             raise ValueError(f"{argument}[{name!r}] {error}.") from None
         if array.ndim and not (may_be_a_row and inputs[name].fits_row(array.shape)):

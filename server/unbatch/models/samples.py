@@ -1,10 +1,13 @@
 """A request for any model, made from its signature."""
 
+import json
 from typing import Any
 
 import numpy as np
 
+from unbatch.models.json_samples import sample_value
 from unbatch.models.signature import Signature
+from unbatch_client.wire.json_rows import json_example
 from unbatch_client.wire.values import convert
 
 
@@ -14,7 +17,10 @@ def sample_example(signature: Signature, named_dimension_size: int = 4) -> dict[
         return dict(signature.example)
     example: dict[str, Any] = {}
     for name, spec in signature.inputs.items():
-        value = convert("some text" if spec.datatype.is_string else 1, spec.datatype)
+        if spec.datatype.is_json:
+            value = signature.defaults.get(name, json_example(sample_value(json.loads(spec.schema or "{}"))))
+        else:
+            value = convert("some text" if spec.datatype.is_string else 1, spec.datatype)
         example[name] = np.broadcast_to(value, spec.shape(1, {}, named_dimension_size))
     for name, parameter in signature.parameters.items():
         if parameter.required:

@@ -60,6 +60,14 @@ class Signature:
         return tuple(name for name, spec in self.inputs.items() if spec.datatype.is_string)
 
     @cached_property
+    def json_inputs(self) -> tuple[str, ...]:
+        return tuple(name for name, spec in self.inputs.items() if spec.datatype.is_json)
+
+    @cached_property
+    def row_ranks(self) -> dict[str, int]:
+        return {name: len(spec.dims) for name, spec in self.inputs.items()}
+
+    @cached_property
     def varying_outputs(self) -> dict[str, list[int]]:
         """The outputs whose size varies by row, each with the axes of a row that vary."""
         axes = {

@@ -1,7 +1,7 @@
 """A model's input or output, as declared by a spec such as "float32[2,batch,seq]"."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -16,6 +16,9 @@ class TensorSpec:
     datatype: Datatype
     dims: tuple[int | str, ...]  # of one row
     batch_axis: int = 0
+    schema: str = field(
+        default="", compare=False
+    )  # the JSON Schema of a `json` spec that was given as a type
 
     @classmethod
     def parse(cls, text: str) -> "TensorSpec":

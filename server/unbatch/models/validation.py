@@ -14,6 +14,7 @@ from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.values import convert
 
 _STRING_OVERHEAD_BYTES = 56  # a Python object and a pointer to it
@@ -33,6 +34,8 @@ def convert_inputs(signature: Signature, inputs: Mapping[str, object]) -> tuple[
     """The inputs that were given, as arrays of their declared types."""
     values: dict[str, Values] = {}
     shapes = []
+    if signature.json_inputs:
+        inputs = with_json_examples(inputs, signature.json_inputs, signature.row_ranks)
     for name, value in inputs.items():
         if value is None and name in signature.defaults:
             continue

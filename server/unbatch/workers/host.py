@@ -8,9 +8,11 @@ from typing import Any
 
 from unbatch.backends import Backend, open_backend
 from unbatch.models.definition import Definition
+from unbatch.models.json_types import JsonType
 from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
+from unbatch.workers.json_inputs import read_json_batch
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.messages import (
     FAILED_ROWS,
@@ -110,8 +112,12 @@ class Host:
         signature = self._definition.signature
         call = self._user_code.call_in_loop if signature.is_async else self._user_code.call
         self._model = call(self._definition.instantiate, command.init, self._backend.xp, command.worker_index)
-        self._outputs = OutputReader(signature, self._backend)
-        self._rows = RowRunner(self._model, signature, self._backend, self._outputs, self._user_code)
+        self._json_inputs = {name: JsonType(spec) for name, spec in self._definition.json_inputs.items()}
+        json_outputs = {name: JsonType(spec) for name, spec in self._definition.json_outputs.items()}
+        self._outputs = OutputReader(signature, self._backend, json_outputs)
+        self._rows = RowRunner(
+            self._model, signature, self._backend, self._json_inputs, self._outputs, self._user_code
+        )
 
     def _run(self, command: Run, tensors: dict[str, Array]) -> Ran | Failure:
         signature, lengths = self._definition.signature, tensors.pop(LENGTHS, None)
@@ -123,7 +129,12 @@ class Host:
             if failures:
                 others[FAILED_ROWS] = failures
         else:
-            outputs = self._run_batch(command, tensors, lengths)
+            values = self._json_inputs and read_json_batch(
+                self._json_inputs, command.plain_arguments, command.rows
+            )
+            if isinstance(values, Failure):
+                return values
+            outputs = self._run_batch(command, tensors, lengths, values)
 
         for name, value in outputs.items():
             datatype = signature.outputs[name].datatype
@@ -141,12 +152,14 @@ class Host:
         self._fruitless_batches = self._fruitless_batches + 1 if is_fruitless else 0
         return self._fruitless_batches >= _FRUITLESS_BATCHES_TO_PROBE
 
-    def _run_batch(self, command: Run, tensors: dict[str, Array], lengths: Array | None) -> dict[str, Any]:
+    def _run_batch(
+        self, command: Run, tensors: dict[str, Array], lengths: Array | None, json_values: dict[str, Any]
+    ) -> dict[str, Any]:
         assert self._backend
         arguments = {name: self._backend.to_device(array) for name, array in tensors.items()}
         if lengths is not None and self._definition.wants_lengths:
             arguments["lengths"] = self._backend.to_device(lengths.copy())
-        returned = self._user_code.call(self._model, **arguments, **command.plain_arguments)
+        returned = self._user_code.call(self._model, **arguments, **command.plain_arguments | json_values)
         if type(returned) is CoroutineType:
             returned = self._user_code.wait_for(returned)
         return self._outputs.read(returned, command.rows, command.sizes, lengths)

@@ -2,22 +2,25 @@
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from unbatch.backends import Backend
 from unbatch.core.rows import gather, split_lengths, trim, unstack_along
+from unbatch.models.json_types import JsonType
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.workers.returned import BadOutput, batch_by_name, row_by_name
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.values import convert
+from unbatch_client.wire.json_rows import json_example, json_rows
+from unbatch_client.wire.values import as_list, convert
 
 
 class OutputReader:
-    def __init__(self, signature: Signature, backend: Backend) -> None:
+    def __init__(self, signature: Signature, backend: Backend, json_types: Mapping[str, JsonType]) -> None:
+        self._json_types = json_types
         self._signature = signature
         self._backend = backend
         self._synchronize = getattr(backend, "synchronize", None)
@@ -34,7 +37,9 @@ class OutputReader:
         for name, value in by_name.items():
             spec = signature.outputs[name]
             try:
-                if name in signature.varying_outputs:
+                if name in self._json_types:
+                    outputs[name] = _write_json_rows(value, self._json_types[name], rows)
+                elif name in signature.varying_outputs:
                     outputs[name] = self._read_rows(value, spec, rows, sizes, lengths)
                 elif is_by_row and (spec.batch_axis or signature.has_mixed_dim(spec)):
                     outputs[name] = self.join(name, self._read_rows(value, spec, rows, sizes, lengths), sizes)
@@ -53,8 +58,11 @@ class OutputReader:
         for name, value in row_by_name(returned, self._signature.outputs).items():
             spec = self._signature.outputs[name]
             try:
-                row = _as_row(self._to_host(value), spec, sizes)
-                outputs[name] = _check_shape(row, spec.row_shape(sizes)).copy()
+                if name in self._json_types:
+                    outputs[name] = json_example(self._json_types[name].write(value))
+                else:
+                    row = _as_row(self._to_host(value), spec, sizes)
+                    outputs[name] = _check_shape(row, spec.row_shape(sizes)).copy()
             except ValueError as error:
                 raise _bad_output(name, spec, error) from None
         return outputs
@@ -122,6 +130,14 @@ def sizes_of_row(
 
 def _bad_output(name: str, spec: TensorSpec, error: ValueError) -> BadOutput:
     return BadOutput(f"Output {name!r} ({spec}) {error}.")
+
+
+def _write_json_rows(values: Any, json_type: JsonType, rows: int) -> Array:
+    if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
+        raise ValueError(f"is {type(values).__name__}, but must be a list with one value for each row")
+    if len(values) != rows:
+        raise ValueError(f"has {len(values)} rows, but the batch has {rows}")
+    return json_rows(map(json_type.write, as_list(values)))
 
 
 def _as_row(value: Any, spec: TensorSpec, sizes: dict[str, int]) -> Array:

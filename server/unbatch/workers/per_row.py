@@ -1,6 +1,6 @@
 """Runs a per-row model on each row of a batch. A row that fails spoils no other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from types import CoroutineType
 from typing import Any
 
@@ -8,8 +8,10 @@ import numpy as np
 
 from unbatch.backends import Backend
 from unbatch.core.rows import trim, unstack_along
+from unbatch.models.json_types import JsonType
 from unbatch.models.signature import Signature
 from unbatch.workers.failures import describe_failure
+from unbatch.workers.json_inputs import read_json_row
 from unbatch.workers.messages import Failure, Run
 from unbatch.workers.outputs import OutputReader, sizes_of_row
 from unbatch.workers.user_code import UserCode, result_of
@@ -22,12 +24,14 @@ class RowRunner:
         model: Callable[..., Any],
         signature: Signature,
         backend: Backend,
+        json_inputs: Mapping[str, JsonType],
         outputs: OutputReader,
         user_code: UserCode,
     ) -> None:
         self._model = model
         self._signature = signature
         self._backend = backend
+        self._json_inputs = json_inputs
         self._outputs = outputs
         self._user_code = user_code
 
@@ -41,6 +45,8 @@ class RowRunner:
         pending = {}
         for at, arguments in enumerate(self._examples(command, tensors, sizes)):
             try:
+                if self._json_inputs:
+                    arguments |= read_json_row(self._json_inputs, arguments)
                 returned = self._user_code.call(self._model, **arguments)
                 if type(returned) is CoroutineType:
                     pending[at] = self._read_when_done(returned, sizes[at])

@@ -19,7 +19,7 @@ def batch_by_name(returned: Any, declared: Mapping[str, TensorSpec]) -> tuple[Ma
         if isinstance(returned, Mapping):
             _check_names(returned.keys(), declared)
             return returned, False
-        if _is_dict_for_each_row(returned):
+        if _is_dict_for_each_row(returned) and not _is_one_json_output(declared):
             rows = [row_by_name(row, declared) for row in returned]
             return {name: [row[name] for row in rows] for name in declared}, True
         if (columns := _columns_of_frame(returned)) is not None:
@@ -29,10 +29,15 @@ def batch_by_name(returned: Any, declared: Mapping[str, TensorSpec]) -> tuple[Ma
 
 
 def row_by_name(returned: Any, declared: Mapping[str, TensorSpec]) -> Mapping[str, Any]:
-    if type(returned) is not np.ndarray and isinstance(returned, Mapping):
+    if isinstance(returned, Mapping) and not _is_one_json_output(declared):
         _check_names(returned.keys(), declared)
         return returned
     return _as_only_output(returned, declared)
+
+
+def _is_one_json_output(declared: Mapping[str, TensorSpec]) -> bool:
+    """Then a row's dict is its value, whatever its keys are."""
+    return len(declared) == 1 and next(iter(declared.values())).datatype.is_json
 
 
 def _is_dict_for_each_row(returned: object) -> bool:

@@ -23,16 +23,20 @@ _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
 def read_query(signature: Signature, query: bytes) -> dict[str, Any]:
-    """The parameters in a query, each read as its declared type."""
+    """The parameters in a query, each read as its declared type. A list repeats its name."""
     try:
         pairs = parse_qsl(query.decode(), True, errors="strict", max_num_fields=_MAX_QUERY_FIELDS)
     except ValueError as error:
         raise InvalidArgument(f"The URL's query can't be read: {error}.") from None
     parameters: dict[str, Any] = {}
     for name, text in pairs:
-        if name in parameters:
+        if name in signature.parameters and signature.parameters[name].is_list:
+            texts = [text for key, text in pairs if key == name]
+            is_json = len(texts) == 1 and text.startswith("[")  # validation reads that
+            parameters[name] = text if is_json else [_from_text(signature, name, each) for each in texts]
+        elif name in parameters:
             raise InvalidArgument(f"The URL gives the parameter {name!r} twice.")
-        if name in signature.parameters or name in _COUNTS:
+        elif name in signature.parameters or name in _COUNTS:
             parameters[name] = _from_text(signature, name, text)
         elif name == "stream" and _BOOLEANS.get(text.lower(), True):
             raise _no_streaming()

@@ -27,6 +27,7 @@ from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.codec import Buffer, Decoder, Parameter
+from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.json_text import parse_object
 
 SIGNATURE_NAME = "serving_default"  # every model has just the one
@@ -113,7 +114,10 @@ class Predict(Codec[ReplyOptions]):
         if in_rows:
             arrays = read_instances(signature, message["instances"], self.decoder)
         else:
-            arrays = read_columns(signature, by_name(signature, message["inputs"]), self.decoder)
+            columns = with_json_examples(
+                by_name(signature, message["inputs"]), signature.json_inputs, signature.row_ranks
+            )
+            arrays = read_columns(signature, columns, self.decoder)
         inputs, layout = convert_inputs(signature, arrays)
         return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows, layout.is_single)
 

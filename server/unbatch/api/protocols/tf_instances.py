@@ -1,5 +1,6 @@
 """Turns the rows or columns of a predict request into an array for each input."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from unbatch.models.validation import input_spec
 from unbatch_client.errors import InvalidArgument, TooLarge, brief
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.json_rows import is_bare_object
 
 _MAX_FILLED_VALUES = 2**22  # or one long row and many empty ones could ask for any amount of memory
 
@@ -42,7 +44,7 @@ def _columns_of(signature: Signature, instances: object) -> dict[str, Any]:
     return columns
 
 
-def read_columns(signature: Signature, columns: dict[str, Any], decoder: Decoder) -> dict[str, Array]:
+def read_columns(signature: Signature, columns: Mapping[str, Any], decoder: Decoder) -> dict[str, Array]:
     arrays = {}
     for name, values in columns.items():
         if values is None and name in signature.defaults:
@@ -57,6 +59,8 @@ def read_columns(signature: Signature, columns: dict[str, Any], decoder: Decoder
 
 def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> dict[str, Array]:
     """Whole inputs, in the model's own layout."""
+    if signature.main_input in signature.json_inputs and isinstance(instances, list):
+        instances = [by_name(signature, each) for each in instances]  # any object may be a bare value
     arrays = {}
     for name, rows in read_columns(signature, _columns_of(signature, instances), decoder).items():
         spec = signature.inputs[name]
@@ -82,6 +86,8 @@ def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> di
 
 
 def _is_named(signature: Signature, value: dict[str, Any]) -> bool:
+    if signature.main_input in signature.json_inputs:
+        return not is_bare_object(value, signature.main_input, signature.inputs)
     return not is_b64(value) or "b64" in signature.inputs
 
 

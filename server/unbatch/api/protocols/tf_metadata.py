@@ -10,6 +10,7 @@ from unbatch.api.protocols.tf_values import strings_as_json
 from unbatch.models.samples import sample_example
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
+from unbatch_client.wire.json_rows import parse_rows
 from unbatch_client.wire.values import to_json
 
 _RENAMED_TYPES = {
@@ -18,6 +19,7 @@ _RENAMED_TYPES = {
     "float64": "double",
     "str": "string",
     "bytes": "string",
+    "json": "string",
 }
 
 
@@ -54,8 +56,12 @@ def example_body(signature: Signature) -> dict[str, Any]:
         array = np.moveaxis(example[name], spec.batch_axis, 0)
         if spec.datatype.is_float:  # /docs is strict JSON, so NaN is spelled out
             array = np.array(to_json(array), object).reshape(array.shape)
-        columns[name] = strings_as_json(name, array) if spec.datatype.is_string else array.tolist()
+        if spec.datatype.is_json:
+            columns[name] = parse_rows(array)
+        else:
+            columns[name] = strings_as_json(name, array) if spec.datatype.is_string else array.tolist()
     rows = zip(*columns.values(), strict=True)
-    instances = [row[0] if len(row) == 1 else dict(zip(columns, row, strict=True)) for row in rows]
+    is_bare = len(columns) == 1 and not signature.json_inputs
+    instances = [row[0] if is_bare else dict(zip(columns, row, strict=True)) for row in rows]
     parameters = signature.parameters_in(example)
     return {"instances": instances, "parameters": parameters} if parameters else {"instances": instances}

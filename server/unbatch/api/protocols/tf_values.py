@@ -11,7 +11,8 @@ from unbatch.api.protocols.json_values import numbers_text, row_texts
 from unbatch_client.errors import brief
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array, Datatype
-from unbatch_client.wire.values import MAX_RANK, from_json
+from unbatch_client.wire.json_rows import holds_json
+from unbatch_client.wire.values import MAX_RANK, convert, from_json
 
 _ROWS_DIFFER = "has rows of different lengths. Rows in one request must have the same shape"
 _SEQUENCES = (list, tuple)
@@ -24,6 +25,9 @@ def is_b64(value: object) -> bool:
 
 def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
     """Raises a ValueError that continues a sentence begun with the tensor's name."""
+    if datatype.is_json:
+        decoder.check_string_count(len(values) if isinstance(values, list) else 1)
+        return convert(values, datatype)
     shape, flat = flatten(values)
     if len(shape) > MAX_RANK:
         raise ValueError(f"has {len(shape)} dimensions, but the limit is {MAX_RANK}")
@@ -63,7 +67,7 @@ def tensor_rows(name: str, rows: Array | list[Array]) -> list[bytes]:
 
 
 def strings_as_json(name: str, array: Array) -> Any:
-    write = _to_b64 if name.endswith("_bytes") else _to_text
+    write: Any = msgspec.Raw if holds_json(array) else _to_b64 if name.endswith("_bytes") else _to_text
     return np.fromiter(map(write, array.flat), object, array.size).reshape(array.shape).tolist()
 
 

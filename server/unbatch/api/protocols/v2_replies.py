@@ -24,6 +24,7 @@ from unbatch_client.wire.values import to_json
 
 _BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + JSON_LENGTH + b": %d\r\n"
 _QUOTED = b'"%b"'  # strict JSON has no NaN
+_CONTENT_TYPES = {"str": b'"content_type":"str"', "json": b'"content_type":"json"'}  # what BYTES hold
 _encode_json = msgspec.json.Encoder().encode
 
 
@@ -86,10 +87,11 @@ class ReplyWriter:
             spec = self._signature.reply_outputs[name]
             shape = row_shape if options.is_single else spec.with_batch(rows, row_shape)
             start = template_text({"name": name, "datatype": spec.datatype.wire_name, "shape": shape})[:-1]
-            text_mark = b',"content_type":"str"' if spec.datatype.name == "str" else b""
-            values = (
-                b'"parameters":{"binary_data_size":%d' + text_mark + b"}" if is_binary else b'"data":[%b]'
-            )
+            mark = _CONTENT_TYPES.get(spec.datatype.name, b"")
+            if is_binary:
+                values = b'"parameters":{"binary_data_size":%d' + (b"," + mark if mark else b"") + b"}"
+            else:
+                values = b'"data":[%b]' + (b',"parameters":{%b}' % mark if spec.datatype.is_json else b"")
             tensors.append(start + b"," + values + b"}")
         start = template_text({"model_name": self._signature.name, "model_version": VERSION})[:-1]
         return start + b',"outputs":[' + b",".join(tensors) + b"]%b}"

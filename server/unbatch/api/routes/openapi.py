@@ -10,10 +10,12 @@ from unbatch.api.protocols import tf_metadata, v2_metadata
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, text_and_vector
 from unbatch.api.protocols.tf import Predict
 from unbatch.api.protocols.v2 import V2
+from unbatch.api.routes.json_schemas import PredictSchemas
 from unbatch.engine.repository import Repository
 from unbatch.models.samples import sample_example
 from unbatch.models.signature import Signature
 
+_JSON = "application/json"
 # Inference doesn't pass through FastAPI, so its routes are described here.
 _ROUTES_BY_MODEL = (
     (
@@ -46,6 +48,13 @@ def describe_api(app: FastAPI, repository: Repository) -> dict[str, Any]:
         for path, tag, description, example_of in _ROUTES_BY_MODEL
         for name, signature in signatures.items()
     }
+    schemas = PredictSchemas()
+    for name, signature in signatures.items():
+        operation = inference[PATHS[Predict].format(name)]["post"]
+        operation["requestBody"]["content"][_JSON]["schema"] = schemas.request(signature)
+        operation["responses"]["200"]["content"][_JSON]["schema"] = schemas.reply(signature)
+    if schemas.components:
+        schema["components"] = {"schemas": schemas.components}
     examples = {name: _embeddings_example(signature) for name, signature in signatures.items()}
     description = "Runs a model that turns one string into one vector."
     inference[EMBEDDINGS_PATH] = _post("OpenAI", "Embeddings", description, examples)
@@ -55,14 +64,14 @@ def describe_api(app: FastAPI, repository: Repository) -> dict[str, Any]:
 
 def _post(tag: str, summary: str, description: str, by_model: dict[str, Any]) -> dict[str, Any]:
     examples = {name: {"value": example} for name, example in by_model.items() if example}
-    content = {"application/json": {"schema": {"type": "object"}, "examples": examples}}
+    content = {_JSON: {"schema": {"type": "object"}, "examples": examples}}
     operation = {
         "tags": [tag],
         "summary": summary,
         "description": description,
         "operationId": f"{tag} {summary}".lower().replace(" ", "_"),
         "requestBody": {"required": True, "content": content},
-        "responses": {"200": {"description": "The answer", "content": {"application/json": {"schema": {}}}}},
+        "responses": {"200": {"description": "The answer", "content": {_JSON: {"schema": {}}}}},
     }
     return {"post": operation}
 
