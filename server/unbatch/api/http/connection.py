@@ -35,21 +35,18 @@ class State(enum.Enum):
     DISCARDING = enum.auto()  # it has been told, and whatever it still sends is dropped
 
 
-_SERVING = State.SERVING  # looking up an enum's member is slow
-
-
 class Connection(asyncio.Protocol):
     def __init__(self, site: Site, open_connections: "set[Connection]") -> None:
         self._site = site
         self._turn = site.turn
         self._open_connections = open_connections
-        self._reader = RequestReader(site, self._on_request)
+        self._reader = RequestReader(site, self)
+        self.data_received = self._reader.feed  # type: ignore[method-assign]
         self._state = State.SERVING
         self._refusal: tuple[Exchange, UnbatchError] | None = None  # while REFUSING
         self._current: Exchange | None = None  # the one being answered, or just answered
         self._waiting: deque[Exchange] = deque()  # read, behind the current one
         self._unsent_bytes = 0  # non-zero while the client is behind in reading
-        self._reading_s = 0.0  # spent on large reads since others last had a turn
         # For check_progress.
         self._has_progressed = self._has_replied = False
         self._opened_at = self._progressed_at = time.monotonic()
@@ -63,8 +60,7 @@ class Connection(asyncio.Protocol):
             self.close_after_reply()
         if len(self._open_connections) > (limit := self._site.settings.max_connections):
             # It may be a health probe, so it gets a moment to say what it wants.
-            self.close_after_reply()
-            self._reader.allow_only_probes(
+            self._reader.rules.close_after_next(
                 Unavailable(f"The server has max_connections ({limit}) open already.")
             )
 
@@ -79,20 +75,32 @@ class Connection(asyncio.Protocol):
             self._site.budget.release(exchange)
             exchange.abandon()
 
-    def data_received(self, data: Buffer, is_in_place: bool = False) -> None:
-        if self._state is not _SERVING:
-            return
-        self._has_progressed = True
-        now = self._turn.began_at or self._turn.begin()
-        try:
-            if is_in_place or len(data) > SMALL_BYTES:
-                self._read_much(data, now, is_in_place)
-            else:
-                self._reader.feed(data, now)
-        except UnbatchError as error:
-            self._refuse(error)
-        if self._waiting or self._reader.wants_continue:
+    def on_request(self, exchange: Exchange) -> None:
+        current = self._current
+        if (current and current.connection) or self._waiting or self._unsent_bytes:
+            self._waiting.append(exchange)
             self._advance()
+        else:
+            self._current, exchange.connection = exchange, self
+            self._turn.exchanges.append(exchange)
+
+    def on_partial_read(self, nbytes: int) -> None:
+        self._has_progressed = True
+        if self._reader.wants_continue:
+            self._advance()
+        transport = self._transport
+        if nbytes <= SMALL_BYTES or transport.is_closing():
+            return
+        if self._site.scheme == "http" and transport.get_protocol() is self:
+            transport.set_protocol(DirectReads(self, self._reader))
+        # Left alone, the loop reads 32 times from one socket before it looks at the next.
+        if time.monotonic() - self._turn.began_at > _READING_TURN_S:
+            transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self._advance)
+
+    def on_bad_request(self, error: UnbatchError) -> None:
+        self._state, self._refusal = State.REFUSING, (self._reader.stop(), error.with_traceback(None))
+        self._advance()
 
     def write_and_go_on(self, exchange: Exchange, parts: list[Buffer]) -> None:
         """For `Exchange.reply`, when there is more to do than `write`."""
@@ -112,7 +120,7 @@ class Connection(asyncio.Protocol):
         self._advance()
 
     def close_after_reply(self) -> None:
-        self._reader.is_closing = True
+        self._reader.rules.close_after_next()
         if self._current:
             self._current.is_plain, self._current.is_last = False, True
 
@@ -139,14 +147,14 @@ class Connection(asyncio.Protocol):
                 self._transport.abort()
         elif is_answering:
             return
-        elif reader.no_room and self._state is State.SERVING:
+        elif reader.rules.no_room and self._state is State.SERVING:
             if now - self._opened_at > _PROBE_WAIT_S:
-                self._refuse(reader.no_room)
+                self.on_bad_request(reader.rules.no_room)
         elif reader.started_at:
             # The second test catches a client that sends a byte now and then.
             earned_s = reader.body.nbytes / _SLOWEST_UPLOAD_BYTES_PER_S if reader.body else 0
             if max(quiet_s, now - reader.started_at - earned_s) > stall_timeout_s:
-                self._refuse(
+                self.on_bad_request(
                     UploadStalled(f"The request stalled for {stall_timeout_s:g} s before it was complete.")
                 )
         elif quiet_s >= self._idle_limit_s():
@@ -158,17 +166,9 @@ class Connection(asyncio.Protocol):
 
     def _idle_limit_s(self) -> float:
         if self._state is State.DISCARDING:
-            return 0 if self._reader.no_room else _DISCARD_S  # then descriptors are what is scarce
+            return 0 if self._reader.rules.no_room else _DISCARD_S  # then descriptors are what is scarce
         settings = self._site.settings
         return settings.keep_alive_seconds if self._has_replied else settings.stall_timeout_seconds
-
-    def _on_request(self, exchange: Exchange) -> None:
-        current = self._current
-        if (current and current.connection) or self._waiting or self._unsent_bytes:
-            self._waiting.append(exchange)
-        else:
-            self._current, exchange.connection = exchange, self
-            self._turn.exchanges.append(exchange)
 
     def _is_answering(self) -> bool:
         """A plain exchange doesn't say when it has been answered, so this is where that is noticed."""
@@ -198,27 +198,6 @@ class Connection(asyncio.Protocol):
             self._transport.pause_reading()
         else:
             self._transport.resume_reading()
-
-    def _read_much(self, data: Buffer, now: float, is_in_place: bool) -> None:
-        started_at, transport = time.monotonic(), self._transport
-        if is_in_place:
-            self._reader.feed_in_place(cast(memoryview, data), now)
-        else:
-            self._reader.feed(data, now)
-        if transport.is_closing():
-            return
-        if self._site.scheme == "http" and transport.get_protocol() is self:
-            transport.set_protocol(DirectReads(self, self._reader))
-        # Left alone, the loop reads 32 times from one socket before it looks at the next.
-        self._reading_s += time.monotonic() - started_at
-        if self._reading_s > _READING_TURN_S:
-            self._reading_s = 0.0
-            transport.pause_reading()
-            asyncio.get_running_loop().call_soon(self._advance)
-
-    def _refuse(self, error: UnbatchError) -> None:
-        self._state, self._refusal = State.REFUSING, (self._reader.abandon(), error.with_traceback(None))
-        self._advance()
 
     def _send_refusal(self, exchange: Exchange, error: UnbatchError) -> None:
         self._state, self._refusal = State.DISCARDING, None

@@ -4,28 +4,16 @@ It costs a small request more than it saves, so a connection changes over at its
 """
 
 import asyncio
-from typing import Protocol
 
 from unbatch.api.http.reader import RequestReader
-from unbatch_client.wire.codec import Buffer
 
 _SCRATCH_BYTES = 2**14
-
-
-class Receiver(Protocol):
-    def data_received(self, data: Buffer, is_in_place: bool = False) -> None: ...
-
-    def connection_lost(self, exc: Exception | None) -> None: ...
-
-    def pause_writing(self) -> None: ...
-
-    def resume_writing(self) -> None: ...
 
 
 class DirectReads(asyncio.BufferedProtocol):
     """Takes a connection's place as its transport's protocol, and passes everything on to it."""
 
-    def __init__(self, connection: Receiver, reader: RequestReader) -> None:
+    def __init__(self, connection: asyncio.Protocol, reader: RequestReader) -> None:
         self._connection = connection
         self._reader = reader
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))  # for heads, and bodies in chunks
@@ -35,7 +23,8 @@ class DirectReads(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         space = self._space_in_body()
-        self._connection.data_received((space or self._scratch)[:nbytes], is_in_place=bool(space))
+        self._reader.is_in_place = bool(space)
+        self._reader.feed((space or self._scratch)[:nbytes])
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connection.connection_lost(exc)

@@ -66,7 +66,8 @@ class Endpoint:
             if isinstance(result, tuple):
                 request, options = result
                 if request.layout.nbytes <= SMALL_BYTES or self._has_room_for_answer(exchange, request):
-                    calls[request.id], exchange.on_hang_up = (exchange, options, request), withdraw
+                    calls[exchange.id] = exchange, options, request
+                    exchange.on_hang_up = withdraw
                     requests.append(request)
             elif isinstance(result, TooLarge):  # for the event loop. The real limits are yet to be tried.
                 continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
