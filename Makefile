@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test test-clients test-deployment test-lowest lint constraints
+.PHONY: serve test test-clients test-deployment test-examples test-lowest lint constraints
 
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
@@ -30,6 +30,15 @@ test-clients: .venv/serve-installed .clients/installed
 
 .clients/installed: tests/slow/clients/install.sh
 	PYTHON=$(PYTHON) $< .clients
+	touch $@
+
+# The examples that need PyTorch, which has an environment of its own. They download their weights.
+test-examples: .peers/examples/installed
+	.peers/examples/bin/pytest tests/slow/examples $(ARGS)
+
+.peers/examples/installed: pyproject.toml
+	$(PYTHON) -m venv .peers/examples
+	.peers/examples/bin/pip install --quiet --editable . torch==2.13.0 'transformers>=5' pillow psutil pytest pytest-asyncio
 	touch $@
 
 # Needs Debian, micromamba and root: it installs packages, and builds and runs the image.
