@@ -52,21 +52,25 @@ def request_maker(kind: str) -> Callable[[float], Job]:
     return arriving_at
 
 
+def _add(scheduler: Scheduler, jobs: list[Job]) -> None:
+    scheduler.add(jobs, len(jobs), sum([job.layout.nbytes for job in jobs]))
+
+
 def measure(kind: str, depth: int, seconds: float) -> Figures:
     """Makes the engine's calls for batch after batch, and refills the queue to `depth` after each."""
     scheduler, arriving_at = Scheduler(_KINDS[kind][0], ModelSettings()), request_maker(kind)
-    scheduler.add([arriving_at(0) for _ in range(depth)])
+    _add(scheduler, [arriving_at(0) for _ in range(depth)])
     now, spent_s, served = 0.0, 0.0, 0
     while spent_s < seconds / 25:
         arrivals = [arriving_at(now) for _ in range(depth - scheduler.queue.rows)]
         started_at = time.perf_counter()
         if arrivals:
-            scheduler.add(arrivals)
+            _add(scheduler, arrivals)
         scheduler.due_at(now, 1)
         batch = scheduler.take_batch(now)
         now += _BATCH_S
         scheduler.take_hopeless(now)
-        scheduler.on_batch_done(batch, scheduler.packer.size(batch), _BATCH_S, now)
+        scheduler.on_batch_done(batch, len(batch), scheduler.packer.size(batch), _BATCH_S, now)
         spent_s += time.perf_counter() - started_at
         served += len(batch)
     return {"micros_per_request": 1e6 * spent_s / served}

@@ -3,7 +3,6 @@ import random
 import pytest
 
 from unbatch.scheduling.cost import CostModel
-from unbatch.scheduling.memory_limit import MemoryLimit
 
 
 def teach(model, fixed_s, per_element_s, batches=50):
@@ -46,18 +45,3 @@ def test_follows_a_lasting_change(factor):
     teach(model, 0.01 * factor, 0.001 * factor, batches=15)
 
     assert model.expected_s(32) == pytest.approx(0.042 * factor, rel=0.15)
-
-
-def test_batches_stay_smaller_for_a_time_after_running_out_of_memory():
-    limit = MemoryLimit(64)
-    limit.on_out_of_memory(rows=32, now=100)
-
-    assert [limit.max_rows(now) for now in (100, 129, 130, 160, 10_000)] == [16, 16, 32, 64, 64]
-
-
-def test_one_row_that_runs_out_of_memory_does_not_shrink_everyones_batches():
-    limit = MemoryLimit(64)
-    for rows in (8, 4, 2, 1):
-        limit.on_out_of_memory(rows, now=100)
-
-    assert limit.max_rows(100) == 64

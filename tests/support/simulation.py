@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 import random
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,8 +28,17 @@ OUTCOMES = {400: "invalid", 413: "too large", 500: "failed", 503: "refused", 504
 
 
 def signature(**options):
-    inputs, outputs = {"x": TensorSpec.parse("int8[n]")}, {"id": TensorSpec.parse("int64")}
+    inputs, outputs = {"x": TensorSpec.parse("int32[n]")}, {"id": TensorSpec.parse("int64")}
     return Signature("m", inputs, outputs, {"mode": ParameterSpec("mode", int, default=0)}, **options)
+
+
+def values_in(requests):
+    """The `value` that each request was sent with."""
+    return [int(request.inputs["x"][0, 0]) for request in requests]
+
+
+def _drawn(request):
+    return {key: value() if callable(value) else value for key, value in request.items()}
 
 
 class VirtualClock:
@@ -83,7 +93,7 @@ class VirtualWorkers:
     has_own_core = is_failing_to_load = False
 
     def __init__(self, count, clock, run):
-        self.restart_s = 0.5
+        self.restart_s, self.restarts = 0.5, 0
         self.clock, self.run, self.ready_count = clock, run, count
         self._idle = [VirtualWorker(self) for _ in range(count)]
 
@@ -105,6 +115,7 @@ class VirtualWorkers:
             self.on_idle()
 
         self.ready_count -= 1
+        self.restarts += 1
         self.clock.call_at(self.clock.time + self.restart_s, start)
 
 
@@ -139,6 +150,7 @@ class VirtualWorker:
 class Call:
     tag: str
     sent_at: float
+    rows: int
     outcome: str = "waiting"
     ended_at: float = math.nan
     error: Exception | None = None
@@ -149,10 +161,11 @@ class Call:
 
 
 class Simulation:
-    """Change `cost_s` or `failure_of` to change the model."""
+    """Change `cost_s`, `extra_s` or `failure_of` to change the model."""
 
     def __init__(self, fixed_ms, per_element_ms=0.0, *, model=None, **settings):
         self.cost_s = lambda size: (fixed_ms + per_element_ms * size) * MS
+        self.extra_s = lambda requests: 0
         self.failure_of = lambda requests: None
         self.signature = model or signature()
         self.settings = ModelSettings(check_independence=False, **settings)
@@ -181,12 +194,24 @@ class Simulation:
         return self
 
     def send(
-        self, tag="", *, rows=1, length=1, mode=0, timeout_ms=None, patience_ms=None, priority=0, then=None
+        self,
+        tag="",
+        *,
+        rows=1,
+        length=1,
+        value=0,
+        mode=0,
+        timeout_ms=None,
+        patience_ms=None,
+        priority=0,
+        then=None,
     ):
-        call = Call(tag, self.now)
+        call = Call(tag, self.now, rows)
         self.calls.append(call)
         request = replace(
-            make_request(self.signature, {"x": np.zeros((rows, length), np.int8)}, {"mode": mode}),
+            make_request(
+                self.signature, {"x": np.broadcast_to(np.int32(value), (rows, length))}, {"mode": mode}
+            ),
             id=next(self._ids),
             arrived_at=self.now,
             timeout_micros=timeout_ms and int(timeout_ms * 1000),
@@ -199,21 +224,17 @@ class Simulation:
             self.after(patience_ms * MS, partial(self._hang_up, request.id))
         return call
 
-    def loop(self, callers, tag="", **request):
-        """Callers who send again as soon as they are answered. Replies leave 30 µs apart."""
+    def loop(self, callers, tag="", *, pause_ms=0.1, **request):
+        """Callers who send again when they are answered. Replies leave 30 µs apart."""
         last_return = 0.0
 
         def again():
             nonlocal last_return
-            last_return = max(last_return, self.now + 0.1 * MS) + 0.03 * MS
+            last_return = max(last_return, self.now + pause_ms * MS) + 0.03 * MS
             self.after(last_return - self.now, send)
 
         def send():
-            self.send(
-                tag,
-                then=again,
-                **{key: value() if callable(value) else value for key, value in request.items()},
-            )
+            self.send(tag, then=again, **_drawn(request))
 
         for _ in range(callers):
             again()
@@ -222,11 +243,27 @@ class Simulation:
     def arrive(self, per_second, seconds, tag="", **request):
         delay_s = 0.0
         while (delay_s := delay_s + self.random.expovariate(per_second)) < seconds:
-            self.after(delay_s, lambda: self.send(tag, **request))
+            self.after(delay_s, lambda: self.send(tag, **_drawn(request)))
+        return self
+
+    def at_intervals(self, count, interval_ms, tag="", **request):
+        for at in range(count):
+            self.after(at * interval_ms * MS, lambda: self.send(tag, **_drawn(request)))
+        return self
+
+    def fail_on_negative_values(self, cause=Cause.RAISED):
+        self.failure_of = lambda requests: Failure(cause, "Bad.") if min(values_in(requests)) < 0 else None
+        return self
+
+    def hang_on_negative_values(self):
+        self.extra_s = lambda requests: 1e9 if min(values_in(requests)) < 0 else 0
         return self
 
     def ended(self, outcome, tag=None):
         return [call for call in self.calls if call.outcome == outcome and tag in (None, call.tag)]
+
+    def outcomes(self, tag=None):
+        return Counter(call.outcome for call in self.calls if tag in (None, call.tag))
 
     def mean_latency_s(self, tag=None):
         return np.mean([call.latency_s for call in self.ended("ok", tag)])
@@ -242,7 +279,7 @@ class Simulation:
     def _run_batch(self, batch):
         self.batches.append((self.now, batch.requests))
         duration_s = self.cost_s(self.scheduler.packer.size(batch.requests)) * self.random.uniform(1, 1.02)
-        return duration_s, self.failure_of(batch.requests)
+        return duration_s + self.extra_s(batch.requests), self.failure_of(batch.requests)
 
     def _hang_up(self, id):
         if id in self._open:

@@ -6,7 +6,6 @@ import signal
 from pathlib import Path
 
 import httpx
-import numpy as np
 import pytest
 
 from tests.support.serving import wait_until
@@ -20,8 +19,6 @@ from tests.system.faults import (
     right_answer,
 )
 from tests.system.models import EXIT, FINE, HANG, HOLD, RUIN_DEVICE, SEGFAULT
-from unbatch import Engine, ModelError
-from unbatch.scheduling import hang_limit
 
 
 @pytest.fixture(scope="module")
@@ -130,12 +127,3 @@ def test_ready_means_warmed_up_on_the_example(tmp_path):
 
         (tmp_path / "hold").unlink()
         wait_until(lambda: server.is_ready)
-
-
-async def test_a_hang_is_not_given_a_first_batch_s_minutes_when_it_is_retried(tmp_path, monkeypatch):
-    monkeypatch.setattr(hang_limit, "_LEAST_S", 0.2)
-    async with Engine(f"{MODELS}:Faulty", init={"folder": str(tmp_path)}) as engine:
-        await engine.infer({"x": np.float32([1, FINE])})
-
-        with pytest.raises(ModelError, match="max_compute_micros"):
-            await engine.infer({"x": np.float32([2, HANG])}, timeout_micros=30_000_000)

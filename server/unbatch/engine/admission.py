@@ -1,7 +1,6 @@
 """The reasons to refuse a valid request."""
 
-from collections.abc import Iterable
-
+from unbatch.engine.culprits import Culprits
 from unbatch.engine.open_requests import OpenRequests
 from unbatch.engine.running import RunningBatches
 from unbatch.models.request import Layout
@@ -20,6 +19,7 @@ class Admission:
         running: RunningBatches,
         workers: WorkerPool,
         open_requests: OpenRequests,
+        culprits: Culprits,
     ) -> None:
         self.is_open = True
         self._settings = settings
@@ -27,44 +27,43 @@ class Admission:
         self._running = running
         self._workers = workers
         self._open = open_requests
+        self._culprits = culprits
 
     def admit(self, jobs: list[Job], now: float) -> None:
         """Queues each job, or ends it."""
-        if self._are_all_welcome(jobs, now):
+        rows = [job.layout.rows for job in jobs]
+        total_rows, nbytes = sum(rows), sum([job.layout.nbytes for job in jobs])
+        if all(rows) and self._are_all_welcome(jobs, total_rows, nbytes, now):
             self._open.add(jobs)
-            self._scheduler.add(jobs)
+            self._scheduler.add(jobs, total_rows, nbytes)
             return
         for job in jobs:
-            if error := self._refusal(job):
+            if error := self._refusal(job, now):
                 self._open.refuse(job, error)
                 continue
             self._open.add([job])
             if job.layout.rows:
-                self._scheduler.add([job])
+                self._scheduler.add_one(job)
             else:
                 self._open.answer_empty(job)
 
-    def _are_all_welcome(self, jobs: list[Job], now: float) -> bool:
-        """A quick test of many together. If it passes, `_refusal` would find nothing against any of them."""
+    def _are_all_welcome(self, jobs: list[Job], rows: int, nbytes: int, now: float) -> bool:
+        """A quick test of many together, which spares the usual case a `_refusal` for each."""
         settings, queue = self._settings, self._scheduler.queue
-        rows = [job.layout.rows for job in jobs]
-        queued_rows = queue.rows + sum(rows)
+        queued_rows = queue.rows + rows
         return (
             not self._outage()
             and not settings.max_batch_elements
-            and all(rows)
             and queued_rows <= settings.max_queued_rows
-            and queue.nbytes + sum([job.layout.nbytes for job in jobs]) <= settings.max_queued_bytes
-            and (self._workers.idle_count > 0 or self._have_time_to_spare(jobs, queued_rows, now))
+            and queue.nbytes + nbytes <= settings.max_queued_bytes
+            and now >= self._culprits.suspects.watch_until
+            and (
+                self._workers.idle_count > 0
+                # They would be in time even if every queued row ran by itself, after one that is running.
+                or min([job.deadline for job in jobs])
+                >= now + (queued_rows + 1) * self._scheduler.costs.row_s
+            )
         )
-
-    def _have_time_to_spare(self, jobs: Iterable[Job], queued_rows: int, now: float) -> bool:
-        """Whether they would finish in time even if every queued row ran by itself."""
-        stated = [job for job in jobs if job.request.timeout_micros is not None]
-        if not stated:
-            return True
-        row_s = self._scheduler.cost.at_best_s(max([job.layout.length for job in stated]))
-        return min([job.deadline for job in stated]) >= self._running.earliest_end(now) + queued_rows * row_s
 
     def _outage(self) -> Unavailable | None:
         if not self.is_open:
@@ -73,10 +72,10 @@ class Admission:
             return Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
         return None
 
-    def _refusal(self, job: Job) -> UnbatchError | None:
-        """TooLarge if the request could never fit, and Unavailable if it can't just now."""
+    def _refusal(self, job: Job, now: float) -> UnbatchError | None:
+        """Unavailable if the request could run later or elsewhere, and another error if it shouldn't."""
         settings, scheduler, layout = self._settings, self._scheduler, job.layout
-        if error := self._outage():
+        if error := self._culprits.screen(job, now) or self._outage():
             return error
         if settings.max_batch_elements and not scheduler.packer.rows_that_fit(
             layout.length, settings.max_rows
@@ -90,14 +89,10 @@ class Admission:
             return _no_room("rows", layout.rows, queue.rows, settings.max_queued_rows)
         if queue.nbytes + layout.nbytes > settings.max_queued_bytes:
             return _no_room("bytes", layout.nbytes, queue.nbytes, settings.max_queued_bytes)
-        must_wait = job.request.timeout_micros is not None and not self._workers.idle_count
-        if (
-            must_wait
-            and scheduler.earliest_finish(job, self._running.earliest_end(job.request.arrived_at))
-            > job.deadline
-        ):
-            return hopeless_error(job)
-        return None
+        if self._workers.idle_count or not layout.rows:
+            return None
+        finish = scheduler.earliest_finish(job, self._running.earliest_end(job.request.arrived_at))
+        return hopeless_error(job) if finish > job.deadline else None
 
 
 def hopeless_error(job: Job) -> Unavailable:

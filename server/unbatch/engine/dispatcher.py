@@ -13,6 +13,7 @@ from unbatch.batching.batch import Batch
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.admission import Admission, hopeless_error, needs_reshaping, refusal_to_run_whole
+from unbatch.engine.culprits import Culprits
 from unbatch.engine.door import Sink
 from unbatch.engine.open_requests import OpenRequests
 from unbatch.engine.retries import Attempt, Retries
@@ -39,12 +40,13 @@ class Dispatcher:
         guard: Guard,
     ) -> None:
         self.scheduler = scheduler = Scheduler(signature, settings)
-        self.running = RunningBatches(
-            settings.max_compute_micros, scheduler.cost, clock, workers.has_own_core
-        )
         self.open = OpenRequests(signature, scheduler.queue, stats, clock)
-        self.admission = Admission(settings, scheduler, self.running, workers, self.open)
-        self._retries = Retries(signature, settings, self.open, guard)
+        self.running = RunningBatches(
+            settings.max_compute_micros, scheduler.costs, self.open.jobs, clock, workers.has_own_core
+        )
+        self._culprits = Culprits(signature, scheduler, workers, self.open, clock)
+        self.admission = Admission(settings, scheduler, self.running, workers, self.open, self._culprits)
+        self._retries = Retries(signature, settings, scheduler, self.open, self._culprits, guard)
         self._signature = signature
         self._settings = settings
         self._stats = stats
@@ -54,6 +56,12 @@ class Dispatcher:
         self._batch_alarm = clock.alarm(self._dispatch, precise=True)
         self._will_dispatch = False
         workers.on_idle = self._dispatch
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it takes requests, and has a worker that isn't stuck."""
+        stuck_count = self.running.stuck_count(self._clock.now())
+        return self.admission.is_open and self._workers.ready_count > stuck_count
 
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
         default_micros, jobs = self._settings.timeout_micros, []
@@ -70,9 +78,13 @@ class Dispatcher:
         if job := self.open.withdraw(id):
             self.scheduler.on_hang_up(job, self._clock.now())
 
+    def stop_admitting(self) -> None:
+        self.admission.is_open = False
+        self._culprits.stop_holding_errors()
+
     def close(self) -> None:
         """Fails whatever is still open."""
-        self.admission.is_open = False
+        self.stop_admitting()
         self.open.close()
         self._batch_alarm.close()
         self.running.close()
@@ -99,7 +111,7 @@ class Dispatcher:
         scheduler.packer.shares_batches = self._guard.allows_sharing
         self.open.expire_if_due(now)
         while idle_count := workers.idle_count:
-            if self._retries.waiting and (retry := self._retries.take()):
+            if self._retries.waiting and (retry := self._retries.take(now, idle_count)):
                 self._launch(retry, now)
             elif not scheduler.queue.rows:
                 return
@@ -145,21 +157,22 @@ class Dispatcher:
 
     def _queue_again(self, job: Job) -> None:
         if job.id in self.open.jobs:
-            self.scheduler.add([job])
+            self.scheduler.add_one(job)
             self._dispatch()
 
     def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
         now = self._clock.now()
         running = self.running.finish(worker, now)
-        self._stats.busy_s += now - running.started_at
-        attempt, batch = running.attempt, running.batch
+        attempt, batch, elapsed_s = running.attempt, running.batch, now - running.started_at
+        self._stats.busy_s += elapsed_s
         was_whole = len(attempt.jobs) == 1 and not attempt.jobs[0].whole and not batch.filler_rows
         if not was_whole and not self._guard.allows_sharing:  # that was found out while it ran
             self._retries.run_whole(attempt)
         elif isinstance(reply, Failure):
             if reply.lacked_memory:
-                self.scheduler.memory.on_out_of_memory(batch.rows, now)
-            self._retries.on_failure(attempt, reply)
+                self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.rows, running.size, now)
+            self.scheduler.charge(attempt.jobs, elapsed_s)
+            self._retries.on_failure(attempt, reply, elapsed_s, now)
         else:
             self._on_success(worker, running, tensors | reply.outputs, reply.finished_at)
             return
@@ -170,7 +183,7 @@ class Dispatcher:
         self, worker: WorkerProcess, running: RunningBatch, outputs: dict[str, Any], finished_at: float
     ) -> None:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
-        self.scheduler.on_batch_done(attempt.jobs, running.size, duration_s, self._clock.now())
+        self.scheduler.on_batch_done(attempt.jobs, batch.rows, running.size, duration_s, self._clock.now())
         self._workers.give_back(worker)
         if self.scheduler.queue.rows and not self.running.are_quick and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out

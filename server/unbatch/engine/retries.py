@@ -3,6 +3,9 @@
 A model that mixes rows can fail at one batch size and give wrong answers at another. So the outputs
 of parts that held several requests are kept back until some request has failed alone, which explains
 the first failure. If none does, those requests run once more, each by itself.
+
+The latest failure is searched first. In a flood of bad requests, a good one then waits only for the
+batch that it was in. Every few turns go to the earliest failure instead, so that none waits for ever.
 """
 
 from collections import deque
@@ -12,11 +15,15 @@ import msgspec
 
 from unbatch.checking.guard import Guard
 from unbatch.engine.blame import error_for
+from unbatch.engine.culprits import Culprits
 from unbatch.engine.open_requests import OpenRequests
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
+from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure
+
+_TURNS_PER_EARLIEST = 4
 
 
 class Search(msgspec.Struct):
@@ -37,41 +44,63 @@ class Attempt(msgspec.Struct):
 
 class Retries:
     def __init__(
-        self, signature: Signature, settings: ModelSettings, open_requests: OpenRequests, guard: Guard
+        self,
+        signature: Signature,
+        settings: ModelSettings,
+        scheduler: Scheduler,
+        open_requests: OpenRequests,
+        culprits: Culprits,
+        guard: Guard,
     ) -> None:
         self.waiting: deque[Attempt] = deque()
+        self._turns_taken = 0
         self._signature = signature
-        self._isolates_failures = settings.isolate_failures
+        self._settings = settings
+        self._scheduler = scheduler
         self._open = open_requests
+        self._culprits = culprits
         self._guard = guard
 
-    def take(self) -> Attempt | None:
-        """The next retry that anyone is still waiting for."""
-        while self.waiting:
-            attempt = self.waiting.popleft()
+    def take(self, now: float, idle_workers: int) -> Attempt | None:
+        """The next retry that anyone is still waiting for, unless it is the queue's turn."""
+        taken, waiting = None, self.waiting
+        while waiting and not taken:
+            at = 0 if (self._turns_taken + 1) % _TURNS_PER_EARLIEST else -1
+            attempt = waiting[at]
             attempt.jobs = [job for job in attempt.jobs if job.id in self._open.jobs]
-            if attempt.jobs:
-                return attempt
-            self._end_part(attempt.search)
-        return None
+            if not attempt.jobs:
+                del waiting[at]
+                self._end_part(attempt.search)
+            elif self._scheduler.take_retry_turn(attempt.jobs, now, idle_workers):
+                del waiting[at]
+                taken = attempt
+                self._turns_taken += 1
+            else:
+                return None
+        if not waiting:
+            self._scheduler.on_no_retries()
+        return taken
 
     def on_success(self, attempt: Attempt, deliver: Callable[[], None]) -> None:
         """Calls `deliver` once the outputs can be trusted, which is at once unless this was a retry."""
-        search = attempt.search
+        search, first = attempt.search, attempt.jobs[0]
+        if first.crashes or first.is_suspect:
+            self._culprits.on_success(first)
         if search and len(attempt.jobs) > 1:
             search.kept_back.append((attempt.jobs, deliver))
         else:
             deliver()
         self._end_part(search)
 
-    def on_failure(self, attempt: Attempt, failure: Failure) -> None:
+    def on_failure(self, attempt: Attempt, failure: Failure, duration_s: float, now: float) -> None:
         jobs, search = attempt.jobs, attempt.search
-        parts = self._parts_to_retry(jobs, failure) if self._isolates_failures else []
-        if not parts:
-            for job in jobs:
-                if job.id in self._open.jobs:
-                    error = error_for(job.request, failure, self._signature.name, ran_alone=len(jobs) == 1)
-                    self._open.fail(job.id, error)
+        parts = self._parts_to_retry(jobs, failure) if self._settings.isolate_failures else []
+        is_convicted = failure.lost_worker and self._culprits.on_lost_worker(
+            jobs, failure, may_convict=len(jobs) == 1 and len(parts) <= 1, now=now
+        )
+        if is_convicted or not parts:
+            parts = []
+            self._fail(attempt, failure, is_convicted, duration_s, now)
         if not search and len(jobs) > 1 and not (failure.lost_worker or failure.lacked_memory):
             search = Search(jobs)
         if search:
@@ -90,18 +119,25 @@ class Retries:
                 self.waiting.append(Attempt([whole]))
         self._end_part(attempt.search)
 
+    def _fail(
+        self, attempt: Attempt, failure: Failure, is_convicted: bool, duration_s: float, now: float
+    ) -> None:
+        for job in attempt.jobs:
+            if job.id not in self._open.jobs:
+                continue
+            error = error_for(job.request, failure, self._signature.name, ran_alone=len(attempt.jobs) == 1)
+            if is_convicted:
+                self._culprits.fail_for_a_crash(job, error, now)
+            elif attempt.search:
+                self._culprits.fail_for_spoiling_a_batch(job, error, duration_s / self._settings.workers, now)
+            else:
+                self._open.fail(job.id, error)
+
     def _parts_to_retry(self, jobs: Sequence[Job], failure: Failure) -> list[Sequence[Job]]:
         """The batches to run instead of one that failed. None means that its only request is to blame."""
-        if failure.lost_worker:
-            # Halving would cost a restart at every level. And a worker can die of something else, so
-            # it takes a second death to convict a request.
-            for job in jobs:
-                job.crashes += 1
-            if len(jobs) > 1:
+        if len(jobs) > 1:
+            if failure.lost_worker:  # halving would cost a restart at every level
                 return [[job] for job in jobs]
-            if jobs[0].crashes > 1:
-                return []
-        elif len(jobs) > 1:
             # A power of two at most half the batch: nobody is computed more than log2(size) + 1 times.
             size = 1 << (len(jobs).bit_length() - 2)
             return [jobs[start : start + size] for start in range(0, len(jobs), size)]
@@ -122,5 +158,5 @@ class Retries:
                 deliver()
             else:
                 self.waiting.extend(Attempt([job]) for job in jobs)
-        if not search.is_explained and self._isolates_failures:
+        if not search.is_explained and self._settings.isolate_failures:
             self._guard.on_unexplained_failure([job.request for job in search.jobs])

@@ -1,17 +1,24 @@
-"""The batches that are running now, and the watch kept on them."""
+"""The batches that are running now, and the watch for one that hangs.
+
+A batch that is well past its expected time is overdue. Its worker is killed once nobody is waiting
+for it any more, so slow work that would meet its deadline is left alone. A stated
+max_compute_micros replaces both conditions.
+"""
 
 import math
+from collections.abc import Container
 
 import msgspec
 
 from unbatch.batching.batch import Batch
 from unbatch.core.timing import Clock
 from unbatch.engine.retries import Attempt
-from unbatch.scheduling.cost import CostModel
-from unbatch.scheduling.hang_limit import HangLimit
+from unbatch.scheduling.cost_table import CostTable
+from unbatch.scheduling.hang_limit import MAX_EXCUSED_S, first_batch_overdue_after_s, overdue_after_s
 from unbatch.workers.process import WorkerProcess
 
 _QUICK_BATCH_S = 0.0003
+_RECHECK_S = 0.25
 
 
 class RunningBatch(msgspec.Struct):
@@ -19,51 +26,69 @@ class RunningBatch(msgspec.Struct):
     batch: Batch
     size: int  # in elements, padding included
     started_at: float
-    hung_at: float
+    expected_s: float
+    check_at: float  # for a hang
 
 
 class RunningBatches:
-    """Kills a worker whose batch runs past max_compute_micros."""
-
     def __init__(
-        self, max_compute_micros: int | None, cost: CostModel, clock: Clock, has_own_core: bool
+        self,
+        max_compute_micros: int | None,
+        costs: CostTable,
+        open_ids: Container[int],
+        clock: Clock,
+        has_own_core: bool,
     ) -> None:
         self.are_quick = False  # going by the last one
         self._by_worker: dict[WorkerProcess, RunningBatch] = {}
-        self._hang_limit = HangLimit(max_compute_micros)
-        self._cost = cost
+        self._stated_limit_s = (max_compute_micros or 0) / 1e6
+        self._first_batch_s: float | None = None
+        self._costs = costs
+        self._open_ids = open_ids
         self._clock = clock
         self._alarm = clock.alarm(self._kill_hung)
         self._has_own_core = has_own_core
         self._stay_awake = clock.alarm(lambda: None, precise=True)
 
     def start(self, worker: WorkerProcess, attempt: Attempt, batch: Batch, size: int, now: float) -> None:
-        hung_at = now + self._hang_limit.limit_s(
-            is_workers_first=not worker.batches_run, has_crashed_before=attempt.jobs[0].crashes > 0
-        )
+        expected_s = self._costs.of(attempt.jobs[0].layout.key).expected_s(size)
+        limit_s = overdue_after_s(expected_s)
+        if not worker.batches_run:
+            limit_s = max(limit_s, first_batch_overdue_after_s(self._first_batch_s))
         worker.batches_run += 1
-        self._by_worker[worker] = RunningBatch(attempt, batch, size, now, hung_at)
-        if hung_at < self._alarm.due_at:
-            self._alarm.set(hung_at)
-        self.are_quick = self._cost.expected_s(size) < _QUICK_BATCH_S
+        check_at = now + (self._stated_limit_s or limit_s)
+        self._by_worker[worker] = RunningBatch(attempt, batch, size, now, expected_s, check_at)
+        if check_at < self._alarm.due_at:
+            self._alarm.set(check_at)
+        self.are_quick = expected_s < _QUICK_BATCH_S
         if self.are_quick and self._has_own_core:
             self._stay_awake.set(now + _QUICK_BATCH_S)  # waking would take about as long as the batch
 
     def finish(self, worker: WorkerProcess, now: float) -> RunningBatch:
         running = self._by_worker.pop(worker)
         self._stay_awake.clear()
-        if worker.is_alive:
-            self._hang_limit.observe(now - running.started_at)
+        if self._first_batch_s is None and worker.is_alive:
+            self._first_batch_s = now - running.started_at
         return running
 
     def earliest_end(self, now: float) -> float:
         """The earliest time at which a worker could be free."""
-        ends = (each.started_at + self._cost.at_best_s(each.size) for each in self._by_worker.values())
+        ends = (
+            each.started_at + self._costs.of(each.attempt.jobs[0].layout.key).at_best_s(each.size)
+            for each in self._by_worker.values()
+        )
         return max(now, min(ends, default=now))
 
     def elapsed_s(self, now: float) -> float:
         """The time that the running batches have taken so far, summed."""
         return sum(now - each.started_at for each in self._by_worker.values())
+
+    def stuck_count(self, now: float) -> int:
+        """The live workers whose batch is half way to being overdue, or further."""
+        return sum(
+            worker.is_alive and now - each.started_at > overdue_after_s(each.expected_s) / 2
+            for worker, each in self._by_worker.items()
+        )
 
     def close(self) -> None:
         self._alarm.close()
@@ -72,8 +97,18 @@ class RunningBatches:
     def _kill_hung(self) -> None:
         now = self._clock.now()
         for worker, running in self._by_worker.items():
-            if now >= running.hung_at:
-                limit_s = running.hung_at - running.started_at
-                worker.kill(f"It ran for longer than max_compute_micros ({limit_s:.3g} s).")
-                running.hung_at = math.inf
-        self._alarm.set(min((each.hung_at for each in self._by_worker.values()), default=math.inf))
+            if now < running.check_at:
+                continue
+            if reason := self._reason_to_kill(running, now - running.started_at):
+                worker.kill(reason)
+            running.check_at = math.inf if reason else now + _RECHECK_S
+        self._alarm.set(min((each.check_at for each in self._by_worker.values()), default=math.inf))
+
+    def _reason_to_kill(self, overdue: RunningBatch, elapsed_s: float) -> str | None:
+        if self._stated_limit_s:
+            return f"It ran for longer than max_compute_micros ({self._stated_limit_s:.3g} s)."
+        if not any(job.id in self._open_ids for job in overdue.attempt.jobs):
+            return f"It hung: it was still running after {elapsed_s:.0f} s, when nobody was waiting for it."
+        if elapsed_s >= MAX_EXCUSED_S:
+            return f"It ran for {elapsed_s:.0f} s. To allow longer, set max_compute_micros."
+        return None

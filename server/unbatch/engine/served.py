@@ -51,7 +51,7 @@ class ServedModel:
 
     @property
     def is_ready(self) -> bool:
-        return self._dispatcher.admission.is_open and self.workers.ready_count > 0
+        return self._dispatcher.is_ready
 
     @property
     def status(self) -> Status:
@@ -90,7 +90,7 @@ class ServedModel:
 
     async def drain(self) -> None:
         """Refuses new requests, and returns when the accepted ones have ended."""
-        self._dispatcher.admission.is_open = False
+        self._dispatcher.stop_admitting()
         while self._dispatcher.open.jobs:
             await asyncio.sleep(_DRAIN_CHECK_S)
 

@@ -74,7 +74,7 @@ PositiveMicros = Annotated[int, Field(gt=0, le=MAX_MICROS)]
 
 class ModelSettings(Settings):
     max_batch_size: PositiveInt = 64
-    """Rows per batch. Larger requests are split and rejoined."""
+    """The most rows in a batch. Larger requests are split and rejoined."""
 
     max_batch_elements: PositiveInt | None = None
     """A budget per batch for variable lengths (tokens, samples, characters), padding included."""
@@ -89,7 +89,7 @@ class ModelSettings(Settings):
     """The deadline of a request that states none."""
 
     max_compute_micros: Annotated[PositiveMicros | None, BeforeValidator(_automatic_is_none)] = None
-    """A batch that runs longer is a hang, and its worker is replaced. Automatic by default."""
+    """A batch that runs longer is a hang, whatever its deadlines. Automatic by default."""
 
     max_queued_rows: PositiveInt = 2**22
     """Rows that may wait for a batch."""

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from unbatch.scheduling.cost import CostModel
 from unbatch.scheduling.job import Job
-from unbatch.scheduling.packing import Packer
+from unbatch.scheduling.packing import BatchLimits, Packer
 
 Candidates: TypeAlias = Callable[[], Iterable[Job]]  # of one key, in the order they should be served
 
@@ -20,10 +20,10 @@ _WARINESS = 1.5
 
 
 class DeadlineChoice:
-    def __init__(self, packer: Packer, cost: CostModel, max_rows: int, now: float) -> None:
+    def __init__(self, packer: Packer, cost: CostModel, limits: BatchLimits, now: float) -> None:
         self._packer = packer
         self._cost = cost
-        self._max_rows = max_rows
+        self._limits = limits
         self._now = now
 
     def best(self, candidates: Candidates) -> list[Job]:
@@ -37,11 +37,12 @@ class DeadlineChoice:
             return hurried
 
         def with_time_for(seconds: float) -> list[Job]:
-            return self._fill(each for each in candidates() if each.deadline >= self._now + seconds)
+            # Passing over a request that has started would waste the work done on it.
+            return self._fill(job for job in candidates() if job.whole or job.deadline >= self._now + seconds)
 
         def merit(batch: list[Job]) -> tuple[int, int]:
-            """Its size, and then how much of it goes to the flow whose turn it is."""
-            return len(batch), sum(job.flow == usual[0].flow for job in batch)
+            """Its rows, and then how many of them go to the flow whose turn it is."""
+            return _rows(batch), _rows([job for job in batch if job.flow == usual[0].flow])
 
         # Someone is passed over either way, so if there are enough, serve those with time to spare.
         return max(with_time_for(2 * usual_s), with_time_for(usual_s), hurried, key=merit) or usual
@@ -64,7 +65,7 @@ class DeadlineChoice:
         return _first_deadline(following) >= self._now + self._expected_s(batch) + self._at_worst_s(following)
 
     def _fill(self, candidates: Iterable[Job]) -> list[Job]:
-        return self._packer.fill(candidates, self._max_rows, self._cost.overhead_elements)
+        return self._packer.fill(candidates, self._limits)
 
     def _expected_s(self, batch: list[Job]) -> float:
         return self._cost.expected_s(self._packer.size(batch))
@@ -75,3 +76,7 @@ class DeadlineChoice:
 
 def _first_deadline(batch: list[Job]) -> float:
     return min([job.deadline for job in batch])
+
+
+def _rows(batch: list[Job]) -> int:
+    return sum([job.layout.rows for job in batch])

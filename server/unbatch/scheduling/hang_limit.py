@@ -1,28 +1,33 @@
 """How long a batch may run before its worker is taken to have hung."""
 
-_FIRST_BATCH_S = 300.0  # it may compile kernels or fill caches
+MAX_EXCUSED_S = 600.0  # the longest that a caller's deadline can keep an overdue batch alive
+
 _LEAST_S = 20.0
+_FIRST_BATCH_S = 300.0  # it may compile kernels or fill caches
+_TIMES_THE_EXPECTED = 5
 _TIMES_THE_SLOWEST = 20
 
 
+def overdue_after_s(expected_s: float) -> float:
+    """When a batch is well past its expected time."""
+    return max(_LEAST_S, _TIMES_THE_EXPECTED * expected_s)
+
+
+def first_batch_overdue_after_s(earlier_first_batch_s: float | None) -> float:
+    """The same for a worker's first batch, given how long the model's very first one took."""
+    return _FIRST_BATCH_S if earlier_first_batch_s is None else overdue_after_s(earlier_first_batch_s)
+
+
 class HangLimit:
+    """The limit for batches that the server makes up, which have no deadline and no expected time."""
+
     def __init__(self, max_compute_micros: int | None) -> None:
-        self._stated_s = max_compute_micros / 1e6 if max_compute_micros else 0.0
+        self._least_s = max_compute_micros / 1e6 if max_compute_micros else _LEAST_S
         self._slowest_s = 0.0
 
     def observe(self, duration_s: float) -> None:
         if duration_s > self._slowest_s:
             self._slowest_s = duration_s
 
-    def limit_s(self, *, is_workers_first: bool, has_crashed_before: bool) -> float:
-        if self._stated_s:
-            return self._stated_s
-        # A request that hung one worker is the first batch of the next, and must not hold it for minutes.
-        # The slowest batch seen includes a first batch, so it allows for a slow start.
-        may_start_slowly = is_workers_first and not (has_crashed_before and self._slowest_s)
-        return max(_FIRST_BATCH_S if may_start_slowly else _LEAST_S, _TIMES_THE_SLOWEST * self._slowest_s)
-
     def lenient_s(self) -> float:
-        """For batches that the server makes up. It is never shorter than `limit_s`."""
-        limit_s = self.limit_s(is_workers_first=not self._slowest_s, has_crashed_before=False)
-        return max(limit_s, _TIMES_THE_SLOWEST * self._slowest_s or _FIRST_BATCH_S)
+        return max(self._least_s, _TIMES_THE_SLOWEST * self._slowest_s or _FIRST_BATCH_S)

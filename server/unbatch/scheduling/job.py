@@ -1,5 +1,6 @@
 """The engine's record of a request. Times are seconds on the monotonic clock."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import msgspec
@@ -9,21 +10,22 @@ from unbatch.models.signature import Signature
 
 
 class Job(msgspec.Struct, gc=False, eq=False):
-    """A whole request, or a piece of one that is too large for a batch."""
+    """A whole request, or a piece of one that doesn't fit in a batch."""
 
     request: Request
     id: int  # the request's
-    layout: Layout  # the request's
+    layout: Layout  # the request's, but a suspect's has a key of its own
     deadline: float
     sink: Any  # who is told how it ends
 
-    flow: tuple[int, int] = (0, 0)  # its place in the queue
+    flow: Hashable = None  # the name of the flow that it waits in
     crashes: int = 0  # workers that died while it ran
+    leads_out_of_rank: bool = False  # its running batch went ahead of a more urgent priority
+    is_suspect: bool = False  # an identical request failed a short time ago, so this one runs alone
 
     # Of a piece.
     whole: "Job | None" = None
     first_row: int = 0
-    queued_at: float = 0.0
 
     # Of a whole request.
     started_at: float = 0.0  # when the model first saw any of it
@@ -35,7 +37,7 @@ class Job(msgspec.Struct, gc=False, eq=False):
         return msgspec.structs.replace(
             self,
             request=request,
-            layout=request.layout,
+            layout=msgspec.structs.replace(request.layout, key=self.layout.key),
             whole=self.whole or self,
             first_row=self.first_row + start,
         )

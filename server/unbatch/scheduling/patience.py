@@ -27,12 +27,14 @@ class Patience:
         self._waits_s.append(waited_s)
         self._forget_at = now + _REMEMBERED_S
 
-    def order(self, oldest_first: OrderedDict[int, Job], now: float, batch_s: float) -> Iterable[Job]:
-        if now > self._forget_at:
-            return oldest_first.values()
+    def is_known(self, now: float) -> bool:
+        return now <= self._forget_at
+
+    def order(self, oldest_first: OrderedDict[int, Job], now: float, serving_s: float) -> Iterable[Job]:
+        """Call it only while patience is known."""
         waits_s = sorted(self._waits_s)
         outliers = len(waits_s) // 20
-        at_risk_from_s = waits_s[outliers] / _MARGIN - batch_s
+        at_risk_from_s = waits_s[outliers] / _MARGIN - serving_s
         at_risk_until_s = waits_s[-1 - outliers] * _MARGIN
         return _skip_to_newest(oldest_first, now - at_risk_until_s, now - at_risk_from_s)
 

@@ -1,94 +1,144 @@
 """The waiting requests, kept so that no operation depends on how many there are.
 
-Requests wait in flows. A flow holds requests of one priority and about the same timeout, so
-within it arrival order is deadline order, near enough. Requests larger than a batch have a
-flow of their own, where they take turns. Each flow is also indexed by batch key, into lanes.
+Requests wait in flows, which take turns to lead a batch, so a flood delays only requests like its
+own. A flow holds requests of one priority, about the same timeout and about the same rows, and
+either common batch keys or rare ones. Within it, arrival order is deadline order, near enough,
+except that a request that has started stays at the front. Each flow is also indexed by key, into lanes.
 """
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
 
-from unbatch.models.request import Request
+from unbatch.models.settings import ModelSettings
 from unbatch.scheduling.job import Job
+from unbatch.scheduling.key_counts import KeyCounts
+from unbatch.scheduling.turns import Claim, rank_of
 
-_UNSTATED, _LARGE = -1, -2  # in place of a timeout's class
-_NO_PRIORITY = 256  # after every stated one. This also bounds the number of flows.
+_SMALL_REQUESTS_PER_BATCH = 8
+
+_what_decides_the_flow = attrgetter("layout", "request.priority", "request.timeout_micros")
 
 
-class Flow:
-    def __init__(self, priority: int, timeout_class: int) -> None:
-        self.priority = priority
-        self.has_no_stated_deadline = timeout_class == _UNSTATED
+class FlowName(NamedTuple):
+    rank: int
+    timeout_class: int | None  # one for each doubling
+    size_class: int  # one for each quadrupling
+    has_common_keys: bool
+
+
+class Lane:
+    def __init__(self) -> None:
         self.jobs: OrderedDict[int, Job] = OrderedDict()
-        self.lanes: dict[Hashable, OrderedDict[int, Job]] = {}
-        self.turns_missed = 0
+        self.rows = 0
+        self.elements = 0
+
+
+class Flow(Claim):
+    def __init__(self, name: FlowName) -> None:
+        super().__init__(name.rank)
+        self.has_no_stated_deadline = name.timeout_class is None
+        self.jobs: OrderedDict[int, Job] = OrderedDict()
+        self.lanes: dict[Hashable, Lane] = {}
 
     @property
     def oldest(self) -> Job:
         return next(iter(self.jobs.values()))
 
     @property
-    def urgency(self) -> float:
-        """The oldest request's deadline, put back by the time that its earlier pieces took."""
-        oldest = self.oldest
-        return oldest.deadline + (oldest.queued_at - oldest.request.arrived_at if oldest.whole else 0)
+    def deadline(self) -> float:
+        return self.oldest.deadline
 
-
-def flow_of(request: Request, max_rows: int) -> tuple[int, int]:
-    """The priority and the timeout's class that name a request's flow."""
-    priority, timeout_micros = request.priority or _NO_PRIORITY, request.timeout_micros
-    if request.priority >= _NO_PRIORITY:
-        priority = _NO_PRIORITY - 1
-    if request.layout.rows > max_rows:
-        return priority, _LARGE
-    return priority, _UNSTATED if timeout_micros is None else timeout_micros.bit_length()
+    @property
+    def is_part_way(self) -> bool:
+        return self.oldest.whole is not None
 
 
 class Queue:
     """Below capacity, all who have arrived usually run together, so filing waits until someone looks."""
 
-    def __init__(self, max_rows: int) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         self.rows = 0
         self.nbytes = 0
-        self._max_rows = max_rows
+        self._max_rows = settings.max_rows
+        self._keeps_arrival_order = settings.batch_timeout_micros is not None  # as TensorFlow does
+        self._key_counts = KeyCounts()
         self._flows: dict[Hashable, Flow] = {}  # none is empty
         self._unfiled: list[Job] = []
 
     @property
     def flows(self) -> dict[Hashable, Flow]:
-        flows = self._flows
-        for job in self._unfiled:
-            job.flow = name = flow_of((job.whole or job).request, self._max_rows)
-            flow = flows.get(name) or flows.setdefault(name, Flow(*name))
-            lane = flow.lanes.get(job.layout.key) or flow.lanes.setdefault(job.layout.key, OrderedDict())
-            flow.jobs[job.id] = lane[job.id] = job
-        self._unfiled = []
-        return flows
+        if self._unfiled:
+            for _, alike in groupby(self._unfiled, _what_decides_the_flow):
+                jobs = list(alike)
+                self._key_counts.add(jobs[0].layout.key)
+                self._file(jobs, self.flow_name(jobs[0]))
+            self._unfiled = []
+        return self._flows
+
+    def flow_name(self, job: Job) -> FlowName:
+        """Of the flow that a new request would join."""
+        timeout_micros, rows, rank = (
+            job.request.timeout_micros,
+            job.layout.rows,
+            rank_of(job.request.priority),
+        )
+        timeout_class = None if timeout_micros is None else timeout_micros.bit_length()
+        if self._keeps_arrival_order:
+            return FlowName(rank, timeout_class, rows > self._max_rows, True)
+        doublings = ((rows * _SMALL_REQUESTS_PER_BATCH - 1) // self._max_rows).bit_length()
+        return FlowName(rank, timeout_class, (doublings + 1) // 2, self._key_counts.is_common(job.layout.key))
 
     def only_new_arrivals(self) -> list[Job]:
         """The whole queue in order of arrival, if nobody has looked at it yet. Otherwise nothing."""
         return [] if self._flows else self._unfiled
 
-    def add(self, jobs: Sequence[Job]) -> None:
+    def add(self, jobs: Sequence[Job], rows: int, nbytes: int) -> None:
+        """`rows` and `nbytes` are the jobs' totals."""
         self._unfiled += jobs
-        self.rows += sum([job.layout.rows for job in jobs])
-        self.nbytes += sum([job.layout.nbytes for job in jobs])
+        self.rows += rows
+        self.nbytes += nbytes
+
+    def put_back(self, rest: Job) -> None:
+        """Queues what is left of a request, at the front of the flow that it came from."""
+        assert isinstance(rest.flow, FlowName)
+        flow = self._file([rest], rest.flow)
+        flow.jobs.move_to_end(rest.id, last=False)
+        flow.lanes[rest.layout.key].jobs.move_to_end(rest.id, last=False)
+        self.rows += rest.layout.rows
+        self.nbytes += rest.layout.nbytes
 
     def clear(self) -> None:
         self._flows, self._unfiled, self.rows, self.nbytes = {}, [], 0, 0
 
     def remove(self, job: Job) -> Job | None:
         """Removes and returns whatever is queued under the job's id: itself, or the rest of it."""
-        flow = self.flows.get(job.flow)
-        queued = flow.jobs.pop(job.id, None) if flow else None
-        if flow is None or queued is None:
+        flow = (self.flows if self._unfiled else self._flows).get(job.flow)
+        if flow is None or (queued := flow.jobs.pop(job.id, None)) is None:
             return None
-        lane = flow.lanes[job.layout.key]
-        del lane[job.id]
-        if not lane:
-            del flow.lanes[job.layout.key]
+        layout = queued.layout
+        lane = flow.lanes[layout.key]
+        del lane.jobs[job.id]
+        lane.rows -= layout.rows
+        lane.elements -= layout.rows * layout.length
+        if not lane.rows:
+            del flow.lanes[layout.key]
             if not flow.jobs:
                 del self._flows[job.flow]
-        self.rows -= queued.layout.rows
-        self.nbytes -= queued.layout.nbytes
+        self.rows -= layout.rows
+        self.nbytes -= layout.nbytes
         return queued
+
+    def _file(self, jobs: list[Job], name: FlowName) -> Flow:
+        """The jobs have equal layouts."""
+        layout = jobs[0].layout
+        flow = self._flows.get(name) or self._flows.setdefault(name, Flow(name))
+        lane = flow.lanes.get(layout.key) or flow.lanes.setdefault(layout.key, Lane())
+        for job in jobs:
+            job.flow = name
+            flow.jobs[job.id] = lane.jobs[job.id] = job
+        lane.rows += len(jobs) * layout.rows
+        lane.elements += len(jobs) * layout.rows * layout.length
+        return flow

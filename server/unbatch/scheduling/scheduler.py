@@ -2,57 +2,77 @@
 
 Invariants:
 - A batch holds requests of one key, within max_batch_size and max_batch_elements.
-- A stricter priority always leads. Within a priority, every flow leads within a few turns.
+- The most urgent priority gets most of the time. Within a priority, every flow leads within a few turns.
+- A request that has started goes before the rest of its flow.
 - A guess about patience only reorders. Only a deadline gets a request refused.
 - The caller asks who is hopeless only while every worker is busy. An idle worker always runs
   something, so a wrong estimate is corrected instead of locking everyone out.
 """
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
-from itertools import chain
+from collections.abc import Hashable, Sequence
+from functools import partial
 
 from unbatch.core.timing import batch_due_at
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.cost import CostModel
+from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.deadlines import DeadlineChoice
+from unbatch.scheduling.forecast import Forecast
 from unbatch.scheduling.job import Job
+from unbatch.scheduling.line_up import LineUp
 from unbatch.scheduling.linger import Linger
 from unbatch.scheduling.memory_limit import MemoryLimit
-from unbatch.scheduling.packing import Packer
+from unbatch.scheduling.packing import BatchLimits, Packer
 from unbatch.scheduling.patience import Patience
-from unbatch.scheduling.queue import Flow, Queue, flow_of
+from unbatch.scheduling.queue import Flow, Queue
+from unbatch.scheduling.turns import Claim, Turns, rank_of
 
-_MAX_TURNS_MISSED = 3
+_FIXED_COST_WORTH_A_SPLIT_S = 0.001  # splitting and rejoining a request takes the server's own time
 
 
 class Scheduler:
     def __init__(self, signature: Signature, settings: ModelSettings) -> None:
-        self.queue = Queue(settings.max_rows)
-        self.cost = CostModel()
+        self.queue = Queue(settings)
+        self.costs = CostTable()
         self.packer = Packer(signature, settings)
-        self.memory = MemoryLimit(settings.max_rows)
+        self.memory = MemoryLimit()
+        self._forecast = Forecast(self.costs, self.packer, settings)
+        self._turns = Turns()
+        self._retries: Claim | None = None  # while any are waiting
         self._patience = Patience()
         self._linger = Linger()
         self._signature = signature
         self._max_rows = settings.max_rows
-        self._workers = settings.workers
         self._batch_timeout_micros = settings.batch_timeout_micros
         self._last_batch_took_all = True
 
-    def add(self, jobs: Sequence[Job]) -> None:
-        self.queue.add(jobs)
+    def add(self, jobs: Sequence[Job], rows: int, nbytes: int) -> None:
+        """`rows` and `nbytes` are the jobs' totals."""
+        self.queue.add(jobs, rows, nbytes)
         self._linger.on_arrivals(len(jobs), jobs[-1].request.arrived_at)
+
+    def add_one(self, job: Job) -> None:
+        self.add([job], job.layout.rows, job.layout.nbytes)
 
     def on_hang_up(self, job: Job, now: float) -> None:
         if job.request.timeout_micros is None:
             self._patience.on_hang_up(now - job.request.arrived_at, now)
 
-    def on_batch_done(self, batch: Sequence[Job], size: int, duration_s: float, now: float) -> None:
-        self.cost.observe(size, duration_s)
-        self._linger.on_answered(len(batch), now, self.cost.fixed_s)
+    def on_batch_done(
+        self, batch: Sequence[Job], rows: int, size: int, duration_s: float, now: float
+    ) -> None:
+        cost = self.costs.observe(batch[0].layout.key, rows, size, duration_s)
+        self._linger.on_answered(len(batch), now, cost.fixed_s)
+        if self._retries or not self._last_batch_took_all:
+            self.charge(batch, duration_s)
+
+    def charge(self, batch: Sequence[Job], duration_s: float) -> None:
+        """Counts a batch's time against the share of its leader's priority."""
+        rank, was_out_of_rank = rank_of(batch[0].request.priority), batch[0].leads_out_of_rank
+        self._turns.charge(rank, duration_s, self._claims(), was_out_of_rank=was_out_of_rank)
+        batch[0].leads_out_of_rank = False
 
     def due_at(self, now: float, idle_workers: int) -> float:
         """When a free worker should take a batch. The queue must not be empty."""
@@ -66,10 +86,25 @@ class Scheduler:
             return -math.inf
         if self._full_key(now) is not None:
             return -math.inf
-        # Waiting must not cost anyone their deadline.
-        flows = self.queue.flows.values()
-        slowest_s = self.cost.at_worst_s(self._max_rows * max(flow.oldest.layout.length for flow in flows))
-        return min(until, min(flow.oldest.deadline for flow in flows) - slowest_s)
+        for flow in self.queue.flows.values():  # waiting must not cost anyone their deadline
+            layout = flow.oldest.layout
+            full_batch_s = self.costs.of(layout.key).at_worst_s(self._max_rows * layout.length)
+            until = min(until, flow.deadline - full_batch_s)
+        return until
+
+    def take_retry_turn(self, batch: Sequence[Job], now: float, idle_workers: int) -> bool:
+        """Whether this retry runs next, rather than a batch from the queue. If so, it has had its turn."""
+        retries = self._retries = self._retries or Claim(0)
+        retries.rank = min([rank_of(job.request.priority) for job in batch])
+        if not self.queue.rows or self.due_at(now, idle_workers) > now:
+            return True
+        order = self._turns.in_order(self._claims())
+        if order[0] is retries:
+            batch[0].leads_out_of_rank = self._turns.take(order)
+        return order[0] is retries
+
+    def on_no_retries(self) -> None:
+        self._retries = None
 
     def take_batch(self, now: float, idle_workers: int = 1) -> list[Job]:
         """Removes the next batch from the queue. Call it when one is due."""
@@ -85,102 +120,88 @@ class Scheduler:
         for job in batch:
             queued = queue.remove(job)
             if queued and queued is not job:
-                rest = queued.piece(self._signature, job.layout.rows, queued.layout.rows)
-                rest.queued_at = now
-                queue.add([rest])
+                queue.put_back(queued.piece(self._signature, job.layout.rows, queued.layout.rows))
         return batch
 
     def earliest_finish(self, job: Job, worker_free_at: float) -> float:
-        """The soonest that a new request could be answered, behind the others of its lane."""
-        flow = self.queue.flows.get(flow_of(job.request, self._max_rows))
-        ahead = len(flow.lanes.get(job.layout.key, ())) if flow and not flow.has_no_stated_deadline else 0
-        # Some of those ahead may be dropped yet, so one batch of them is left out of the count.
-        rounds = max(0, ahead // (self._max_rows * self._workers) - 1)
-        return worker_free_at + rounds * self.cost.at_best_s(self._max_rows) + self._alone_s(job)
+        """The soonest that a new request could be answered, behind the others of its flow."""
+        flow = self.queue.flows.get(self.queue.flow_name(job))
+        return worker_free_at + (self._forecast.backlog_s(flow) if flow else 0) + self._forecast.alone_s(job)
 
     def take_hopeless(self, worker_free_at: float) -> list[Job]:
-        """Removes the requests that would miss their deadline even if they ran next, and alone."""
-        hopeless = []
-        for flow in list(self.queue.flows.values()):
-            while flow.jobs and (oldest := flow.oldest).deadline < worker_free_at + self._alone_s(oldest):
-                self.queue.remove(oldest)
-                hopeless.append(oldest)
+        """Removes the leading requests of each flow that would miss their deadline even if it ran next."""
+        hopeless = [
+            job
+            for flow in self.queue.flows.values()
+            for job in self._forecast.hopeless(flow, worker_free_at)
+            # One that has started, and is in nobody's way, may yet prove the estimate wrong.
+            if not job.whole or job.layout.rows < self.queue.rows
+        ]
+        for job in hopeless:
+            self.queue.remove(job)
         return hopeless
+
+    def _claims(self) -> list[Claim]:
+        flows: list[Claim] = [*self.queue.flows.values()]
+        return [*flows, self._retries] if self._retries else flows
+
+    def _limits(self, job: Job, cost: CostModel, now: float) -> BatchLimits:
+        """For a batch of this job's key."""
+        max_size = self.memory.max_size(job.request, now)
+        if self._batch_timeout_micros is None:
+            max_size = min(max_size, cost.largest_useful_size, cost.largest_safe_size)
+        return BatchLimits(self._max_rows, max_size, cost.overhead_elements)
 
     def _can_all_run(self, jobs: list[Job], now: float, idle_workers: int) -> bool:
         """Whether there is nothing to choose: the whole queue makes one batch, which is in time for all."""
         rows = self.queue.rows
         if rows == 1:
             return True
-        if idle_workers > 1 or not self.packer.can_take_all(
-            jobs, rows, self.memory.max_rows(now), self.cost.overhead_elements
-        ):
+        if idle_workers > 1:
             return False
-        return min([job.deadline for job in jobs]) >= now + self.cost.at_worst_s(self.packer.size(jobs))
+        cost = self.costs.of(jobs[0].layout.key)
+        size = self.packer.size_if_one_batch(jobs, rows, self._limits(jobs[0], cost, now))
+        return size is not None and min([job.deadline for job in jobs]) >= now + cost.at_worst_s(size)
 
     def _choose(self, now: float, idle_workers: int) -> list[Job]:
-        flows = self._flows_in_turn()
-        key = self._leading_key(flows, now)
-        max_rows = self.memory.max_rows(now)
-        if idle_workers > 1 and self._batch_timeout_micros is None:
+        order = self._turns.in_order(self._claims())
+        line_up = LineUp(
+            [claim for claim in order if isinstance(claim, Flow)], self._forecast, self._patience, now
+        )
+        is_automatic = self._batch_timeout_micros is None
+        key = line_up.first().layout.key if is_automatic else self._due_key(line_up.flows, now)
+        first, cost = next(line_up.of_key(key)), self.costs.of(key)
+        limits = self._limits(first, cost, now)
+        if is_automatic and idle_workers > 1:
             fair_share = -(-self.queue.rows // idle_workers)
-            max_rows = min(max_rows, max(fair_share, flows[0].oldest.layout.rows))
-        leader, *others = flows
-        leader.turns_missed = 0
-        for flow in others:
-            flow.turns_missed += flow.priority == leader.priority
+            limits.max_rows = min(limits.max_rows, max(fair_share, first.layout.rows))
+        elif is_automatic and cost.fixed_s > _FIXED_COST_WORTH_A_SPLIT_S:
+            limits.may_split = line_up.has_time_to_be_split
 
-        def candidates() -> Iterable[Job]:
-            return chain.from_iterable(self._in_order(flow, key, now) for flow in flows if key in flow.lanes)
+        batch = DeadlineChoice(self.packer, cost, limits, now).best(partial(line_up.of_key, key))
+        batch[0].leads_out_of_rank = self._turns.take(order)
+        if batch[0].whole:
+            self._forecast.on_turn(line_up.rivals_of(batch[0]))
+        return batch
 
-        return DeadlineChoice(self.packer, self.cost, max_rows, now).best(candidates)
-
-    def _alone_s(self, job: Job) -> float:
-        return self.cost.at_best_s(min(job.layout.rows, self._max_rows) * job.layout.length)
-
-    def _flows_in_turn(self) -> list[Flow]:
-        flows = list(self.queue.flows.values())
-        if len(flows) > 1:
-            flows.sort(
-                key=lambda flow: (
-                    flow.priority,
-                    -flow.turns_missed if flow.turns_missed >= _MAX_TURNS_MISSED else 0,
-                    flow.urgency,
-                )
-            )
-        return flows
-
-    def _leading_key(self, flows: list[Flow], now: float) -> Hashable:
-        leader = flows[0]
-        if self._batch_timeout_micros is None:
-            if len(leader.lanes) > 1 and leader.has_no_stated_deadline:
-                return next(iter(self._patience.order(leader.jobs, now, self._batch_s(leader)))).layout.key
-            return leader.oldest.layout.key
+    def _due_key(self, flows: list[Flow], now: float) -> Hashable:
+        """Under batch_timeout_micros: the key of a request whose time is up, or else of a full batch."""
         for flow in flows:
-            if now >= batch_due_at(flow.oldest.request.arrived_at, False, self._batch_timeout_micros):
+            if now >= batch_due_at(flow.oldest.request.arrived_at, False, self._batch_timeout_micros or 0):
                 return flow.oldest.layout.key
         return self._full_key(now)
 
-    def _in_order(self, flow: Flow, key: Hashable, now: float) -> Iterable[Job]:
-        if flow.has_no_stated_deadline:
-            return self._patience.order(flow.lanes[key], now, self._batch_s(flow))
-        return flow.lanes[key].values()
-
-    def _batch_s(self, flow: Flow) -> float:
-        return self.cost.expected_s(min(self.queue.rows, self._max_rows) * flow.oldest.layout.length)
-
     def _full_key(self, now: float) -> Hashable | None:
         """A key that has a whole batch waiting, if there is one."""
-        max_rows = self.memory.max_rows(now) if self.packer.shares_batches else 1
-        if self.queue.rows < max_rows and self.packer.max_elements == math.inf:
-            return None
-        rows: Counter[Hashable] = Counter()
-        elements: Counter[Hashable] = Counter()
+        max_rows = self._max_rows if self.packer.shares_batches else 1
+        totals: dict[Hashable, tuple[int, int]] = {}
         for flow in self.queue.flows.values():
-            for job in flow.jobs.values():
-                key = job.layout.key
-                rows[key] += job.layout.rows
-                elements[key] += job.layout.rows * job.layout.length
-                if rows[key] >= max_rows or elements[key] >= self.packer.max_elements:
+            for key, lane in flow.lanes.items():
+                rows, elements = totals.get(key, (0, 0))
+                rows, elements = totals[key] = rows + lane.rows, elements + lane.elements
+                request = next(iter(lane.jobs.values())).request
+                if rows >= max_rows or elements >= min(
+                    self.packer.max_elements, self.memory.max_size(request, now)
+                ):
                     return key
         return None
