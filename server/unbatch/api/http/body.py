@@ -15,8 +15,8 @@ class BodyBuffer:
         self.nbytes = 0
         self._exchange = exchange
         self._budget = budget
-        self._declared_bytes = int(exchange.headers.get(b"content-length", 0))  # none if it comes in chunks
-        self._most_bytes = self._declared_bytes or budget.max_body_bytes
+        self.declared_bytes = int(exchange.headers.get(b"content-length", 0))  # none if it comes in chunks
+        self._most_bytes = self.declared_bytes or budget.max_body_bytes
         self._buffer = np.empty(min(self._most_bytes, _FIRST_CAPACITY_BYTES), np.uint8).data
 
     def append(self, piece: bytes) -> None:
@@ -27,7 +27,7 @@ class BodyBuffer:
 
     def space(self) -> memoryview | None:
         """Where the socket's next bytes belong, if they are sure to be this body's. Call `count` after."""
-        if not self._declared_bytes:
+        if not self.declared_bytes:
             return None
         self._make_room(self.nbytes + 1, filled=self.nbytes)
         return self._buffer[self.nbytes : self.nbytes + _LARGEST_READ_BYTES]

@@ -22,7 +22,8 @@ from unbatch_client.wire.codec import Buffer
 _SLOWEST_UPLOAD_BYTES_PER_S = 1024
 _DISCARD_S = 5.0
 _PROBE_WAIT_S = 0.5
-_READING_TURN_S = 0.002
+_BYTES_BETWEEN_PAUSES = 2**22
+_CHUNKED_COST = 32  # a body in tiny chunks takes this many times as long to read
 
 
 class UploadStalled(UnbatchError):
@@ -47,6 +48,7 @@ class Connection(asyncio.Protocol):
         self._current: Exchange | None = None  # the one being answered, or just answered
         self._waiting: deque[Exchange] = deque()  # read, behind the current one
         self._unsent_bytes = 0  # non-zero while the client is behind in reading
+        self._unpaused_bytes = 0  # of large reads, since others last had a turn
         # For check_progress.
         self._has_progressed = self._has_replied = False
         self._opened_at = self._progressed_at = time.monotonic()
@@ -94,7 +96,11 @@ class Connection(asyncio.Protocol):
         if self._site.scheme == "http" and transport.get_protocol() is self:
             transport.set_protocol(DirectReads(self, self._reader))
         # Left alone, the loop reads 32 times from one socket before it looks at the next.
-        if time.monotonic() - self._turn.began_at > _READING_TURN_S:
+        self._unpaused_bytes += nbytes * (
+            1 if self._reader.body and self._reader.body.declared_bytes else _CHUNKED_COST
+        )
+        if self._unpaused_bytes > _BYTES_BETWEEN_PAUSES:
+            self._unpaused_bytes = 0
             transport.pause_reading()
             asyncio.get_running_loop().call_soon(self._advance)
 

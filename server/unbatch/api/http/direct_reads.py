@@ -22,9 +22,10 @@ class DirectReads(asyncio.BufferedProtocol):
         return self._space_in_body() or self._scratch
 
     def buffer_updated(self, nbytes: int) -> None:
-        space = self._space_in_body()
-        self._reader.is_in_place = bool(space)
-        self._reader.feed((space or self._scratch)[:nbytes])
+        if self._space_in_body():
+            self._reader.count_in_place(nbytes)
+        else:
+            self._reader.feed(self._scratch[:nbytes])
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connection.connection_lost(exc)

@@ -43,7 +43,6 @@ class RequestReader:
         self.exchange: Exchange | None = None  # from the end of its head to the end of its body
         self.body: BodyBuffer | None = None
         self.wants_continue = False
-        self.is_in_place = False  # the current read went straight into `body`
         self._owner = owner
         self._budget = site.budget
         self._turn = site.turn
@@ -56,8 +55,7 @@ class RequestReader:
         self._small_bytes = self._room_bytes = min(self.rules.max_bytes, site.budget.uncounted_body_bytes)
         self._is_small = True
         self._bytes_without_body = 0
-        self._parser = httptools.HttpRequestParser(self)
-        self._parse = self._parser.feed_data
+        self._start_parser()
 
     def feed(self, data: Buffer) -> None:
         if not self._turn.began_at:
@@ -73,6 +71,21 @@ class RequestReader:
             cause = error.__context__ if isinstance(error, httptools.HttpParserCallbackError) else error
             invalid = InvalidArgument(f"The request is not valid HTTP: {cause}.")
             self._owner.on_bad_request(cause if isinstance(cause, UnbatchError) else invalid)
+
+    def count_in_place(self, nbytes: int) -> None:
+        """For bytes that were read into `body.space()`. llhttp isn't shown them, as it would copy them."""
+        assert self.body
+        self._turn.begin()
+        try:
+            self.body.count(nbytes)
+        except UnbatchError as error:
+            self._owner.on_bad_request(error)
+            return
+        if self.body.nbytes < self.body.declared_bytes:
+            self._owner.on_partial_read(nbytes)
+        else:
+            self.on_message_complete()
+            self._start_parser()  # the old one is still waiting for those bytes
 
     def stop(self) -> Exchange:
         """Frees the unfinished request, and returns what is known of it. Any more bytes are dropped."""
@@ -142,6 +155,10 @@ class RequestReader:
         self.exchange = None
         self._owner.on_request(exchange)
 
+    def _start_parser(self) -> None:
+        self._parser = httptools.HttpRequestParser(self)
+        self._parse = self._parser.feed_data
+
     def _join_header(self, name: bytes, value: bytes) -> None:
         """Lines with the same name are one list."""
         self._repeats += 1
@@ -169,11 +186,9 @@ class RequestReader:
 
     def _keep_pieces(self, exchange: Exchange) -> BodyBuffer:
         self.body = body = self.body or BodyBuffer(exchange, self._budget)
-        if self.is_in_place:
-            body.count(sum(map(len, self._pieces)))
-        else:
+        if self._pieces:
             body.append(b"".join(self._pieces))
-        self._pieces.clear()
+            self._pieces.clear()
         return body
 
     def _decline_upgrade(self, rest: Buffer) -> None:
@@ -187,6 +202,6 @@ class RequestReader:
         version = self._parser.get_http_version().encode()
         start_line = b"%b %b HTTP/%b\r\n" % (offer.method, offer.url, version)
         lines = (b"%b: %b\r\n" % header for header in offer.headers.items() if header[0] != b"upgrade")
-        self.exchange, self._parser = None, httptools.HttpRequestParser(self)
-        self._parse = self._parser.feed_data
+        self.exchange = None
+        self._start_parser()
         self.feed(b"".join([start_line, *lines, b"\r\n", rest]))
