@@ -34,7 +34,7 @@ _UNPROVEN = "It has not yet been shown to keep rows apart."
 
 
 class Guard:
-    """The dispatcher reads the first three attributes, and reports what it sees. None of that may be slow."""
+    """The dispatcher reads the first four attributes, and reports what it sees. None of that may be slow."""
 
     def __init__(
         self, signature: Signature, settings: ModelSettings, workers: WorkerPool, stats: WatchStats
@@ -43,6 +43,7 @@ class Guard:
         self.allows_sharing = not is_on  # and with it splitting, filler and padding
         self.is_dependent = False  # as opposed to not yet shown to be independent
         self.unbatched_reason = _UNPROVEN if is_on else None
+        self.has_doubts = False  # whether to ask `holds_back` about each batch
         self._signature = signature
         self._settings = settings
         self._workers = workers
@@ -73,6 +74,10 @@ class Guard:
         if not worker.is_alive or may_remember_samples(check):
             task.cancel()  # if it is not done, real rows will have to settle it
             raise WorkerSpent
+
+    def holds_back(self, batch: Batch, outputs: RawOutputs, then: Callable[[], None]) -> bool:
+        """True means that a live batch is being checked, and its callers must wait until `then` is called."""
+        return False
 
     def on_batch_done(self, batch: Batch, outputs: RawOutputs, duration_s: float) -> None:
         """A live batch succeeded, and its callers have been answered."""

@@ -5,7 +5,7 @@ Batches are formed only when a worker is free, so that they hold the latest arri
 who has left.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -27,6 +27,8 @@ from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure, Ran
 from unbatch.workers.pool import WorkerPool
 from unbatch.workers.process import WorkerProcess
+
+_TURNS_TO_JOIN = 3  # of the event loop, from a request's arrival to its being submitted
 
 
 class Dispatcher:
@@ -93,13 +95,14 @@ class Dispatcher:
         """Dispatches after this turn of the loop, which may bring more requests."""
         if not self._will_dispatch and self._workers.idle_count and self.scheduler.queue.rows:
             self._will_dispatch = True
-            self._clock.call_soon(self._dispatch_gathered, 1)
+            self._clock.call_soon(self._dispatch_gathered, 0, 0)
 
-    def _dispatch_gathered(self, earlier_rows: int) -> None:
-        # A quick batch costs us more than it costs the worker, so it waits while each turn adds to it.
+    def _dispatch_gathered(self, earlier_rows: int, quiet_turns: int) -> None:
+        # A quick batch costs us more than it costs the worker, so it waits while others are still joining.
         rows = self.scheduler.queue.rows
-        if self.running.are_quick and earlier_rows < rows < self._settings.max_rows:
-            self._clock.call_soon(self._dispatch_gathered, rows)
+        quiet_turns = 0 if rows > earlier_rows else quiet_turns + 1
+        if self.running.are_quick and 1 < rows < self._settings.max_rows and quiet_turns < _TURNS_TO_JOIN:
+            self._clock.call_soon(self._dispatch_gathered, rows, quiet_turns)
         else:
             self._dispatch()
 
@@ -187,9 +190,11 @@ class Dispatcher:
         self._workers.give_back(worker)
         if self.scheduler.queue.rows and not self.running.are_quick and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out
-        self._retries.on_success(
-            attempt, partial(self.open.answer, attempt.jobs, batch, outputs, finished_at)
-        )
+        deliver, guard = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at), self._guard
+        if not (
+            guard.has_doubts and guard.holds_back(batch, outputs, partial(self._release, attempt, deliver))
+        ):
+            self._retries.on_success(attempt, deliver)
         self._guard.on_batch_done(batch, outputs, duration_s)
         real_elements = sum([job.layout.rows * job.layout.length for job in attempt.jobs])
         self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
@@ -197,3 +202,11 @@ class Dispatcher:
             self._dispatch()
         else:
             self._dispatch_soon()
+
+    def _release(self, attempt: Attempt, deliver: Callable[[], None]) -> None:
+        """The guard has looked into a batch whose outputs it held back."""
+        if self._guard.allows_sharing:
+            self._retries.on_success(attempt, deliver)
+        else:
+            self._retries.run_whole(attempt)
+        self._dispatch()

@@ -87,3 +87,17 @@ async def test_only_http_1_1_is_told_to_continue():
     new, old = (Caller(echoing_site()).send(each) for each in (expecting, expecting.replace(b"1.1", b"1.0")))
 
     assert (new.replies[0][0], old.replies) == (100, [])
+
+
+async def test_a_long_pipeline_of_upgrade_offers_is_answered():
+    caller = Caller(echoing_site()).send(post("/", b"a", H2C) * 600)
+    for _ in range(40):
+        await settle()
+
+    assert [body for _, _, body in caller.replies] == [b"a"] * 600
+
+
+async def test_spaces_before_the_url_count_towards_the_limit():
+    caller = Caller(echoing_site(max_header_bytes=1000)).send(b"POST ", b" " * 600, b" " * 600)
+
+    assert caller.replies[0][0] == 431

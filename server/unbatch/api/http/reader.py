@@ -1,6 +1,7 @@
 """Turns one connection's bytes into exchanges, within the limits. llhttp finds where each begins and ends."""
 
 import secrets
+from collections.abc import Callable
 from typing import Protocol
 
 import httptools
@@ -46,6 +47,7 @@ class RequestReader:
         self._owner = owner
         self._budget = site.budget
         self._turn = site.turn
+        self._has_begun = False
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._repeats = 0
@@ -62,11 +64,12 @@ class RequestReader:
             self._turn.begin()
         self._is_small = len(data) <= self._room_bytes
         try:
-            self._parse(data)
-            if self.exchange or self._url:
+            try:
+                self._parse(data)
+            except httptools.HttpParserUpgrade as upgrade:
+                self._decline_upgrades(memoryview(data)[upgrade.args[0] :])
+            if self._has_begun:
                 self._after_partial_read(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
         except (httptools.HttpParserError, UnbatchError) as error:
             cause = error.__context__ if isinstance(error, httptools.HttpParserCallbackError) else error
             invalid = InvalidArgument(f"The request is not valid HTTP: {cause}.")
@@ -93,13 +96,16 @@ class RequestReader:
         exchange = self.exchange or Exchange(id, _LABEL % id, self._turn.began_at, b"", b"", {})
         self._budget.release(exchange)
         self.started_at, self.exchange, self.body, self.wants_continue = 0.0, None, None, False
-        self._url, self._headers, self._parse = b"", {}, lambda data: None
+        self._has_begun, self._url, self._headers, self._parse = False, b"", {}, _drop
         self._pieces.clear()
         return exchange
 
     def close(self) -> None:
         self.stop()
         del self._parser, self._owner  # they refer back to us
+
+    def on_message_begin(self) -> None:
+        self._has_begun = True
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -152,12 +158,12 @@ class RequestReader:
             self.body, self._headers, self.wants_continue = None, {}, False
         if self.started_at or self._repeats:
             self.started_at, self._room_bytes, self._repeats = 0.0, self._small_bytes, 0
-        self.exchange = None
+        self.exchange, self._has_begun = None, False
         self._owner.on_request(exchange)
 
     def _start_parser(self) -> None:
         self._parser = httptools.HttpRequestParser(self)
-        self._parse = self._parser.feed_data
+        self._parse: Callable[[Buffer], None] = self._parser.feed_data
 
     def _join_header(self, name: bytes, value: bytes) -> None:
         """Lines with the same name are one list."""
@@ -191,17 +197,23 @@ class RequestReader:
             self._pieces.clear()
         return body
 
-    def _decline_upgrade(self, rest: Buffer) -> None:
+    def _decline_upgrades(self, rest: memoryview) -> None:
         """Java and curl offer HTTP/2 on an ordinary POST. llhttp reads the body only without the offer."""
-        offer = self.exchange
-        if not offer or offer.method == b"CONNECT":
-            self._owner.on_bad_request(
-                InvalidArgument("This server speaks only HTTP/1.1, and is not a proxy.")
+        while (offer := self.exchange) and offer.method != b"CONNECT":
+            start_line = b"%b %b HTTP/%b\r\n" % (
+                offer.method,
+                offer.url,
+                self._parser.get_http_version().encode(),
             )
-            return
-        version = self._parser.get_http_version().encode()
-        start_line = b"%b %b HTTP/%b\r\n" % (offer.method, offer.url, version)
-        lines = (b"%b: %b\r\n" % header for header in offer.headers.items() if header[0] != b"upgrade")
-        self.exchange = None
-        self._start_parser()
-        self.feed(b"".join([start_line, *lines, b"\r\n", rest]))
+            lines = (b"%b: %b\r\n" % header for header in offer.headers.items() if header[0] != b"upgrade")
+            self._start_parser()
+            self._parse(b"".join([start_line, *lines, b"\r\n"]))
+            try:
+                return self._parse(rest)
+            except httptools.HttpParserUpgrade as upgrade:  # the next request makes the offer too
+                rest = rest[upgrade.args[0] :]
+        raise InvalidArgument("This server speaks only HTTP/1.1, and is not a proxy.")
+
+
+def _drop(data: Buffer) -> None:
+    pass

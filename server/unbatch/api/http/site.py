@@ -10,6 +10,8 @@ from unbatch.api.http.budget import Budget
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.settings import ServerSettings
 
+_MANY = 8
+
 
 class Turn:
     """Gathers the requests that are read in one turn of the event loop, and hands them on together.
@@ -23,6 +25,7 @@ class Turn:
     def __init__(self) -> None:
         self.began_at = 0.0  # or 0 between turns
         self.exchanges: list[Exchange] = []
+        self._has_waited = False
         self._loop = asyncio.get_running_loop()
 
     def begin(self) -> float:
@@ -33,9 +36,16 @@ class Turn:
         return self.began_at
 
     def _end(self) -> None:
-        exchanges, self.exchanges, self.began_at = self.exchanges, [], 0.0
+        self.began_at = 0.0
+        if len(self.exchanges) >= _MANY and not self._has_waited:
+            # More will have come meanwhile, and one more look costs less than handling them apart.
+            self._has_waited = True
+            self._loop.call_soon(self._end)
+            return
         # A client may have gone already.
-        if exchanges := [exchange for exchange in exchanges if exchange.connection]:
+        exchanges = [exchange for exchange in self.exchanges if exchange.connection]
+        self.exchanges, self._has_waited = [], False
+        if exchanges:
             self.handle(exchanges)
 
 

@@ -66,7 +66,9 @@ class Predict(Codec[ReplyOptions]):
         messages = [self._parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
         in_rows = messages[0].inputs is UNSET
         if in_rows:
-            tensors = [message.instances for message in messages if message.inputs is UNSET]
+            tensors = [
+                message.instances for message in messages if message.inputs is UNSET and message.instances
+            ]
         else:
             tensors = [message.inputs for message in messages if message.instances is UNSET]
         if len(tensors) < len(https):

@@ -61,6 +61,8 @@ def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> di
     """Whole inputs, in the model's own layout."""
     if signature.main_input in signature.json_inputs and isinstance(instances, list):
         instances = [by_name(signature, each) for each in instances]  # any object may be a bare value
+    if signature.main_input in signature.defaults and isinstance(instances, list) and None in instances:
+        instances = [by_name(signature, each) for each in instances]  # so that null can ask for the default
     arrays = {}
     for name, rows in read_columns(signature, _columns_of(signature, instances), decoder).items():
         spec = signature.inputs[name]
