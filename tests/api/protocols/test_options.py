@@ -44,6 +44,7 @@ def test_parameters_may_be_in_the_query(protocol):
     ("query", "fields", "cause"),
     [
         (b"top_k=one", {}, "'top_k' is 'one'"),
+        (b"tag=%ff", {}, "'tag' is not UTF-8"),
         (b"topk=1", {}, "Did you mean 'top_k'"),
         (b"top_k=1&top_k=2", {}, "'top_k' twice"),
         (b"top_k=1", {"parameters": {"top_k": 2}}, "one value in the URL and another"),
@@ -62,7 +63,7 @@ def test_an_option_in_the_wrong_place_or_form_is_refused(protocol, query, fields
 
 @pytest.mark.parametrize("protocol", BODIES)
 def test_keys_that_ask_for_nothing_are_ignored(protocol):
-    assert decode(protocol, stream=False, params=None, trace={"a": 1}).parameters["top_k"] == 3
+    assert decode(protocol, b"x=%ff", stream=False, params=None, trace={"a": 1}).parameters["top_k"] == 3
 
 
 def test_null_for_a_whole_optional_value_is_its_default_and_null_within_one_is_nan():
@@ -78,3 +79,11 @@ def test_null_for_a_whole_optional_value_is_its_default_and_null_within_one_is_n
 def test_server_refuses_the_settings_that_only_the_command_has(setting):
     with pytest.raises(unbatch.LoadError, match=next(iter(setting))):
         unbatch.Server(**setting)
+
+
+def test_null_for_an_unnamed_optional_value_is_its_default():
+    lone = unbatch.model(inputs={"x": "float32"}, outputs={"y": "float32"}, defaults={"x": 5})(lambda x: x)
+    signature = definition_of(lone).signature
+    request, _ = Predict(signature, Decoder()).decode(http_request(b'{"instances": [null, 1]}'))
+
+    assert request.array(signature, "x").tolist() == [5, 1]

@@ -132,7 +132,8 @@ class Connection(asyncio.Protocol):
 
     def shutdown(self) -> None:
         """The server is stopping. A busy connection closes after its reply instead."""
-        if not self._is_answering():
+        self._note_reply()
+        if not self._current:
             self._transport.close()
 
     def abort(self) -> None:
@@ -140,18 +141,15 @@ class Connection(asyncio.Protocol):
 
     def check_progress(self, now: float, stall_timeout_s: float) -> None:
         """Ends the connection if it is stalled, or has been idle for too long."""
-        is_answering, backlog, reader = (
-            self._is_answering(),
-            self._transport.get_write_buffer_size(),
-            self._reader,
-        )
+        self._note_reply()
+        backlog, reader = self._transport.get_write_buffer_size(), self._reader
         if self._has_progressed or backlog != self._last_backlog:
             self._has_progressed, self._last_backlog, self._progressed_at = False, backlog, now
         quiet_s = now - self._progressed_at
         if backlog:
             if quiet_s > stall_timeout_s:
                 self._transport.abort()
-        elif is_answering:
+        elif self._current:
             return
         elif reader.rules.no_room and self._state is State.SERVING:
             if now - self._opened_at > _PROBE_WAIT_S:
@@ -176,17 +174,17 @@ class Connection(asyncio.Protocol):
         settings = self._site.settings
         return settings.keep_alive_seconds if self._has_replied else settings.stall_timeout_seconds
 
-    def _is_answering(self) -> bool:
-        """A plain exchange doesn't say when it has been answered, so this is where that is noticed."""
+    def _note_reply(self) -> None:
+        """A plain exchange doesn't say when it has been answered, so we look."""
         if self._current and not self._current.connection:
             self._current, self._has_progressed, self._has_replied = None, True, True
-        return self._current is not None
 
     def _advance(self) -> None:
         """Moves on to whatever waited for the last reply, and reads on unless requests are still waiting."""
         if self._transport.is_closing():
             return
-        if not self._is_answering() and not self._unsent_bytes:
+        self._note_reply()
+        if not self._current and not self._unsent_bytes:
             if self._waiting:
                 self._current = exchange = self._waiting.popleft()
                 exchange.connection = self

@@ -42,7 +42,8 @@ class Exchange(HttpRequest, gc=False, eq=False):
     connection: Writer | None = None
     # Whoever works on the exchange sets this.
     on_hang_up: "Callable[[Exchange], object] | None" = None
-    # A plain exchange is a small POST, and its connection has nothing to do once it is answered.
+    # A plain exchange is a small POST with no rare header, after whose reply nothing remains to be done: no
+    # budget to release, no request waiting, no closing. Whoever learns otherwise clears this, for good.
     is_plain: bool = True
     is_last: bool = False  # the connection closes after its reply
     cors_lines: bytes = b""

@@ -57,6 +57,7 @@ class RequestReader:
         self._small_bytes = self._room_bytes = min(self.rules.max_bytes, site.budget.uncounted_body_bytes)
         self._is_small = True
         self._bytes_without_body = 0
+        self._parse: Callable[[Buffer], None]
         self._start_parser()
 
     def feed(self, data: Buffer) -> None:
@@ -163,7 +164,7 @@ class RequestReader:
 
     def _start_parser(self) -> None:
         self._parser = httptools.HttpRequestParser(self)
-        self._parse: Callable[[Buffer], None] = self._parser.feed_data
+        self._parse = self._parser.feed_data
 
     def _join_header(self, name: bytes, value: bytes) -> None:
         """Lines with the same name are one list."""

@@ -16,6 +16,7 @@ from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, brief
 
 _COUNTS = ("timeout_micros", "priority")
+_KEEP = "surrogateescape"  # bytes that aren't UTF-8 are an error only in a parameter
 _MAX_QUERY_FIELDS = 256
 _MAX_KEYS_COMPARED = 32
 _MAX_NAME_CHARS = 64
@@ -25,11 +26,13 @@ _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
 def read_query(signature: Signature, query: bytes) -> dict[str, Any]:
     """The parameters in a query, each read as its declared type. A list repeats its name."""
     try:
-        pairs = parse_qsl(query.decode(), True, errors="strict", max_num_fields=_MAX_QUERY_FIELDS)
+        pairs = parse_qsl(query.decode(errors=_KEEP), True, errors=_KEEP, max_num_fields=_MAX_QUERY_FIELDS)
     except ValueError as error:
         raise InvalidArgument(f"The URL's query can't be read: {error}.") from None
     parameters: dict[str, Any] = {}
     for name, text in pairs:
+        if name in signature.parameters and text != text.encode(errors="replace").decode():
+            raise InvalidArgument(f"In the URL, parameter {name!r} is not UTF-8.")
         if name in signature.parameters and signature.parameters[name].is_list:
             texts = [text for key, text in pairs if key == name]
             is_json = len(texts) == 1 and text.startswith("[")  # validation reads that
