@@ -9,7 +9,8 @@ import unbatch
 from tests.support.serving import tensor
 from tests.support.wire import http_request
 from unbatch.api.protocols.openai import Embeddings
-from unbatch.api.protocols.tf import Predict
+from unbatch.api.protocols.tei import Embed
+from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.models.definition import definition_of
 from unbatch_client.errors import UnbatchError
@@ -71,7 +72,11 @@ SAMPLES = [
     (np.float32([1, 2]).tobytes(), 0),
 ]
 _DECODER = Decoder(max_json_depth=16, max_strings=100)
-CODECS = [protocol(each, _DECODER) for each in SIGNATURES for protocol in (V2, Predict, Embeddings)]
+CODECS = [
+    protocol(each, _DECODER)
+    for each in SIGNATURES
+    for protocol in (V2, PredictWithUploads, Embeddings, Embed)
+]
 
 
 def count_acceptances(body, json_length):

@@ -64,7 +64,9 @@ def test_every_route_but_health_needs_the_key(server):
             if (status := wire.send(head(path, method=method)).reply().status_code) != 401:
                 open_routes.add((path, status))
     assert len(routes) > 15
-    assert open_routes == {(f"/v2/health/{probe}", 200) for probe in ("live", "ready", "serving")}
+    assert open_routes == {(f"/v2/health/{probe}", 200) for probe in ("live", "ready", "serving")} | {
+        ("/health", 200)
+    }
 
 
 @pytest.mark.parametrize("path", [ECHO, "/v2/health/live"])

@@ -1,7 +1,11 @@
+import asyncio
 from pathlib import Path
 
+import httpx
 import pytest
 
+from tests.support.sockets import Caller
+from tests.support.wire import head
 from unbatch.api.http.site import Site
 from unbatch.api.inference.large import LargeMessages
 from unbatch.api.inference.router import Router
@@ -33,3 +37,25 @@ async def site(repository):
     site.turn.handle = site.router.handle
     yield site
     await large.stop()
+
+
+class _Transport(httpx.AsyncBaseTransport):
+    def __init__(self, site):
+        self._site = site
+
+    async def handle_async_request(self, request):
+        start = head(request.url.raw_path.decode(), request.headers, request.method).replace(
+            b"host: test\r\n", b"", 1
+        )
+        caller = Caller(self._site).send(start + await request.aread())
+        async with asyncio.timeout(30):
+            while not caller.received:
+                await asyncio.sleep(0.001)
+        status, _, body = caller.replies[0]
+        return httpx.Response(status, content=body)
+
+
+@pytest.fixture
+def http(site):
+    """An ordinary client, joined to the site's connections without a socket."""
+    return httpx.AsyncClient(base_url="http://localhost:8000", transport=_Transport(site))

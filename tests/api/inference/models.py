@@ -1,4 +1,5 @@
 import time
+import zlib
 
 import numpy as np
 
@@ -27,3 +28,24 @@ def pair(a, b):
 @unbatch.model(inputs={"n": "int64"}, outputs={"hits": "int64[found]"})
 def search(n):
     return [np.arange(count) for count in n]
+
+
+@unbatch.model(inputs={"query": "str", "document": "str"}, outputs={"score": "float32"})
+def overlap(query, document, *, max_tokens_per_doc: int = 99):
+    """The share of the query's words that the document has."""
+    words = [set(each.split()[:max_tokens_per_doc]) for each in document]
+    return [np.mean([word in own for word in q.split()]) for q, own in zip(query, words, strict=True)]
+
+
+@unbatch.model(
+    inputs={"image": "bytes", "note": "str", "box": "int32[2]"},
+    outputs={"summary": "str"},
+    defaults={"note": "none", "box": [0, 0]},
+)
+def photo(image, note, box, *, k: int = 3):
+    return [f"{zlib.crc32(i)} {n[:9]} {b.sum()} {k}" for i, n, b in zip(image, note, box, strict=True)]
+
+
+@unbatch.model(inputs={"ids": "int32[seq]"}, outputs={"vector": "float32[2]"}, pad={"ids": 0})
+def tokens(ids):
+    return [[row.sum(), 0] for row in ids]

@@ -11,6 +11,8 @@ from tests.support.serving import tensor
 from tests.support.sockets import Caller, settle
 from tests.support.wire import head, post
 from unbatch.api.protocols.openai import Embeddings
+from unbatch.api.protocols.rerank import Rerank
+from unbatch.api.protocols.tei import Embed
 from unbatch.api.protocols.tf import Predict
 from unbatch.api.protocols.v2 import V2
 from unbatch_client.wire.codec import encode_request
@@ -57,6 +59,9 @@ ROUTES = {
     ),
     "query": (Predict, as_json("/v1/models/embed:predict?scale=2&a", lambda n: {"instances": ["a" * n]})),
     "embeddings": (Embeddings, as_json("/v1/embeddings?a=b", lambda n: {"model": "embed", "input": "a" * n})),
+    "embed": (Embed, as_json("/embed", lambda n: {"model": "embed", "inputs": "a" * n})),
+    "rerank": (Rerank, as_json("/v2/rerank", lambda n: {"query": "a", "documents": ["a"] * (n - 9)})),
+    "rerank texts": (Rerank, as_json("/rerank", lambda n: {"query": "a", "texts": ["a" * n]})),
 }
 
 

@@ -35,3 +35,7 @@ def test_the_monitoring_page_lists_every_metric(http):
 
 def test_the_http_api_page_runs():
     run_examples("docs/http-api.md")
+
+
+def test_the_uploads_page_runs():
+    run_examples("docs/uploads.md")

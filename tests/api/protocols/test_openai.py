@@ -44,7 +44,7 @@ def test_dimensions_may_state_a_fixed_size(client):
     ("arguments", "cause"),
     [
         ({"dimensions": 2}, "'dimensions' is 2, but model 'embed' gives float64[3]"),
-        ({"input": [1, 2]}, "token arrays"),
+        ({"input": [1, 2]}, "check_embedding_ctx_length=False"),
         ({"input": [[1, 2]]}, "token arrays"),
         ({"input": []}, "one or more strings"),
         ({"input": ["a", None]}, "one or more strings"),
@@ -52,7 +52,8 @@ def test_dimensions_may_state_a_fixed_size(client):
         ({"encoding_format": "int8"}, "'encoding_format' is 'int8'"),
         ({"extra_body": {"normalize": True}}, "no parameter 'normalize'"),
         ({"model": "affine"}, "doesn't turn one string into one float vector"),
-        ({"model": None}, "'model' is None"),
+        ({"model": None}, "give one as 'model': embed, shortened"),
+        ({"model": 1}, "'model' is 1"),
         ({"extra_body": {"user": json.loads("[" * 10 + "]" * 10)}}, "the limit is 10"),
         ({"extra_headers": {"Timeout-Micros": "soon"}}, "must be a whole number"),
     ],

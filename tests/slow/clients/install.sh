@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Installs kserve's client into DIRECTORY/venv, and Triton's perf_analyzer as DIRECTORY/perf_analyzer.
+# Installs kserve's and Cohere's clients into DIRECTORY/venv, and Triton's perf_analyzer as DIRECTORY/perf_analyzer.
 set -euo pipefail
 mkdir -p "$1"
 cd "$1"
 
 "${PYTHON:-python3}" -m venv venv
-venv/bin/pip install --quiet 'kserve==0.21.*' psutil pytest pytest-asyncio
+venv/bin/pip install --quiet 'kserve==0.21.*' 'cohere==7.*' psutil pytest pytest-asyncio
 
 # The platform is stated because, on an older glibc, pip would pick an empty placeholder.
 venv/bin/pip install --quiet --upgrade --target wheel --no-deps --only-binary :all: \

@@ -14,7 +14,7 @@ from unbatch.api.http.messages import Reply
 from unbatch.api.settings import ServerSettings
 from unbatch_client.errors import Unauthenticated, UnbatchError, brief
 
-_OPEN_PATHS = (b"/v2/health/live", b"/v2/health/ready", b"/v2/health/serving")
+_OPEN_PATHS = (b"/v2/health/live", b"/v2/health/ready", b"/v2/health/serving", b"/health")
 _CORS_LINES = (
     b"access-control-allow-origin: %b\r\nvary: origin\r\n"
     b"access-control-expose-headers: *\r\ntiming-allow-origin: %b\r\n"

@@ -13,7 +13,7 @@ RARE_HEADERS = frozenset(
 
 # Clients and proxies send these with every request, and nothing reads them. Keeping them takes time.
 _UNREAD_NAMES = (
-    b"Accept-Encoding Accept-Language Content-Type User-Agent Traceparent Tracestate Baggage Via "
+    b"Accept-Encoding Accept-Language User-Agent Traceparent Tracestate Baggage Via "
     b"Forwarded X-Forwarded-For X-Forwarded-Host X-Forwarded-Port X-Forwarded-Proto X-Real-Ip"
 )
 UNREAD_HEADERS = frozenset(_UNREAD_NAMES.split() + _UNREAD_NAMES.lower().split())

@@ -1,7 +1,7 @@
 """Decodes large bodies and encodes large replies away from the event loop, so that they hold nobody up.
 
-Large binary bodies go to a thread, as NumPy lets go of the interpreter lock. Large JSON and great
-numbers of strings go to another process.
+Large binary bodies and uploads go to a thread, as copying them lets go of the interpreter lock. Large
+JSON and great numbers of strings go to another process.
 """
 
 import asyncio
@@ -18,8 +18,14 @@ from unbatch.api.http.compression import decompress
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.inference.offload import Offloader
-from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT, Codec
-from unbatch.api.protocols.openai import read_model_name
+from unbatch.api.protocols.addressing import read_model_name
+from unbatch.api.protocols.codec import QUICK_JSON_BYTES as QUICK_JSON_BYTES
+from unbatch.api.protocols.codec import (
+    TIMEOUT,
+    Codec,
+    QuickDecoder,
+    announced_json_bytes,
+)
 from unbatch.api.settings import ServerSettings
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import UnevenRows
@@ -31,7 +37,6 @@ from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array
 
 # Each takes a few milliseconds at worst.
-QUICK_JSON_BYTES = 2**18
 _QUICK_JSON_VALUES = 2**16
 _QUICK_STRINGS = 2**12
 _QUICK_STRING_BYTES = 2**21
@@ -46,8 +51,7 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop itself doesn't keep them ali
 class LargeMessages:
     def __init__(self, settings: ServerSettings, budget: Budget) -> None:
         self.reserve_answer = budget.reserve_answer
-        # It raises TooLarge for more strings than the event loop should read.
-        self.quick_decoder = Decoder(settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS))
+        self.quick_decoder = QuickDecoder(settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS))
         self._decoder = Decoder(settings.max_json_depth, settings.max_strings)
         self._max_body_bytes = settings.max_body_bytes
         self._budget = budget
@@ -64,7 +68,7 @@ class LargeMessages:
                 self._set_plain_body(exchange, decompress(exchange.body, exchange.headers[_ENCODING], limit))
             except TooLarge:
                 return False
-        return len(exchange.body) <= THREAD_COPY_BYTES and not _has_large_json(exchange)
+        return len(exchange.body) <= THREAD_COPY_BYTES and announced_json_bytes(exchange) <= QUICK_JSON_BYTES
 
     async def decompress(self, exchange: Exchange) -> None:
         if encoding := exchange.headers.get(_ENCODING):
@@ -76,7 +80,7 @@ class LargeMessages:
     async def decode(self, codec: Codec[Any], exchange: Exchange) -> tuple[Request, Any]:
         async with _within_header_deadline(exchange):
             await self.decompress(exchange)
-            if not _has_large_json(exchange):
+            if codec.json_bytes(exchange) <= QUICK_JSON_BYTES:
                 with contextlib.suppress(TooLarge):
                     return await asyncio.to_thread(codec.decode, exchange)
             head = HttpRequest(*(getattr(exchange, field) for field in HttpRequest.__struct_fields__))
@@ -86,7 +90,7 @@ class LargeMessages:
             )
             return await self._offloader.run(len(body), _decode, unlimited, replace(head, body=b""), body)
 
-    async def model_name(self, exchange: Exchange) -> str:
+    async def model_name(self, exchange: Exchange) -> str | None:
         """Of a request that names its model in its body."""
         async with _within_header_deadline(exchange):
             await self.decompress(exchange)
@@ -171,11 +175,6 @@ def _answer_bytes(output: Array | UnevenRows) -> int:
     return array.nbytes
 
 
-def _has_large_json(http: HttpRequest) -> bool:
-    json_length = http.header_number(JSON_LENGTH)
-    return (len(http.body) if json_length is None else json_length) > QUICK_JSON_BYTES
-
-
 # These run in the helper process. Large data travels both ways as arrays, which are copied without the lock.
 
 
@@ -187,7 +186,7 @@ def _decode(codec: Codec[Any], head: HttpRequest, body: Array) -> tuple[Request,
     return replace(request, inputs=arrays), options
 
 
-def _model_name(body: Array, max_json_depth: int) -> str:
+def _model_name(body: Array, max_json_depth: int) -> str | None:
     return read_model_name(body.data, max_json_depth)
 
 

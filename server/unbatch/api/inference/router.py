@@ -10,10 +10,15 @@ from unbatch.api.http.access import preflight_reply
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import Reply, decoded_path
 from unbatch.api.inference.endpoint import Endpoint
-from unbatch.api.inference.large import QUICK_JSON_BYTES, LargeMessages, continue_in_task
-from unbatch.api.protocols.codec import VERSION, Codec
-from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings, read_model_name
+from unbatch.api.inference.large import LargeMessages, continue_in_task
+from unbatch.api.protocols.addressing import only_suitable, read_model_name
+from unbatch.api.protocols.codec import QUICK_JSON_BYTES, VERSION, Codec
+from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
+from unbatch.api.protocols.rerank import RERANK_PATHS, Rerank
+from unbatch.api.protocols.tasks import TaskCodec
+from unbatch.api.protocols.tei import EMBED_PATH, Embed
 from unbatch.api.protocols.tf import Predict
+from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.engine.door import Door
 from unbatch.engine.repository import Repository
@@ -21,8 +26,14 @@ from unbatch_client.errors import NotFound, brief
 
 # The protocols whose path names the model.
 PATHS: dict[type[Codec[Any]], str] = {Predict: "/v1/models/{}:predict", V2: "/v2/models/{}/infer"}
+# The protocols whose body may name it.
+TASKS: dict[str, type[TaskCodec[Any]]] = {
+    EMBEDDINGS_PATH: Embeddings,
+    EMBED_PATH: Embed,
+    **dict.fromkeys(RERANK_PATHS, Rerank),
+}
 
-_PROTOCOLS: list[type[Codec[Any]]] = [*PATHS, Embeddings]
+_PROTOCOLS: set[type[Codec[Any]]] = {*PATHS, *TASKS.values()}
 _PATTERNS = {protocol: re.compile(path.format("(.*)"), re.DOTALL) for protocol, path in PATHS.items()}
 
 
@@ -36,9 +47,10 @@ class Router:
         self._repository = repository
         self._large = large
         self._other_routes = other_routes
-        self._models: Mapping[str, Door] = {}  # that the next two were made for
+        self._models: Mapping[str, Door] = {}  # that the next three were made for
         self._endpoints: dict[tuple[type[Codec[Any]], str], Endpoint] = {}
         self._by_path: dict[bytes, Endpoint] = {}
+        self._suitable: dict[type[TaskCodec[Any]], list[str]] = {}
 
     def handle(self, exchanges: list[Exchange]) -> None:
         if self._models is not self._repository.models:
@@ -54,9 +66,14 @@ class Router:
 
     def _prepare_endpoints(self) -> None:
         self._models, self._endpoints, self._by_path = self._repository.models, {}, {}
+        self._suitable = {
+            task: [name for name, model in self._models.items() if task.suits(model.signature)]
+            for task in TASKS.values()
+        }
         for name, model in self._models.items():
             for protocol in _PROTOCOLS:
-                codec = protocol(model.signature, self._large.quick_decoder)
+                reader = PredictWithUploads if protocol is Predict else protocol
+                codec = reader(model.signature, self._large.quick_decoder)
                 endpoint = Endpoint(
                     model, codec, self._large, partial(self._still_serves, name, model), self._reroute
                 )
@@ -73,9 +90,9 @@ class Router:
             return self._by_path[path_as_sent]
         try:
             path = decoded_path(exchange) if exchange.method == b"POST" else ""
-            if path == EMBEDDINGS_PATH:
-                protocol = Embeddings
-                return self._by_name_in_body(exchange)
+            if task := TASKS.get(path):
+                protocol = task
+                return self._by_name_in_body(task, exchange)
             for candidate, pattern in _PATTERNS.items():
                 if match := pattern.fullmatch(path):
                     protocol = candidate
@@ -85,19 +102,23 @@ class Router:
             _refuse(protocol, exchange, error)
         return None
 
-    def _by_name_in_body(self, exchange: Exchange) -> Endpoint | None:
+    def _by_name_in_body(self, task: type[TaskCodec[Any]], exchange: Exchange) -> Endpoint | None:
         if self._large.is_quick_to_decode(exchange) and len(exchange.body) <= QUICK_JSON_BYTES:
-            return self._endpoint(
-                Embeddings, read_model_name(exchange.body, self._large.quick_decoder.max_json_depth)
-            )
-        continue_in_task(exchange, self._by_name_in_large_body(exchange), partial(_refuse, Embeddings))
+            name = read_model_name(exchange.body, self._large.quick_decoder.max_json_depth)
+            return self._endpoint(task, name or self._only_model_for(task))
+        continue_in_task(exchange, self._by_name_in_large_body(task, exchange), partial(_refuse, task))
         return None
 
-    async def _by_name_in_large_body(self, exchange: Exchange) -> None:
+    async def _by_name_in_large_body(self, task: type[TaskCodec[Any]], exchange: Exchange) -> None:
         name = await self._large.model_name(exchange)
         if self._models is not self._repository.models:
             self._prepare_endpoints()
-        self._endpoint(Embeddings, name).handle([exchange])
+        self._endpoint(task, name or self._only_model_for(task)).handle([exchange])
+
+    def _only_model_for(self, task: type[TaskCodec[Any]]) -> str:
+        if not self._models:
+            return ""  # they are still loading, and looking one up says so
+        return only_suitable(self._suitable[task], task.need)
 
     def _endpoint(self, protocol: type[Codec[Any]], name: str) -> Endpoint:
         self._repository.find(name)  # raises if there is no such model

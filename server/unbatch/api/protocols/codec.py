@@ -14,14 +14,19 @@ from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import check_count, complete
-from unbatch_client.errors import InvalidArgument, UnbatchError
+from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
 
 VERSION = "1"  # every model has just the one
 JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 TIMEOUT = b"timeout-micros"
+QUICK_JSON_BYTES = 2**18  # reading this much takes a few milliseconds at worst
 
 ReplyOptions = TypeVar("ReplyOptions")
+
+
+class QuickDecoder(Decoder):
+    """For the server's own process. When it raises TooLarge, another process reads the body."""
 
 
 class Codec(ABC, Generic[ReplyOptions]):
@@ -68,6 +73,10 @@ class Codec(ABC, Generic[ReplyOptions]):
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
         """The reply to each request of a batch. All of them have these options."""
+
+    def json_bytes(self, http: HttpRequest) -> int:
+        """How much of a body is JSON, which is far slower to read than binary data."""
+        return announced_json_bytes(http)
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         """Whether an output is left out or goes as it is, so that its size doesn't make `encode` slow."""
@@ -122,10 +131,21 @@ class Codec(ABC, Generic[ReplyOptions]):
         )
 
 
+def announced_json_bytes(http: HttpRequest) -> int:
+    json_length = http.header_number(JSON_LENGTH)
+    return len(http.body) if json_length is None else json_length
+
+
 def refuse_binary(http: HttpRequest) -> None:
     """For a protocol of plain JSON. That header decides where a body is decoded, so it can't be ignored."""
     if JSON_LENGTH in http.headers and http.header_number(JSON_LENGTH) != len(http.body):
         raise InvalidArgument(f"{JSON_LENGTH_HEADER} announces binary tensors, which only /v2 routes take.")
+
+
+def check_quick(decoder: Decoder, json_bytes: int) -> None:
+    """For work that comes to light while a body is read, and takes as long as this much JSON."""
+    if json_bytes > QUICK_JSON_BYTES and isinstance(decoder, QuickDecoder):
+        raise TooLarge("The body is too slow to read in the server's own process.")
 
 
 def _shorter(micros: int | None, other: int | None) -> int | None:

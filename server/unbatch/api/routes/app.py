@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 from unbatch.api.http.messages import HttpRequest, Reply, decoded_path, error_reply
 from unbatch.api.protocols.codec import VERSION
-from unbatch.api.routes import metrics, openai, tf, triton, unsupported, v2
+from unbatch.api.routes import examples, metrics, openai, tei, tf, triton, unsupported, v2
 from unbatch.api.routes.asgi import call_asgi
 from unbatch.api.routes.dependencies import Service
 from unbatch.api.routes.openapi import describe_api
@@ -22,7 +22,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.state.metrics = metrics.create_registry(service)
     # The order matters: a model's name may hold slashes, so v2's metadata route matches any below it.
-    for module in (unsupported, tf, openai, triton, v2, metrics):
+    for module in (unsupported, examples, tf, openai, tei, triton, v2, metrics):
         app.include_router(module.router)
     app.openapi = lambda: describe_api(app, service.repository)  # type: ignore[method-assign]
 

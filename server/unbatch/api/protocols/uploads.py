@@ -1,0 +1,168 @@
+"""Predict for files: a form with a part for each input, or a body that is itself one file.
+
+Either is read as a list of instances, and answered in the row form.
+"""
+
+import json
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from python_multipart.multipart import parse_options_header
+
+from unbatch.api.http.messages import HttpRequest
+from unbatch.api.protocols.codec import check_quick, refuse_binary
+from unbatch.api.protocols.multipart import chunks, read_form
+from unbatch.api.protocols.options import _COUNTS, read_query
+from unbatch.api.protocols.tf import Predict, ReplyOptions
+from unbatch.api.protocols.tf_instances import read_instances
+from unbatch.models.request import Request
+from unbatch.models.signature import Signature
+from unbatch.models.validation import convert_inputs
+from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.wire.json_text import parse_json
+from unbatch_client.wire.media import is_media_type
+
+FORM_TYPE = "multipart/form-data"
+
+_CONTENT_TYPE = b"content-type"
+_SNIFFED_BYTES = 64
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|$)')
+
+
+def file_inputs(signature: Signature) -> list[str]:
+    return [name for name, spec in signature.inputs.items() if spec.datatype.name == "bytes"]
+
+
+def takes_one_file(signature: Signature) -> bool:
+    return signature.main_input in file_inputs(signature)
+
+
+def form_flags(signature: Signature) -> str:
+    """curl's flags for the parts that a form must have."""
+    needed = signature.inputs.keys() - signature.defaults | {signature.main_input}
+    inputs = [name for name in signature.inputs if name in needed]
+    parameters = [name for name, spec in signature.parameters.items() if spec.required]
+    files = file_inputs(signature)
+    parts = [f"{name}={'@FILE' if name in files else 'VALUE'}" for name in [*inputs, *parameters]]
+    return " ".join(f"-F {shlex.quote(part)}" for part in parts)
+
+
+class PredictWithUploads(Predict):
+    """No upload is read by `_decode_exact`, so ordinary JSON never pays for a look at its Content-Type."""
+
+    def json_bytes(self, http: HttpRequest) -> int:
+        return 0 if self._is_form(http) or self._is_file(http) else super().json_bytes(http)
+
+    def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        refuse_binary(http)
+        if self._is_form(http):
+            boundary = parse_options_header(http.headers[_CONTENT_TYPE])[1].get(b"boundary", b"")
+            return self._from_parts(http, read_form(http.body, boundary.strip(), self.decoder))
+        if self._is_file(http):
+            if not http.body:
+                raise InvalidArgument(f"The body is empty. {self._advice(http)}")
+            return self._from_parts(http, {self.signature.main_input or "": [b"".join(chunks(http.body))]})
+        try:
+            return super()._decode_any(http)
+        except InvalidArgument as error:
+            if _looks_like_json(http):
+                raise
+            cause = str(error)
+            if _looks_binary(http):  # what a JSON parser made of it would only mislead
+                cause = f"The body is not JSON, and its Content-Type is {brief(_media_type(http))}."
+            raise InvalidArgument(f"{cause} {self._advice(http)}") from None
+
+    def _is_form(self, http: HttpRequest) -> bool:
+        return _media_type(http) == FORM_TYPE and not _looks_like_json(http)
+
+    def _is_file(self, http: HttpRequest) -> bool:
+        is_media = is_media_type(_media_type(http))
+        return is_media and takes_one_file(self.signature) and not _looks_like_json(http)
+
+    def _from_parts(self, http: HttpRequest, parts: dict[str, list[bytes]]) -> tuple[Request, ReplyOptions]:
+        signature, files = self.signature, file_inputs(self.signature)
+        check_quick(self.decoder, sum(len(each) for name in parts.keys() - files for each in parts[name]))
+        columns: dict[str, Sequence[object]] = {}
+        parameters: dict[str, Any] = {}
+        for name, contents in parts.items():
+            if self._is_left_blank(name, contents):
+                continue
+            if name in signature.inputs:
+                columns[name] = self._read_rows(name, contents)
+            elif name in signature.parameters or name in _COUNTS:
+                parameters |= self._read_parameter(name, contents)
+            else:
+                known = ", ".join([*signature.inputs, *signature.parameters])
+                raise InvalidArgument(
+                    f"The form has the part {brief(name)}, but model {signature.name!r} takes {known}. "
+                    f"{self._advice(http)}"
+                )
+        row_counts = {name: len(rows) for name, rows in columns.items()}
+        if len(set(row_counts.values())) > 1:
+            raise InvalidArgument(f"The form needs each input once for each row, but has {row_counts}.")
+        instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        inputs, layout = convert_inputs(signature, read_instances(signature, instances or [{}], self.decoder))
+        return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows=True, is_single=False)
+
+    def _is_left_blank(self, name: str, contents: list[bytes]) -> bool:
+        """A web page sends an empty part for a field that wasn't filled in. Only text can really be empty."""
+        signature = self.signature
+        if name in signature.parameters:
+            return contents == [b""] and signature.parameters[name].kind is not str
+        is_optional = name in signature.defaults
+        return contents == [b""] and is_optional and signature.inputs[name].datatype.name != "str"
+
+    def _read_rows(self, name: str, contents: list[bytes]) -> Sequence[object]:
+        """Strings are taken as they are, and anything else is JSON."""
+        spec = self.signature.inputs[name]
+        if spec.datatype.name not in ("bytes", "str"):
+            return [self._parse(name, each) for each in contents]
+        if spec.dims == (1,):
+            return [[each] for each in contents]
+        return [contents] if spec.dims else contents  # a row that is a list of strings takes them all
+
+    def _parse(self, name: str, content: bytes) -> Any:
+        try:
+            return parse_json(content, self.decoder.max_json_depth)
+        except InvalidArgument:
+            raise InvalidArgument(
+                f"Part {name!r} is {brief(content)}, but must be the JSON of one row of "
+                f"{self.signature.inputs[name]}."
+            ) from None
+
+    def _read_parameter(self, name: str, contents: list[bytes]) -> dict[str, Any]:
+        try:
+            return read_query(self.signature, urlencode({name: contents}, doseq=True).encode())
+        except InvalidArgument as error:
+            raise InvalidArgument(
+                str(error).replace("The URL's query", "The form").replace("The URL", "The form")
+            ) from None
+
+    def _advice(self, http: HttpRequest) -> str:
+        signature = self.signature
+        host = http.headers.get(b"host", b"HOST").decode("latin-1").strip()
+        url = shlex.quote(f"{host}/v1/models/{signature.name}:predict")
+        if file_inputs(signature):
+            return f"Upload a file like this: curl {form_flags(signature)} {url}"
+        example_url = shlex.quote(f"{host}/v1/models/{signature.name}/example")
+        return (
+            f"Model {signature.name!r} has no bytes input to take a file. "
+            f"Send JSON like this: curl {example_url} | curl {url} -d @-"
+        )
+
+
+def _media_type(http: HttpRequest) -> str:
+    return http.headers.get(_CONTENT_TYPE, b"").partition(b";")[0].strip().lower().decode("latin-1")
+
+
+def _looks_like_json(http: HttpRequest) -> bool:
+    """JSON is read as JSON whatever its Content-Type, which many clients get wrong."""
+    return bool(http.body and _JSON_START.match(http.body[:_SNIFFED_BYTES]))
+
+
+def _looks_binary(http: HttpRequest) -> bool:
+    start = bytes(http.body[:_SNIFFED_BYTES])
+    return not start.isascii() and json.detect_encoding(start) != "utf-16"  # which PowerShell writes
