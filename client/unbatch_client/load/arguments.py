@@ -30,6 +30,7 @@ class Options:
     max_connections: int
 
     inputs: Path | None
+    example: bool
     dims: list[tuple[str, Range]]
     values: list[tuple[str, Range]]
     rows: int
@@ -86,8 +87,10 @@ def _conflict(options: Options) -> str | None:
         return "give the server's URL and --model"
     if not has_load:
         return "give one of --concurrency, --rate and --find-max-rate"
-    if options.inputs and (options.dims or options.values):
-        return "--dim and --values shape generated inputs, so they don't go with --inputs"
+    if options.inputs and options.example:
+        return "give only one of --inputs and --example"
+    if (options.inputs or options.example) and (options.dims or options.values):
+        return "--dim and --values shape generated inputs, so they don't go with --inputs or --example"
     if options.concurrency and options.arrivals != ARRIVALS[0]:
         return "--arrivals goes with --rate or --find-max-rate"
     return None
@@ -128,7 +131,10 @@ def _add_load(parser: argparse.ArgumentParser) -> None:
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("inputs").add_argument
-    add("--inputs", metavar="FILE", type=Path, help=".npy, .npz or JSON Lines (default: random values)")
+    add("--inputs", metavar="PATH", type=Path,
+        help=".npy, .npz, JSON Lines, or a folder of files such as images (default: random values)")
+    add("--example", action="store_true",
+        help="send the model's own example (the default if it refuses random values)")
     add("--dim", metavar="NAME=LOW:HIGH", dest="dims", type=types.named_range(types.count),
         action="append", default=[], help="the sizes of a variable dimension (default: 8:32)")
     add("--values", metavar="INPUT=LOW:HIGH", type=types.named_range(types.finite), action="append",

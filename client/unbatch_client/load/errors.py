@@ -3,3 +3,7 @@
 
 class LoadError(Exception):
     """The test can't be run as asked."""
+
+
+class NeedsRealInputs(LoadError):
+    """Random values won't do for this model."""

@@ -1,4 +1,4 @@
-"""Inputs from .npy, .npz and JSON Lines files, as rows that fit the model."""
+"""Inputs from .npy, .npz and JSON Lines files, or from a folder of files, as rows that fit the model."""
 
 import json
 import zipfile
@@ -10,9 +10,11 @@ import numpy as np
 
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.load.errors import LoadError
+from unbatch_client.load.folders import is_media_file, sort_files
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import row_arrays
 from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.media import from_b64, is_b64
 from unbatch_client.wire.values import NonFiniteToken, from_json
 
 
@@ -27,12 +29,20 @@ class FileRows:
         return self._path.name + (f", ignoring {sorted(self._ignored)}" if self._ignored else "")
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
+        if self._path.is_dir():
+            inputs, others = sort_files(self._path)
+            self._ignored |= {f"*{path.suffix}" if path.suffix else path.name for path in others}
+            return self._whole_files(inputs)
+        if is_media_file(self._path):
+            return self._whole_files([self._path])
         suffix = self._path.suffix.lower()
         if suffix in (".npy", ".npz"):
             return self._numpy_rows()
         if suffix in (".jsonl", ".ndjson", ".json", ".txt", ""):
             return self._json_rows()
-        raise LoadError(f"{self._path} is not a .npy, .npz or JSON Lines (.jsonl) file.")
+        raise LoadError(
+            f"{self._path} is not a .npy, .npz or JSON Lines (.jsonl) file, an image or a folder."
+        )
 
     def _json_rows(self) -> Iterator[dict[str, Array]]:
         try:
@@ -51,17 +61,19 @@ class FileRows:
             raise InvalidArgument(f"{cause}. Each line must be one whole JSON value.") from None
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"The JSON can't be read: {error}.") from None
-        row = {}
-        for name, value in self._inputs_among(self._model.by_name(record)).items():
-            tensor = self._model.inputs[name]
-            # Tables are exported with null for a missing value.
-            if value is None and tensor.optional:
-                continue
-            try:
-                row[name] = from_json(value, tensor.datatype)
-            except ValueError as error:
-                raise InvalidArgument(f"Input {name!r} {error}.") from None
-        return row
+        return read_values(self._model, self._inputs_among(name_values(self._model, record)))
+
+    def _whole_files(self, paths: list[Path]) -> Iterator[dict[str, Array]]:
+        """Each is the one row of the model's only required input."""
+        inputs = self._model.inputs
+        required = [tensor for tensor in inputs.values() if not tensor.optional] or list(inputs.values())
+        if len(required) != 1 or not required[0].datatype.is_string:
+            raise LoadError(
+                f"Each file in {self._path} is one row, which needs a model with one bytes or str input, "
+                f'but {self._model.name!r} takes {inputs}. Use JSON Lines, with {{"b64": ...}} for a file.'
+            )
+        for path in paths:
+            yield self._checked(path.name, self._model.by_name, path.read_bytes())
 
     def _numpy_rows(self) -> Iterator[dict[str, Array]]:
         try:
@@ -111,3 +123,31 @@ class FileRows:
             return row_arrays(self._model, read(source))
         except InvalidArgument as error:
             raise LoadError(f"{self._path}, {place}: {error}") from None
+
+
+def name_values(model: ModelMetadata, record: Any) -> Mapping[str, Any]:
+    """One example's JSON, by input."""
+    if is_b64(record) and "b64" not in model.inputs:
+        return dict.fromkeys(model.by_name(None), record)
+    return model.by_name(record)
+
+
+def read_values(model: ModelMetadata, values: Mapping[str, Any]) -> dict[str, Array]:
+    row = {}
+    for name, value in values.items():
+        tensor = model.inputs[name]
+        # Tables are exported with null for a missing value.
+        if value is None and tensor.optional:
+            continue
+        try:
+            is_string = tensor.datatype.name in ("bytes", "str")
+            row[name] = from_json(_with_bytes(value) if is_string else value, tensor.datatype)
+        except ValueError as error:
+            raise InvalidArgument(f"Input {name!r} {error}.") from None
+    return row
+
+
+def _with_bytes(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_bytes, value))
+    return from_b64(value["b64"]) if is_b64(value) else value

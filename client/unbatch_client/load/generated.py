@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from unbatch_client.load.errors import LoadError
+from unbatch_client.load.errors import LoadError, NeedsRealInputs
 from unbatch_client.metadata import ModelMetadata, TensorMetadata
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.values import convert
@@ -32,7 +32,9 @@ class RandomRows:
         ]
         for tensor in model.inputs.values():
             if tensor.datatype.is_json and not tensor.optional:
-                raise LoadError(f"Input {tensor.name!r} is JSON, which can't be made up. Give --inputs FILE.")
+                raise NeedsRealInputs(
+                    f"Input {tensor.name!r} is JSON, which can't be made up. Give --inputs FILE."
+                )
         _check_names("--dim", dims, "variable dimension", list(dict.fromkeys(variable)))
         _check_names("--values", values, "input", list(model.inputs))
         self._tensors = [tensor for tensor in model.inputs.values() if not tensor.datatype.is_json]

@@ -1,5 +1,6 @@
 """The requests of a load test. All are encoded beforehand, so that sending one is a single write."""
 
+import contextlib
 import itertools
 import math
 import ssl
@@ -12,16 +13,17 @@ from unbatch_client.client import Client
 from unbatch_client.endpoint import Endpoint
 from unbatch_client.errors import InvalidArgument, ModelError, UnbatchError
 from unbatch_client.load.arguments import Options
-from unbatch_client.load.errors import LoadError
+from unbatch_client.load.errors import LoadError, NeedsRealInputs
+from unbatch_client.load.example import ExampleRows
 from unbatch_client.load.files import FileRows
 from unbatch_client.load.generated import RandomRows
-from unbatch_client.load.verify import Verifier
+from unbatch_client.load.verify import Outputs, Verifier
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import Pack, RowStacker
-from unbatch_client.result import Result
 from unbatch_client.retries import BRIEF_RETRIES
 from unbatch_client.transport.messages import write_request
 from unbatch_client.wire.codec import Parameter, encode_request
+from unbatch_client.wire.json_rows import json_rows
 
 GENERATED_SAMPLES = 256
 FILE_SAMPLES = 100_000
@@ -41,6 +43,17 @@ class Workload:
 
 def prepare(options: Options) -> Workload:
     """Asks the server about the model, builds the requests, and tries them without load."""
+    try:
+        return _prepare(options)
+    except NeedsRealInputs:
+        # Random bytes are no JPEG, for one. If the example fails too, the first failure says what to do.
+        if not (options.dims or options.values):
+            with contextlib.suppress(LoadError):
+                return _prepare(replace(options, example=True))
+        raise
+
+
+def _prepare(options: Options) -> Workload:
     tls = _trusting(options)
     try:
         endpoint = Endpoint(options.url, options.api_key, tls)
@@ -49,7 +62,10 @@ def prepare(options: Options) -> Workload:
             encoding = options.encoding or _best_encoding(client)
     except ValueError as error:
         raise LoadError(str(error)) from None
-    packs, description = _samples(options, model)
+    example = ExampleRows(endpoint, options.model, model, options.timeout_s) if options.example else None
+    if example:
+        options = replace(options, parameters=[*example.parameters.items(), *options.parameters])
+    packs, description = _samples(options, model, example)
     binary = encoding == "binary"
     with Client(
         options.url, api_key=options.api_key, tls=tls, retries=BRIEF_RETRIES, binary=binary
@@ -80,19 +96,19 @@ def _best_encoding(client: Client) -> str:
     return "binary" if "binary_tensor_data" in extensions else "json"
 
 
-def _samples(options: Options, model: ModelMetadata) -> tuple[list[Pack], str]:
+def _samples(options: Options, model: ModelMetadata, example: ExampleRows | None) -> tuple[list[Pack], str]:
     most_rows = model.max_request_rows if model.is_batched else 1
     if most_rows and options.rows > most_rows:
         raise LoadError(
             f"--rows is {options.rows}, but {model.name!r} takes at most {most_rows} in a request."
         )
-    source: FileRows | RandomRows
+    source: FileRows | ExampleRows | RandomRows
     rows: Iterable[object]
     if options.inputs:
         source = rows = FileRows(options.inputs, model)
         count = options.samples or FILE_SAMPLES
     else:
-        source = RandomRows(model, dict(options.dims), dict(options.values), options.seed)
+        source = example or RandomRows(model, dict(options.dims), dict(options.values), options.seed)
         rows = source.in_groups_of(options.rows)
         count = options.samples or GENERATED_SAMPLES
     max_bytes = math.inf if options.samples else MAX_SAMPLE_BYTES
@@ -117,20 +133,23 @@ def _packs(model: ModelMetadata, rows: Iterable[object], rows_each: int, max_byt
     yield from of_declared_types(stacker.flush())
 
 
-def _ask_alone(client: Client, options: Options, pack: Pack) -> Result:
+def _ask_alone(client: Client, options: Options, pack: Pack) -> Outputs:
     timeout_micros = math.ceil(options.timeout_s * 1e6)
     try:
-        return client.infer(
+        result = client.infer(
             options.model, pack.inputs, parameters=dict(options.parameters), timeout_micros=timeout_micros
         )
     except UnbatchError as error:
-        source = options.inputs or "the generated inputs"
-        needs_real_inputs = not options.inputs and isinstance(error, InvalidArgument | ModelError)
-        advice = " Shape the inputs with --dim and --values, or give --inputs." if needs_real_inputs else ""
-        raise LoadError(f"Without any load, {pack} of {source} failed: {error}{advice}") from None
+        source = options.inputs or ("the model's example" if options.example else "the generated inputs")
+        text = f"Without any load, {pack} of {source} failed: {error}"
+        if options.inputs or options.example or not isinstance(error, InvalidArgument | ModelError):
+            raise LoadError(text) from None
+        raise NeedsRealInputs(f"{text} Shape the inputs with --dim and --values, or give --inputs.") from None
+    # The SDK parses JSON outputs, but replies under load are compared as they came.
+    return {name: json_rows(value) if isinstance(value, list) else value for name, value in result.items()}
 
 
-def _verifier(client: Client, options: Options, packs: list[Pack], first_answer: Result) -> Verifier:
+def _verifier(client: Client, options: Options, packs: list[Pack], first_answer: Outputs) -> Verifier:
     progress = tqdm(packs, "Answers alone", unit="request", leave=False, disable=None)
     verifier = Verifier([_ask_alone(client, options, pack) for pack in progress], options.tolerance)
     if difference := verifier.difference(0, first_answer):

@@ -40,3 +40,20 @@ class Faulty:
 )
 def mixed(ids, mask, text, weight):
     return {"score": (ids * mask).sum(axis=1) * weight, "echo": text}
+
+
+@unbatch.model(
+    inputs={"image": "bytes"},
+    outputs={"size": "int64"},
+    example={"image": b"\xff\xd8 a photo", "unit": 1},
+    check_independence=False,
+)
+def photo(image, *, unit: int):
+    if not all(each.startswith(b"\xff\xd8") for each in image):
+        raise unbatch.InvalidArgument("That is no JPEG.")
+    return [len(each) // unit for each in image]
+
+
+@unbatch.model(inputs={"order": "json"}, outputs={"bill": "json"}, example={"order": {"prices": [1, 2]}})
+def till(order):
+    return [{"total": sum(each["prices"]) / 10} for each in order]

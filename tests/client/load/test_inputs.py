@@ -17,7 +17,7 @@ LINES = '{"x": [1, 2, 3, 4]}\n{"x": [5, 6, 7, 8.5]}\n'
 @pytest.fixture(scope="module")
 def models(server):
     with Client(server.url) as client:
-        return {name: client.metadata(name) for name in ("faulty", "mixed")}
+        return {name: client.metadata(name) for name in ("faulty", "mixed", "photo")}
 
 
 @pytest.fixture
@@ -140,3 +140,57 @@ def test_an_empty_file_is_refused(load, tmp_path):
     (tmp_path / "rows.jsonl").write_text("\n")
 
     assert "rows.jsonl holds no rows" in load("--rate 1 --inputs rows.jsonl").printed
+
+
+def test_a_folder_gives_its_media_files_at_any_depth_in_order(load, read, tmp_path):
+    names = ["a.JPG", "cats/b.webp", "d.png", "labels.csv", "._a.jpg", ".git/c.jpg"]
+    for name in names:
+        (path := tmp_path / "photos" / name).parent.mkdir(exist_ok=True)
+        path.write_bytes(b"\xff\xd8" + name.encode() + b"\0")
+
+    rows = [{"image": b"\xff\xd8" + name.encode() + b"\0"} for name in names[:3]]
+    assert read(tmp_path / "photos", "photo") == rows
+    assert read(tmp_path / "photos/a.JPG", "photo") == rows[:1]
+    results = load("--model photo --rate 50 --inputs photos --parameter unit=1 --verify").results
+    assert (results["inputs"], results["errors"]) == ("3 samples, photos, ignoring ['*.csv']", 0)
+    assert "needs a model with one bytes or str input" in load("--rate 1 --inputs photos").printed
+
+
+def test_a_folder_without_media_gives_all_its_files(read, tmp_path):
+    (tmp_path / "scan.raw").write_bytes(b"\xff")
+
+    assert read(tmp_path, "photo") == [{"image": b"\xff"}]
+
+
+def test_a_line_may_hold_base64_of_any_dialect(read, tmp_path):
+    (path := tmp_path / "rows.jsonl").write_text('{"b64": "+/8="}\n{"image": {"b64": "-_8"}, "id": 1}\n')
+    assert read(path, "photo") == [{"image": b"\xfb\xff"}] * 2
+
+    path.write_text('{"b64": "a"}')
+    with pytest.raises(LoadError, match="line 1: Input 'image' holds the b64 value 'a'"):
+        read(path, "photo")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--model photo", "--model photo --rows 3", "--model till", "--model mixed --example"]
+)
+def test_the_models_example_is_sent_if_asked_for_or_if_random_values_are_refused(load, flags):
+    results = load(f"--rate 50 --arrivals constant {flags}").results
+
+    assert (results["inputs"], results["requests"], results["errors"]) == (
+        "1 sample, the model's example",
+        10,
+        0,
+    )
+
+
+def test_the_example_never_replaces_inputs_that_were_shaped(load):
+    assert "That is no JPEG" in load("--model photo --rate 1 --values image=1:2 --parameter unit=1").printed
+
+
+def test_json_values_are_read_and_their_answers_verified(load, tmp_path):
+    (tmp_path / "orders.jsonl").write_text('{"prices": [1]}\n{"order": {"prices": [2, 3]}}\n')
+
+    outcome = load("--model till --concurrency 4 --inputs orders.jsonl --verify")
+
+    assert (outcome.exit_code, outcome.results["errors"]) == (0, 0)

@@ -1,0 +1,41 @@
+"""The example that an Unbatch server holds for a model."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+from unbatch_client.endpoint import Endpoint, model_path
+from unbatch_client.errors import InvalidArgument
+from unbatch_client.load.errors import LoadError
+from unbatch_client.load.files import name_values, read_values
+from unbatch_client.metadata import ModelMetadata
+from unbatch_client.transport.blocking import BlockingTransport
+from unbatch_client.wire.codec import Parameter
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.json_text import MAX_JSON_DEPTH, parse_object
+
+
+class ExampleRows:
+    def __init__(self, endpoint: Endpoint, name: str, model: ModelMetadata, timeout_s: float) -> None:
+        body = _fetch(endpoint, name, timeout_s)
+        self.parameters: dict[str, Parameter] = body.get("parameters", {})
+        self._rows = [read_values(model, name_values(model, instance)) for instance in body["instances"]]
+
+    def __str__(self) -> str:
+        return "the model's example"
+
+    def in_groups_of(self, group_size: int) -> Iterator[dict[str, Array]]:
+        """Each row fills a request."""
+        return (row for row in self._rows for _ in range(group_size))
+
+
+def _fetch(endpoint: Endpoint, name: str, timeout_s: float) -> dict[str, Any]:
+    request = endpoint.get(f"{model_path(name).replace('/v2/', '/v1/', 1)}/example")
+    request.extensions["timeout"] = httpx.Timeout(timeout_s).as_dict()
+    with BlockingTransport(endpoint) as transport, contextlib.suppress(httpx.RequestError, InvalidArgument):
+        body = parse_object(transport.handle_request(request).read(), MAX_JSON_DEPTH)
+        if isinstance(body.get("instances"), list):
+            return body
+    raise LoadError(f"The server gave no example for {name!r}. Give --inputs.")
