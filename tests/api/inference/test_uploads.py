@@ -118,7 +118,7 @@ async def test_a_model_that_takes_no_file_points_to_an_example_that_works(http):
         (form(("image", JPEG), ("box", b"1,2")), "must be the JSON of one row of int32[2]"),
         (form(("image", JPEG), ("box", b"[1]")), "has shape [1]"),
         (form(("image", JPEG), ("k", b"many")), "'k' is 'many', but must be int"),
-        (form(("image", JPEG), ("k", b"\xff")), "can't decode"),
+        (form(("image", JPEG), ("k", b"\xff")), "In the form, parameter 'k' is not UTF-8"),
         (form(("image", JPEG), ("k", b"1"), ("k", b"2")), "'k' twice"),
         (form(("image", JPEG), ("image", JPEG), ("note", b"a")), "once for each row"),
     ],

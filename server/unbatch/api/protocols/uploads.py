@@ -137,9 +137,7 @@ class PredictWithUploads(Predict):
         try:
             return read_query(self.signature, urlencode({name: contents}, doseq=True).encode())
         except InvalidArgument as error:
-            raise InvalidArgument(
-                str(error).replace("The URL's query", "The form").replace("The URL", "The form")
-            ) from None
+            raise InvalidArgument(re.sub("URL('s query)?", "form", str(error), count=1)) from None
 
     def _advice(self, http: HttpRequest) -> str:
         signature = self.signature
