@@ -96,3 +96,13 @@ def test_batches_stay_smaller_for_a_time_after_running_out_of_memory():
     simulation.run(3000)
     assert batches_for_a_burst() == [64]
     assert set(simulation.outcomes()) == {"ok"}
+
+
+def test_a_kind_of_request_that_was_once_slow_is_tried_again_although_the_worker_is_never_idle():
+    simulation = Simulation(50, max_batch_size=1)
+    simulation.extra_s = lambda requests: requests[0].parameters["mode"]
+    simulation.at_intervals(20, 1100, mode=1).run(22).extra_s = lambda requests: 0
+    simulation.loop(16).run(1).at_intervals(40, 1000, "recovered", mode=1, timeout_ms=500).run(41)
+
+    outcomes = [call.outcome for call in simulation.calls if call.tag == "recovered"]
+    assert (outcomes[0], outcomes[-5:]) == ("refused", ["ok"] * 5)

@@ -72,3 +72,10 @@ def test_a_flood_of_urgent_retries_leaves_a_share_for_the_rest():
 
     assert simulation.outcomes("polite") == {"ok": 20}
     assert simulation.mean_latency_s("polite") < 0.3
+
+
+def test_pieces_of_a_less_urgent_request_do_not_lengthen_urgent_batches():
+    simulation = Simulation(3, 0.3).loop(1, "bulk", rows=100_000).loop(4, "urgent", priority=1).run(1)
+    urgent_batches = [batch for _, batch in simulation.batches if batch[0].body_id == "urgent"]
+
+    assert {request.body_id for batch in urgent_batches for request in batch} == {"urgent"}

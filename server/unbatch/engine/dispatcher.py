@@ -135,7 +135,7 @@ class Dispatcher:
         batch = Batch(self._signature, [job.request for job in jobs], sizes)
         worker = self._workers.take()
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
-        self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs), now)
+        self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs, batch.rows), now)
         for job in jobs:
             whole = job.whole or job
             whole.started_at = whole.started_at or now
@@ -196,7 +196,7 @@ class Dispatcher:
         ):
             self._retries.on_success(attempt, deliver)
         self._guard.on_batch_done(batch, outputs, duration_s)
-        real_elements = sum([job.layout.rows * job.layout.length for job in attempt.jobs])
+        real_elements = self.scheduler.packer.real_elements(attempt.jobs, batch.rows)
         self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
         if self._retries.waiting:
             self._dispatch()

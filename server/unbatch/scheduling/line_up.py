@@ -33,7 +33,10 @@ class LineUp:
     def of_key(self, key: Hashable) -> Iterator[Job]:
         return self._of([(flow, flow.lanes[key].jobs) for flow in self.flows if key in flow.lanes])
 
-    def has_time_to_be_split(self, job: Job) -> bool:
+    def may_fill_spare_room(self, job: Job) -> bool:
+        """Whether a piece of this job may join a batch. It must not slow the more urgent, nor be wasted."""
+        if rank_of(job.request.priority) > self.flows[0].rank:
+            return False
         return bool(job.whole) or self._forecast.can_start(
             job, self._now, self.rivals_of(job), extra_rounds=1
         )

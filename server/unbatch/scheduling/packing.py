@@ -43,13 +43,19 @@ class Packer:
             allowed_size(rows, self._allowed_sizes) if self._allowed_sizes and self.shares_batches else rows
         )
 
-    def size(self, batch: Sequence[Job | Request]) -> int:
-        """Elements that the model computes, padding and filler included."""
-        rows = sum([job.layout.rows for job in batch])
+    def real_elements(self, batch: Sequence[Job | Request], rows: int) -> int:
+        """Elements in a batch of so many rows, without padding and filler."""
+        if not self._lengths_differ:
+            return rows * batch[0].layout.length
+        return sum([job.layout.rows * job.layout.length for job in batch])
+
+    def size(self, batch: Sequence[Job | Request], rows: int = 0) -> int:
+        """Elements that the model computes, padding and filler included. Passing `rows` saves a count."""
+        rows = rows or sum([job.layout.rows for job in batch])
         if not self._lengths_differ:
             return self.padded_rows(rows) * batch[0].layout.length
         extent = tuple(map(max, zip(*[job.layout.extent for job in batch], strict=True)))
-        return self._size(batch[0], rows, sum([job.layout.rows * job.layout.length for job in batch]), extent)
+        return self._size(batch[0], rows, self.real_elements(batch, rows), extent)
 
     def rows_that_fit(self, length: int, max_rows: int) -> int:
         """How many rows of this length one batch can hold. Zero means that a row is over the budget."""
@@ -64,12 +70,11 @@ class Packer:
         """The size of these jobs, of so many rows in all, or None if they may not be one batch."""
         if not self.shares_batches or rows > limits.max_rows or len({job.layout.key for job in jobs}) > 1:
             return None
+        size = self.size(jobs, rows)
         if self._lengths_differ:
-            size, elements = self.size(jobs), sum([job.layout.rows * job.layout.length for job in jobs])
+            elements = self.real_elements(jobs, rows)
             if size - elements > _allowed_padding(elements, limits):
                 return None
-        else:
-            size = self.padded_rows(rows) * jobs[0].layout.length
         return size if size <= self.max_elements and size <= limits.max_size else None
 
     def fill(self, candidates: Iterable[Job], limits: BatchLimits) -> list[Job]:
@@ -129,7 +134,9 @@ class Packer:
         if room / fitting_rows / (1 + fitting_rows * length / limits.overhead) < _GAIN_WORTH_A_SPLIT:
             return batch
         job = next(filter(limits.may_split, (job for job in left_out if job.layout.rows > room)), None)
-        fuller = [*batch, job.piece(self._signature, 0, room)] if job else batch
+        if not job:
+            return batch
+        fuller = [*batch, job.piece(self._signature, 0, room)]
         return fuller if self.size_if_one_batch(fuller, fitting_rows, limits) else batch
 
     def _grow(self, first: Job, others: list[Job], limits: BatchLimits) -> tuple[list[Job], bool]:

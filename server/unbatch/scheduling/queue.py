@@ -8,8 +8,6 @@ except that a request that has started stays at the front. Each flow is also ind
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from unbatch.models.settings import ModelSettings
@@ -18,8 +16,6 @@ from unbatch.scheduling.key_counts import KeyCounts
 from unbatch.scheduling.turns import Claim, rank_of
 
 _SMALL_REQUESTS_PER_BATCH = 8
-
-_what_decides_the_flow = attrgetter("layout", "request.priority", "request.timeout_micros")
 
 
 class FlowName(NamedTuple):
@@ -71,20 +67,13 @@ class Queue:
     @property
     def flows(self) -> dict[Hashable, Flow]:
         if self._unfiled:
-            for _, alike in groupby(self._unfiled, _what_decides_the_flow):
-                jobs = list(alike)
-                self._key_counts.add(jobs[0].layout.key)
-                self._file(jobs, self.flow_name(jobs[0]))
-            self._unfiled = []
+            self._file_arrivals()
         return self._flows
 
     def flow_name(self, job: Job) -> FlowName:
         """Of the flow that a new request would join."""
-        timeout_micros, rows, rank = (
-            job.request.timeout_micros,
-            job.layout.rows,
-            rank_of(job.request.priority),
-        )
+        rank, rows = rank_of(job.request.priority), job.layout.rows
+        timeout_micros = job.request.timeout_micros
         timeout_class = None if timeout_micros is None else timeout_micros.bit_length()
         if self._keeps_arrival_order:
             return FlowName(rank, timeout_class, rows > self._max_rows, True)
@@ -104,9 +93,12 @@ class Queue:
     def put_back(self, rest: Job) -> None:
         """Queues what is left of a request, at the front of the flow that it came from."""
         assert isinstance(rest.flow, FlowName)
-        flow = self._file([rest], rest.flow)
-        flow.jobs.move_to_end(rest.id, last=False)
-        flow.lanes[rest.layout.key].jobs.move_to_end(rest.id, last=False)
+        flow, lane = self._flow_and_lane(rest.flow, rest.layout.key)
+        for jobs in (flow.jobs, lane.jobs):
+            jobs[rest.id] = rest
+            jobs.move_to_end(rest.id, last=False)
+        lane.rows += rest.layout.rows
+        lane.elements += rest.layout.rows * rest.layout.length
         self.rows += rest.layout.rows
         self.nbytes += rest.layout.nbytes
 
@@ -131,14 +123,23 @@ class Queue:
         self.nbytes -= layout.nbytes
         return queued
 
-    def _file(self, jobs: list[Job], name: FlowName) -> Flow:
-        """The jobs have equal layouts."""
-        layout = jobs[0].layout
-        flow = self._flows.get(name) or self._flows.setdefault(name, Flow(name))
-        lane = flow.lanes.get(layout.key) or flow.lanes.setdefault(layout.key, Lane())
-        for job in jobs:
-            job.flow = name
+    def _file_arrivals(self) -> None:
+        # Most arrivals are alike, so the place is worked out once for each kind.
+        places: dict[Hashable, tuple[FlowName, Flow, Lane]] = {}
+        for job in self._unfiled:
+            layout, timeout_micros = job.layout, job.request.timeout_micros
+            timeout_class = None if timeout_micros is None else timeout_micros.bit_length()
+            kind = layout.key, layout.rows, job.request.priority, timeout_class
+            if (place := places.get(kind)) is None:
+                self._key_counts.add(layout.key)
+                name = self.flow_name(job)
+                place = places[kind] = name, *self._flow_and_lane(name, layout.key)
+            job.flow, flow, lane = place
             flow.jobs[job.id] = lane.jobs[job.id] = job
-        lane.rows += len(jobs) * layout.rows
-        lane.elements += len(jobs) * layout.rows * layout.length
-        return flow
+            lane.rows += layout.rows
+            lane.elements += layout.rows * layout.length
+        self._unfiled = []
+
+    def _flow_and_lane(self, name: FlowName, key: Hashable) -> tuple[Flow, Lane]:
+        flow = self._flows.get(name) or self._flows.setdefault(name, Flow(name))
+        return flow, flow.lanes.get(key) or flow.lanes.setdefault(key, Lane())

@@ -63,7 +63,7 @@ class Scheduler:
     def on_batch_done(
         self, batch: Sequence[Job], rows: int, size: int, duration_s: float, now: float
     ) -> None:
-        cost = self.costs.observe(batch[0].layout.key, rows, size, duration_s)
+        cost = self.costs.observe(batch[0].layout.key, rows, size, duration_s, now)
         self._linger.on_answered(len(batch), now, cost.fixed_s)
         if self._retries or not self._last_batch_took_all:
             self.charge(batch, duration_s)
@@ -176,7 +176,7 @@ class Scheduler:
             fair_share = -(-self.queue.rows // idle_workers)
             limits.max_rows = min(limits.max_rows, max(fair_share, first.layout.rows))
         elif is_automatic and cost.fixed_s > _FIXED_COST_WORTH_A_SPLIT_S:
-            limits.may_split = line_up.has_time_to_be_split
+            limits.may_split = line_up.may_fill_spare_room
 
         batch = DeadlineChoice(self.packer, cost, limits, now).best(partial(line_up.of_key, key))
         batch[0].leads_out_of_rank = self._turns.take(order)
