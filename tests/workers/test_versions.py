@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import unbatch
+from unbatch.models.definition import definition_of
 from unbatch.workers.version import difference
 
 MODEL = """
@@ -99,10 +100,36 @@ async def test_changed_weights_reload_every_worker_even_if_the_lost_one_never_ra
     assert "Output 'y' has changed" in caplog.text
 
 
+async def test_changed_weights_are_noticed_with_no_batch_to_show_it(tmp_path, caplog):
+    deployment = Deployment(tmp_path)
+    async with unbatch.Engine(deployment.model, workers=2) as engine:
+        deployment.write("weight", "3")
+        deployment.kill(deployment.pids[0])
+        await until(lambda: "Reloaded scale" in caplog.text)
+
+        assert await answers_of(engine, workers=2) == {3}
+    assert "weight' has changed on disk" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [(1, 1, True), (np.nan, np.nan, True), (1, 2, False), ([1] * 2000, [1] * 999 + [2] + [1] * 1000, False)],
+)
+def test_requests_suit_another_version_only_if_its_defaults_are_the_same(one, other, expected):
+    def signature(default):
+        declare = unbatch.model(
+            inputs={"x": "float32[2000]"}, outputs={"y": "bool"}, defaults={"x": default}, name="m"
+        )
+        return definition_of(declare(lambda x: x)).signature
+
+    assert signature(one).is_interchangeable_with(signature(other)) == expected
+
+
 async def test_waiting_requests_move_to_the_new_code_but_touching_a_file_changes_nothing(tmp_path, caplog):
     deployment = Deployment(tmp_path)
     async with unbatch.Engine(deployment.model) as engine:
         (tmp_path / "helper.py").touch()
+        (tmp_path / "weight").touch()
         deployment.kill(*deployment.pids)
         assert await answers_of(engine, workers=1) == {2}
         assert "Reloading" not in caplog.text

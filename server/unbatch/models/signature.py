@@ -116,8 +116,16 @@ class Signature:
         return self.ragged in spec.dims
 
     def is_interchangeable_with(self, other: "Signature") -> bool:
-        """Whether a batch made for one would suit the other."""
-        return all(
+        """Whether a request made for one, with its defaults filled in, would suit the other."""
+        return _contents(self.defaults) == _contents(other.defaults) and all(
             repr(getattr(self, part)) == repr(getattr(other, part))
             for part in ("inputs", "outputs", "parameters", "pad", "ragged", "per_row")
         )
+
+
+def _contents(arrays: Mapping[str, Array]) -> dict[str, object]:
+    """In a form that == compares whole, and in which NaN equals itself."""
+    return {
+        name: (array.shape, array.tolist() if array.dtype.hasobject else array.tobytes())
+        for name, array in arrays.items()
+    }

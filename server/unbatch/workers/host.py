@@ -12,6 +12,7 @@ from unbatch.models.json_types import JsonType
 from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
+from unbatch.workers.files import recorder
 from unbatch.workers.json_inputs import read_json_batch
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.messages import (
@@ -98,6 +99,8 @@ class Host:
 
     def _describe(self, command: Describe) -> list[Description]:
         sys.path[:] = command.import_path
+        self._target = command.target
+        recorder.start()
         if command.pinned_modules:
             sys.meta_path.insert(0, PinnedFinder(command.pinned_modules))
         self._definitions = self._user_code.call(
@@ -112,6 +115,7 @@ class Host:
         signature = self._definition.signature
         call = self._user_code.call_in_loop if signature.is_async else self._user_code.call
         self._model = call(self._definition.instantiate, command.init, self._backend.xp, command.worker_index)
+        recorder.end_loading([self._target, *command.init.values()])
         self._json_inputs = {name: JsonType(spec) for name, spec in self._definition.json_inputs.items()}
         json_outputs = {name: JsonType(spec) for name, spec in self._definition.json_outputs.items()}
         self._outputs = OutputReader(signature, self._backend, json_outputs)

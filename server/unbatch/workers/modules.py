@@ -23,11 +23,20 @@ def imported_modules(except_file: str | None) -> Modules:
     """Those of this process."""
     found = {}
     for name, module in list(sys.modules.items()):
-        if issubclass(type(module), ModuleType):
-            path = object.__getattribute__(module, "__dict__").get("__file__")  # doesn't wake a lazy module
-            if isinstance(path, str) and path != except_file and (file := _read(os.path.abspath(path))):
-                found[name] = file
+        if (path := file_of(module)) and path != except_file and (file := _read(os.path.abspath(path))):
+            found[name] = file
     return found
+
+
+def file_of(module: object) -> str | None:
+    if not issubclass(type(module), ModuleType):
+        return None
+    path = object.__getattribute__(module, "__dict__").get("__file__")  # doesn't wake a lazy module
+    return path if isinstance(path, str) else None
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) or "-packages/" in path
 
 
 def read_again(earlier: Modules) -> Modules:
@@ -41,9 +50,8 @@ def changed_modules(earlier: Modules, later: Modules) -> list[str]:
 
 def _read(path: str) -> ModuleFile | None:
     # Reading all of a large framework would slow every start, and installed files aren't touched idly.
-    is_installed = path.startswith(_STANDARD_LIBRARY) or "-packages/" in path
     try:
-        if path.endswith(".py") and not is_installed:
+        if path.endswith(".py") and not is_installed(path):
             return ModuleFile(path, Path(path).read_bytes())
         status = os.stat(path)
     except OSError:

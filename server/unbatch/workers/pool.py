@@ -128,7 +128,7 @@ class WorkerPool:
                 with contextlib.suppress(WorkerSpent):
                     await self._warm_up(worker)
                     break
-            self._version.add(worker, await launch.modules())
+            await self._version.add(worker, await launch.modules())
             if not worker.is_alive:
                 raise LoadError(f"A worker of model {self._recipe.signature.name!r} died during warm-up.")
         except BaseException:

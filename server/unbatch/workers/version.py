@@ -1,8 +1,9 @@
 """Makes sure that a replacement worker runs the same model as those before it.
 
-It reads modules and weights from disk again, and they may have changed. Modules are compared
-directly. Weights can come from anywhere, so the replacement also runs batches that an earlier
-worker recorded. Other answers prove nothing by themselves, though. They count as a change only if
+It reads modules and weights from disk again, and they may have changed. Modules, and the files
+that it loads, are compared directly. Weights can come from anywhere, so the replacement also runs
+batches that an earlier worker recorded. Other answers prove nothing by themselves, though. They
+count as a change only if
 
 - repeating the batch shows less noise than that (or the model is random, or has state),
 - a worker with the earlier one's index gives them too (or the workers differ on purpose), and
@@ -15,8 +16,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from unbatch.workers.files import KnownFiles, used_files
 from unbatch.workers.history import History, Recording
-from unbatch.workers.messages import Failure
+from unbatch.workers.messages import Call, Failure
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.modules import Modules, changed_modules, read_again
 from unbatch.workers.recipe import CodeChanged, Launch, ModelChanged, check_loaded
@@ -50,6 +52,7 @@ class Version:
 
     def __init__(self) -> None:
         self._code: Modules = {}
+        self._files = KnownFiles()
         self._histories: dict[int, History] = {}  # by worker index
         self._differs_by_index = False
         self._outputs_that_differ_by_process: set[str] = set()
@@ -59,8 +62,13 @@ class Version:
         """Those whose text is known."""
         return {name: file for name, file in self._code.items() if isinstance(file.state, bytes)}
 
-    def add(self, worker: ModelWorker, code: Modules) -> None:
-        """Learns from a worker that is entering service."""
+    async def add(self, worker: ModelWorker, code: Modules) -> None:
+        """Learns from a worker that has warmed up. Raises ModelChanged if it loaded other files."""
+        files = check_loaded(await worker.ask(Call(used_files, ())), "Listing a new worker's files")
+        is_replacement = worker.index in self._histories
+        if is_replacement and (changed := self._files.changed_in(files)):
+            raise ModelChanged(f"File {changed[0]!r} has changed on disk.")
+        self._files.add(files)
         self._code = code | self._code
         self._histories[worker.index] = worker.history
 
