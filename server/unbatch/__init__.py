@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from unbatch.engine.embedded import Engine
     from unbatch.models.definition import model
     from unbatch.models.errors import LoadError
+    from unbatch.models.pipeline import pipeline
     from unbatch.ops import batch_function
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "UnbatchError",
     "batch_function",
     "model",
+    "pipeline",
 ]
 
 # Imported on first use, so that a worker, which needs only `model`, starts quickly and stays small.
@@ -44,6 +46,7 @@ _HOMES = {
     "Server": "unbatch.api.server",
     "batch_function": "unbatch.ops",
     "model": "unbatch.models.definition",
+    "pipeline": "unbatch.models.pipeline",
 }
 
 

@@ -10,8 +10,8 @@ from unbatch.checking.trials import BorrowWorker, TrialFailed, Trials
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.models.validation import example_request
-from unbatch.workers.pool import check_loaded
 from unbatch.workers.process import WorkerProcess
+from unbatch.workers.recipe import check_loaded
 
 _LONGEST_HOLD_UP_S = 3
 _LEAST_PATIENCE_S = 5

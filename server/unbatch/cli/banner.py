@@ -10,6 +10,7 @@ from unbatch.api.settings import ServerSettings
 from unbatch.engine.repository import Repository
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
+from unbatch.models.wiring import step_names
 
 _MAX_PRINTED_CHARS = 1000
 
@@ -17,13 +18,15 @@ _MAX_PRINTED_CHARS = 1000
 def banner(repository: Repository, settings: ServerSettings, url: str) -> str:
     signatures = [model.signature for model in repository.models.values()]
     lines = [f"Unbatch is serving on {url} (API docs: {url}/docs)", ""]
-    lines += [
-        f"  {each.name}: {_listed(each.inputs)} -> {_listed(each.reply_outputs)}" for each in signatures
-    ]
+    lines += map(_described, signatures)
     reachable = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
-    return "\n".join(
-        [*lines, "", "Try it:", "", f"  {_curl_command(settings, reachable, signatures[0])}", ""]
-    )
+    command = _curl_command(settings, reachable, repository.main_models[0].signature)
+    return "\n".join([*lines, "", "Try it:", "", f"  {command}", ""])
+
+
+def _described(signature: Signature) -> str:
+    line = f"  {signature.name}: {_listed(signature.inputs)} -> {_listed(signature.reply_outputs)}"
+    return f"{line} (steps: {', '.join(steps)})" if (steps := step_names(signature)) else line
 
 
 def _listed(specs: Mapping[str, TensorSpec]) -> str:

@@ -17,6 +17,8 @@ from unbatch.checking.rows import single_rows
 from unbatch.checking.sampling import Samples
 from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.cli.config import add_model_arguments, read_config
+from unbatch.cli.step_rows import rows_by_step
+from unbatch.engine.pipeline import ServedPipeline
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
 from unbatch.engine.served import ServedModel
@@ -25,6 +27,7 @@ from unbatch.models.request import Request
 from unbatch.models.samples import sample_example
 from unbatch.models.signature import Signature
 from unbatch.models.validation import example_request
+from unbatch.workers.model_worker import ModelWorker
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.load.errors import LoadError as UnreadableInputs
 from unbatch_client.load.files import FileRows
@@ -80,22 +83,47 @@ def _parser() -> argparse.ArgumentParser:
 
 
 async def _check_all(plan: Plan, inputs: Path | None) -> list[Finding]:
-    overrides = {"check_independence": False, "workers": 1}  # or loading would run the check already
-    tables = {
-        name: replace(table, settings={**table.settings, **overrides}) for name, table in plan.tables.items()
-    }
     repository = Repository()
-    await repository.load(replace(plan, settings={**plan.settings, **overrides}, tables=tables))
+    # Without these, loading would run the check already.
+    await repository.load(replace(plan, overrides={"check_independence": False, "workers": 1}))
     try:
-        return [await _check(model, inputs) for model in repository.models.values()]
+        samples = await _given_samples(repository, inputs)
+        return [
+            await _check(model, *samples.get(name, ([], "its example")))
+            for name, model in repository.loaded.items()
+            if isinstance(model, ServedModel)
+        ]
     finally:
         await repository.stop()
 
 
-async def _check(model: ServedModel, inputs: Path | None) -> Finding:
-    signature, worker = model.signature, model.workers.take()
-    worker.on_exit = None  # a crash is reported here, and needs no replacement
-    given, source = _read_rows(inputs, signature) if inputs else ([], "its example")
+async def _given_samples(repository: Repository, inputs: Path | None) -> dict[str, tuple[list[Request], str]]:
+    """Rows and their source, by model. A step gets what its pipeline makes of the file or the example."""
+    samples: dict[str, tuple[list[Request], str]] = {}
+    for model in repository.main_models:
+        signature = model.signature
+        rows, source = _read_rows(inputs, signature) if inputs else ([], "its pipeline's example")
+        if not isinstance(model, ServedPipeline):
+            samples |= {signature.name: (rows, source)} if inputs else {}
+            continue
+        if not inputs and signature.example is not None:
+            example = example_request(signature, signature.example)
+            rows = list(islice(single_rows(signature, example), _MAX_FILE_ROWS))
+        heard = await rows_by_step(model, rows)
+        for step in model.steps:
+            if inputs or step.signature.example is None:
+                samples[step.signature.name] = heard[step.signature.name], source
+    return samples
+
+
+async def _check(model: ServedModel, given: list[Request], source: str) -> Finding:
+    async with model.workers.borrow() as worker:  # a step may still be busy with its pipeline's rows
+        worker.on_exit = None  # a crash is reported here, and needs no replacement
+        return await _check_on(worker, model, given, source)
+
+
+async def _check_on(worker: ModelWorker, model: ServedModel, given: list[Request], source: str) -> Finding:
+    signature = model.signature
     trials = Trials(worker, signature, model.settings)
     check = IndependenceCheck(trials)
     verdict = await check.on_made_up_rows(given)

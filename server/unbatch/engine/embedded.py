@@ -28,16 +28,18 @@ class Engine:
     """Use it with `async with`. The model is loaded on entry, and its workers end on exit."""
 
     def __init__(self, model: object, *, init: Mapping[str, Any] | None = None, **settings: Any) -> None:
-        """`model` is a decorated function or class, or a target as on the command line."""
+        """`model` is a decorated function or class, a pipeline, or a target as on the command line."""
         self._plan = Plan.from_python([model], init, settings)
         self._repository = Repository()
-        self._sink = _FutureSink()
+        self._sink = FutureSink()
 
     async def __aenter__(self) -> Self:
         await self._repository.load(self._plan)
-        if len(names := self._repository.models) > 1:
+        self._name, *others = [model.signature.name for model in self._repository.main_models]
+        if others:
             await self._repository.stop()
-            raise LoadError(f"An Engine runs one model, but found {', '.join(names)}. Use FILE:ATTRIBUTE.")
+            names = ", ".join([self._name, *others])
+            raise LoadError(f"An Engine runs one model, but found {names}. Use FILE:ATTRIBUTE.")
         return self
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
@@ -59,7 +61,7 @@ class Engine:
         arrived_at = time.monotonic()
         if not self._repository.models:
             raise Unavailable("The engine has not started. Use it with `async with`.")
-        (model,) = self._repository.models.values()
+        model = self._repository.models[self._name]
         request = replace(
             make_request(model.signature, inputs, parameters),
             id=new_id(),
@@ -70,7 +72,7 @@ class Engine:
         return await self._sink.submit(model, request)
 
 
-class _FutureSink:
+class FutureSink:
     """Gives each request's caller a future."""
 
     def __init__(self) -> None:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from unbatch.models.definition import check_model_name, definition_of
+from unbatch.engine.places import Found, Place, find_places
 from unbatch.models.errors import LoadError
 from unbatch.models.onnx_model import CUDA_PROVIDERS, ONNX_PLATFORM, onnx_model_name, provider_in
+from unbatch.models.pipeline import check_pipeline_settings, model_or_pipeline, with_steps
 from unbatch.models.settings import ModelSettings
+from unbatch.models.wiring import step_names
 from unbatch.workers.messages import Description
 from unbatch.workers.recipe import Recipe
 from unbatch.workers.threads import threads_per_worker, usable_cores
@@ -33,13 +35,15 @@ class Plan:
     init: Mapping[str, Any] = field(default_factory=dict)  # for each model that takes it
     settings: Mapping[str, Any] = field(default_factory=dict)  # TOML, environment and flags, merged
     tables: Mapping[str, ModelTable] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # settings that outrank even a table's
 
     @classmethod
     def from_python(
         cls, models: Sequence[object], init: Mapping[str, Any] | None, settings: Mapping[str, Any]
     ) -> "Plan":
-        """`models` are decorated functions or classes, or targets as on the command line."""
+        """`models` are decorated functions or classes, pipelines, or targets as on the command line."""
         ModelSettings.check(settings, "Arguments")
+        with_steps(filter(None, map(model_or_pipeline, models)))  # for its check of the names
         return cls(
             [_as_target(model) for model in models],
             init or {},
@@ -59,63 +63,60 @@ class Plan:
                 init |= table.init
         return init
 
-    def resolve(self, found: Mapping[str | bytes, list[Description]]) -> list[Recipe]:
-        """How to serve each model, given what each of `all_targets` holds."""
+    def resolve(self, found: Found) -> list[Recipe]:
+        """How to run each model, step and pipeline, given what each of `all_targets` holds."""
         places = self._places(found)
-        described = {name: found[target][position] for name, (target, position) in places.items()}
+        init_names = [name for place in places.values() for name in place.model.init_names]
         for key in self.init:
-            if not any(key in model.init_names for model in described.values()):
-                raise _no_such_init(key, [name for model in described.values() for name in model.init_names])
+            if key not in init_names:
+                raise _no_such_init(key, init_names)
 
-        tables = {name: self.tables.get(name, ModelTable()) for name in places}
-        settings = {
-            name: ModelSettings.check(
-                {**model.settings, **self.settings, **tables[name].settings}, f"Model {name!r}"
-            )
-            for name, model in described.items()
-        }
-        all_workers = sum(each.workers for each in settings.values())
+        settings = {name: self._settings_of(name, places) for name in places}
+        all_workers = sum(
+            settings[name].workers for name, place in places.items() if not step_names(place.model.signature)
+        )
         threads, has_own_core = threads_per_worker(all_workers), all_workers < usable_cores()
         resolved = []
-        for name, model in described.items():
-            for key in tables[name].init.keys() - model.init_names:
+        for name, (target, position, model, is_served) in places.items():
+            own_init = self.tables.get(name, ModelTable()).init
+            for key in own_init.keys() - model.init_names:
                 raise _no_such_init(key, model.init_names)
-            init = {key: value for key, value in self.init.items() if key in model.init_names}
-            init |= tables[name].init
+            init = {key: value for key, value in self.init.items() if key in model.init_names} | dict(
+                own_init
+            )
             recipe = Recipe(
-                *places[name],
+                target,
+                position,
                 replace(model.signature, name=name),
                 init,
                 settings[name],
                 threads,
                 has_own_core,
                 _needs_gpus_assigned(model, init, settings[name]),
+                is_served,
             )
             resolved.append(recipe)
         return resolved
 
-    def _places(self, found: Mapping[str | bytes, list[Description]]) -> dict[str, tuple[str | bytes, int]]:
-        """Each model's target, and its position there."""
-        places: dict[str, tuple[str | bytes, int]] = {}
-        has_own_targets = any(table.target for table in self.tables.values())
-        for target in dict.fromkeys(self.targets) if has_own_targets else self.all_targets:
-            for position, model in enumerate(found[target]):
-                if model.signature.name in places:
-                    raise LoadError(f"Two models are named {model.signature.name!r}. Give one another name.")
-                places[model.signature.name] = (target, position)
-        for name, table in self.tables.items():
-            if table.target:
-                names = [model.signature.name for model in found[table.target]]
-                if len(names) > 1 and name not in names:
-                    raise LoadError(
-                        f"[models.{name}]: {table.target} has several models. Use FILE:ATTRIBUTE."
-                    )
-                places[check_model_name(name)] = (table.target, names.index(name) if name in names else 0)
-            elif name not in places:
+    def _places(self, found: Found) -> dict[str, Place]:
+        by_name = {name: table.target for name, table in self.tables.items() if table.target}
+        places = find_places(dict.fromkeys(self.targets) if by_name else self.all_targets, by_name, found)
+        for name in self.tables:
+            if name not in places:
                 raise LoadError(
                     f"[models.{name}] has no target, and the models found are {', '.join(places)}."
                 )
         return places
+
+    def _settings_of(self, name: str, places: Mapping[str, Place]) -> ModelSettings:
+        model, own = places[name].model, self.tables.get(name, ModelTable()).settings
+        values = {**model.settings, **self.settings, **own, **self.overrides}
+        if steps := step_names(model.signature):
+            check_pipeline_settings(own, f"[models.{name}]")
+            values.setdefault(
+                "timeout_micros", max(self._settings_of(step, places).timeout_micros for step in steps)
+            )
+        return ModelSettings.check(values, f"Model {name!r}")
 
 
 def _needs_gpus_assigned(model: Description, init: Mapping[str, Any], settings: ModelSettings) -> bool:
@@ -132,7 +133,7 @@ def _no_such_init(key: str, known: Sequence[str]) -> LoadError:
 def _as_target(model: object) -> str | bytes:
     if isinstance(model, str | os.PathLike):
         return str(model)
-    definition = definition_of(model)
+    definition = model_or_pipeline(model)
     if definition is None:
         raise LoadError(f"{model!r} is not a model. Decorate a function or class with @unbatch.model.")
     import cloudpickle  # not needed on the command line

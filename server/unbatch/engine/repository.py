@@ -3,18 +3,22 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
+from unbatch.core.timing import Clock
+from unbatch.engine.pipeline import ServedPipeline
+from unbatch.engine.places import Found
 from unbatch.engine.plan import Plan
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Stats
 from unbatch.models.errors import LoadError
 from unbatch.models.settings import ModelSettings
 from unbatch.models.targets import read_source
+from unbatch.models.wiring import PipelineSignature, step_names, without_steps
 from unbatch.workers.gpus import visible_gpus
-from unbatch.workers.messages import Call, Description
+from unbatch.workers.messages import Call
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.recipe import Recipe, check_loaded, describe, start_worker
 from unbatch.workers.threads import threads_per_worker
@@ -23,23 +27,31 @@ from unbatch_client.errors import NotFound, Unavailable, brief
 log = logging.getLogger("unbatch")
 
 Result = TypeVar("Result")
-Found: TypeAlias = Mapping[str | bytes, list[Description]]  # the models in each target
+Served: TypeAlias = ServedModel | ServedPipeline
 
 
 class Repository:
     def __init__(self) -> None:
-        self.models: dict[str, ServedModel] = {}  # empty until the first load ends; replaced, never changed
+        # Both are empty until the first load ends. They are replaced, and never changed.
+        self.models: dict[str, Served] = {}  # those that callers can name
+        self.loaded: dict[str, Served] = {}  # those, and the steps that are not served themselves
         self._plan = Plan()
         self._found: Found = {}
         self._stats: defaultdict[str, Stats] = defaultdict(Stats)
-        self._retiring: dict[ServedModel, asyncio.Task[None]] = {}
+        self._retiring: dict[Served, asyncio.Task[None]] = {}
         self._reload_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @property
     def is_ready(self) -> bool:
         return bool(self.models) and all(model.is_ready for model in self.models.values())
 
-    def find(self, name: str) -> ServedModel:
+    @property
+    def main_models(self) -> list[Served]:
+        """Those served that are not steps of the others."""
+        names = without_steps({name: model.signature for name, model in self.models.items()})
+        return [self.models[name] for name in names]
+
+    def find(self, name: str) -> Served:
         if model := self.models.get(name):
             return model
         if not self.models:
@@ -48,26 +60,26 @@ class Repository:
 
     async def load(self, plan: Plan) -> None:
         """Loads the plan's models beside the current ones, then switches. A failure changes nothing."""
-        models, self._found = await self._start(plan, known={})
+        loaded, self._found = await self._start(plan, known={})
         self._plan = plan
-        self._switch_to(models)
+        self._switch_to(loaded)
 
     async def drain(self) -> None:
-        await self._for_every_model(ServedModel.drain)
+        await self._for_every_model(self._drain)
 
     async def stop(self) -> None:
-        await self._for_every_model(ServedModel.stop)
+        await self._for_every_model(lambda model: model.stop())
         await _all(list(self._retiring.values()))
 
     async def _start(
-        self, plan: Plan, known: Found, only: str | None = None
-    ) -> tuple[dict[str, ServedModel], Found]:
-        """Starts the plan's models, or `only` one of them. Targets that are `known` aren't imported."""
+        self, plan: Plan, known: Found, only: Collection[str] | None = None
+    ) -> tuple[dict[str, Served], Found]:
+        """Starts the plan's models, or `only` some of them. Targets that are `known` aren't imported."""
         # What a target holds is known only once a worker imports it. That worker goes on to serve.
         workers = ModelSettings.check(plan.settings, "Settings").workers * len(plan.all_targets)
         sources = {target: read_source(target) for target in plan.all_targets if target not in known}
         importers: dict[str | bytes, ModelWorker] = {}
-        loaded: dict[ServedModel, ModelWorker | None] = {}
+        models: dict[str, ServedModel] = {}
         try:
             for target in sources:
                 importers[target] = start_worker(threads_per_worker(workers))
@@ -76,62 +88,114 @@ class Repository:
                 for target, source in sources.items()
             )
             found = {**known, **dict(zip(sources, described, strict=True))}
-            spare = dict(importers)
-            for recipe in plan.resolve(found):
-                name, target = recipe.signature.name, recipe.target
-                if only in (None, name):
+            recipes = plan.resolve(found) if only is None else self._among(plan.resolve(found), only)
+            spare, imported = dict(importers), {}
+            for name, recipe in {recipe.signature.name: recipe for recipe in recipes}.items():
+                if not isinstance(recipe.signature, PipelineSignature):
+                    target = recipe.target
                     gpus = await _gpus_to_share_out(recipe, importers[target])
                     recipe = replace(recipe, source=sources[target], gpus=gpus)
-                    model = ServedModel(recipe, self._stats[name], self._reload_changed)
+                    models[name] = ServedModel(recipe, self._stats[name], self._reload_changed)
                     suits = target in spare and spare[target].threads == recipe.threads and not gpus
-                    loaded[model] = spare.pop(target) if suits else None
-            if not loaded:
-                raise LoadError(f"Model {only!r} is no longer in its target. Send SIGHUP to load what is.")
-            starting = [model.start(importer) for model, importer in loaded.items()]
+                    imported[name] = spare.pop(target) if suits else None
+            loaded = {recipe.signature.name: self._served(recipe, models) for recipe in recipes}
+            starting = [model.start(imported[name]) for name, model in models.items()]
             await _all([*starting, *(worker.stop() for worker in spare.values())])
         except BaseException:
             # Shielded, as being cancelled now would leave processes behind.
-            stopping = [model.stop() for model in loaded] + [worker.stop() for worker in importers.values()]
+            stopping = [model.stop() for model in models.values()]
+            stopping += [worker.stop() for worker in importers.values()]
             await asyncio.shield(asyncio.gather(*stopping))
             raise
-        return {model.signature.name: model for model in loaded}, found
+        return loaded, found
+
+    def _among(self, recipes: list[Recipe], names: Collection[str]) -> list[Recipe]:
+        """The recipes of these models, and of any steps that their pipelines have gained."""
+        by_name = {recipe.signature.name: recipe for recipe in recipes}
+        for name in names:
+            if name in self.models and name not in by_name:
+                raise LoadError(f"Model {name!r} is no longer in its target. Send SIGHUP to load what is.")
+        kept = [name for name in names if name in by_name]
+        gained = {step for name in kept for step in step_names(by_name[name].signature)} - self.loaded.keys()
+        return [recipe for name, recipe in by_name.items() if name in kept or name in gained]
+
+    def _served(self, recipe: Recipe, new_models: Mapping[str, ServedModel]) -> Served:
+        name = recipe.signature.name
+        if not isinstance(recipe.signature, PipelineSignature):
+            return new_models[name]
+        current = {key: model for key, model in self.loaded.items() if isinstance(model, ServedModel)}
+        models = {**current, **new_models}
+        return ServedPipeline(
+            recipe.target, recipe.signature, recipe.settings, self._stats[name], models, Clock()
+        )
 
     async def _reload_changed(self, model: ServedModel, change: str) -> None:
-        """Replaces all of a model's workers, since a new one would not be like the rest."""
+        """Replaces all of a model's workers, since a new one would not be like the rest.
+
+        Its pipelines and their other steps are replaced with it, since they may have changed to match.
+        """
         name = model.signature.name
-        async with self._reload_locks[name]:  # several of its workers may have died at once
-            if self.models.get(name) is model:
+        async with self._reload_locks[min(self._linked_to(model))]:  # several workers may have died at once
+            if self.loaded.get(name) is model:
                 log.warning("Reloading model %r, so that all its workers run one version. %s", name, change)
-                others = {target: each for target, each in self._found.items() if target != model.target}
-                reloaded, _ = await self._start(self._plan, known=others, only=name)
-                if self.models.get(name) is model:
-                    self._switch_to(self.models | reloaded)
-                    log.info("Reloaded %s.", name)
+                linked = self._linked_to(model)
+                targets = {self.loaded[each].target for each in linked}
+                others = {target: each for target, each in self._found.items() if target not in targets}
+                reloaded, _ = await self._start(self._plan, known=others, only=linked)
+                if self.loaded.get(name) is model:
+                    kept = {
+                        key: each for key, each in self.loaded.items() if key in reloaded or key not in linked
+                    }
+                    self._switch_to(kept | reloaded)
+                    log.info("Reloaded %s.", ", ".join(reloaded))
                 else:  # `load` has finished meanwhile
-                    self._retire(reloaded[name])
+                    for each in reloaded.values():
+                        self._retire(each)
             elif model not in self._retiring:
                 raise LoadError(f"Model {name!r} changed while it was being loaded. {change}")
         if not model.workers.ready_count:
-            model.hand_over(self.models.get(name))
+            for pipeline in self._pipelines_with(model):
+                pipeline.hand_over(self.loaded.get(pipeline.signature.name))
+            successor = self.loaded.get(name)
+            model.hand_over(successor if isinstance(successor, ServedModel) else None)
 
-    def _switch_to(self, models: dict[str, ServedModel]) -> None:
-        replaced, self.models = self.models, models
+    def _linked_to(self, model: ServedModel) -> set[str]:
+        """The names of the model and of all that pipelines join it to, however indirectly."""
+        linked = {model.signature.name}
+        groups = [{name, *step_names(each.signature)} for name, each in self.loaded.items()]
+        while added := {name for group in groups if group & linked for name in group} - linked:
+            linked |= added
+        return linked
+
+    def _pipelines_with(self, model: Served) -> list[ServedPipeline]:
+        everything = [*self.loaded.values(), *self._retiring]
+        return [each for each in everything if isinstance(each, ServedPipeline) and model in each.steps]
+
+    def _switch_to(self, loaded: dict[str, Served]) -> None:
+        replaced, self.loaded = self.loaded, loaded
+        self.models = {name: model for name, model in loaded.items() if model.is_served}
         for name, model in replaced.items():
-            if models.get(name) is not model:
+            if loaded.get(name) is not model:
                 self._retire(model)
 
-    def _retire(self, model: ServedModel) -> None:
+    def _retire(self, model: Served) -> None:
         async def finish() -> None:
-            await model.drain()
+            await self._drain(model)
             await model.stop()
             del self._retiring[model]
 
         self._retiring[model] = asyncio.create_task(finish())
 
-    async def _for_every_model(self, action: Callable[[ServedModel], Awaitable[None]]) -> None:
+    async def _drain(self, model: Served) -> None:
+        """A step stays open until its pipelines have nothing more to send it."""
+        for pipeline in self._pipelines_with(model):
+            await pipeline.drain()
+        await model.drain()
+
+    async def _for_every_model(self, action: Callable[[Served], Awaitable[None]]) -> None:
         """Including any that is loaded meanwhile in place of another."""
-        done: set[ServedModel] = set()
-        while models := {*self.models.values(), *self._retiring} - done:
+        done: set[Served] = set()
+        while models := {*self.loaded.values(), *self._retiring} - done:
             await _all(map(action, models))
             done |= models
 

@@ -15,7 +15,7 @@ from unbatch.workers.pool import WorkerPool
 from unbatch.workers.recipe import Recipe
 from unbatch_client.errors import Unavailable
 
-_DRAIN_CHECK_S = 0.005
+DRAIN_CHECK_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class ServedModel:
     ) -> None:
         """`reload` is called, with the reason, if a replacement worker turns out to run another version."""
         self.target = recipe.target
+        self.is_served = recipe.is_served
         self.signature = recipe.signature
         self.settings = settings = recipe.settings
         self.stats = stats
@@ -59,6 +60,15 @@ class ServedModel:
         busy_s = self.stats.busy_s + self._dispatcher.running.elapsed_s(self._clock.now())
         reason, is_dependent = self._guard.unbatched_reason, self._guard.is_dependent
         return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
+
+    @property
+    def queued_rows(self) -> int:
+        return self._dispatcher.scheduler.queue.rows
+
+    def started_at(self, id: int) -> float:
+        """When the model first saw any of an open request. Zero if it hasn't yet."""
+        job = self._dispatcher.open.jobs.get(id)
+        return job.started_at if job else 0.0
 
     def withdraw(self, id: int) -> None:
         self._dispatcher.withdraw(id)
@@ -92,7 +102,7 @@ class ServedModel:
         """Refuses new requests, and returns when the accepted ones have ended."""
         self._dispatcher.stop_admitting()
         while self._dispatcher.open.jobs:
-            await asyncio.sleep(_DRAIN_CHECK_S)
+            await asyncio.sleep(DRAIN_CHECK_S)
 
     async def stop(self) -> None:
         """Fails whatever is still open, and ends the workers."""

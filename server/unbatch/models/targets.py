@@ -6,9 +6,10 @@ import sys
 import types
 from pathlib import Path
 
-from unbatch.models.definition import Definition, definition_of
+from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
 from unbatch.models.onnx_model import define_onnx_model
+from unbatch.models.pipeline import model_or_pipeline, with_steps
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -30,10 +31,11 @@ def read_source(target: str | bytes) -> bytes | None:
 def load_target(target: str | bytes, source: bytes | None, onnx_provider: str) -> list[Definition]:
     """`target` is file.py, file.py:attr, package.module:attr, model.onnx or a pickled definition.
 
-    `source` is run in place of whatever file.py holds by now.
+    `source` is run in place of whatever file.py holds by now. What the target names comes first,
+    and then the other steps of its pipelines.
     """
     if isinstance(target, bytes):
-        return [pickle.loads(target)]
+        return with_steps([pickle.loads(target)])
     place, attribute = split_target(target)
     if source is None and is_file_target(target) and not Path(place).is_file():
         raise LoadError(f"There is no file {place}.")
@@ -41,14 +43,24 @@ def load_target(target: str | bytes, source: bytes | None, onnx_provider: str) -
         return [define_onnx_model(Path(place), onnx_provider)]
 
     module = _run_file(Path(place).resolve(), source) if place.endswith(".py") else _import(place)
-    found = {name: model for name, value in vars(module).items() if (model := definition_of(value))}
+    found = {name: model for name, value in vars(module).items() if (model := model_or_pipeline(value))}
     if not found:
         raise LoadError(f"{place} has no model. Decorate a function or class with @unbatch.model.")
     if not attribute:
-        return list({id(model): model for model in found.values()}.values())
+        return with_steps(found.values())
     if attribute not in found:
         raise LoadError(f"{place} has no model called {attribute}. It has {', '.join(found)}.")
-    return [found[attribute]]
+    return with_steps([found[attribute]])
+
+
+def origin_of(model: Definition) -> str | None:
+    """The file that defines a model and its name there, by which two targets can be seen to share it."""
+    module = sys.modules.get(model.implementation.__module__)
+    if file := getattr(module, "__file__", None):
+        for name, value in vars(module).items():
+            if model_or_pipeline(value) is model:
+                return f"{Path(file).resolve()}:{name}"
+    return None
 
 
 def _import(name: str) -> types.ModuleType:

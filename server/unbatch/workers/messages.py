@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from unbatch.models.definition import Definition
 from unbatch.models.signature import Signature
+from unbatch.models.targets import origin_of
 from unbatch.workers.modules import Modules
 
 LENGTHS = ""  # the name under which a batch's lengths travel; no input can have it
@@ -64,12 +65,13 @@ class Description(Struct, frozen=True):
     settings: Mapping[str, Any]
     init_names: list[str]
     takes_worker_index: bool
+    origin: str | None
 
     @classmethod
     def of(cls, model: Definition) -> "Description":
         code = model.implementation
         takes_worker_index = inspect.isclass(code) and "worker_index" in inspect.signature(code).parameters
-        return cls(model.signature, model.settings, model.init_names, takes_worker_index)
+        return cls(model.signature, model.settings, model.init_names, takes_worker_index, origin_of(model))
 
 
 class Ran(Struct, tag=True, array_like=True):

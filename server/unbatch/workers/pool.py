@@ -13,10 +13,8 @@ from unbatch.models.errors import LoadError
 from unbatch.workers.messages import Failure
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.process import WorkerProcess
-from unbatch.workers.recipe import CodeChanged, Launch, ModelChanged, Recipe, check_loaded
+from unbatch.workers.recipe import CodeChanged, Launch, ModelChanged, Recipe
 from unbatch.workers.version import Version
-
-__all__ = ["WorkerPool", "WorkerSpent", "check_loaded"]
 
 log = logging.getLogger("unbatch")
 

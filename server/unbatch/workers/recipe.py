@@ -36,6 +36,7 @@ class Recipe:
     threads: int
     has_own_core: bool
     needs_gpus_assigned: bool
+    is_served: bool  # or it is only a step of a pipeline
     gpus: Sequence[str] = ()  # to be shared out, one to each worker
     source: bytes | None = None  # of a file.py target, so that a replacement runs the same text
 

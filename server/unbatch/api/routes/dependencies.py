@@ -7,8 +7,7 @@ from fastapi import Depends, Request
 
 from unbatch.api.http.site import Site
 from unbatch.api.inference.router import without_version
-from unbatch.engine.repository import Repository
-from unbatch.engine.served import ServedModel
+from unbatch.engine.repository import Repository, Served
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Service:
     def is_serving(self) -> bool:
         return any(map(self.can_serve, self.repository.models.values()))
 
-    def can_serve(self, model: ServedModel) -> bool:
+    def can_serve(self, model: Served) -> bool:
         return model.is_ready and not self.site.is_draining
 
 
@@ -38,8 +37,8 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def _model(service: TheService, model: str) -> ServedModel:
+async def _model(service: TheService, model: str) -> Served:
     return service.repository.find(without_version(model, service.repository.models))
 
 
-TheModel = Annotated[ServedModel, Depends(_model)]
+TheModel = Annotated[Served, Depends(_model)]

@@ -3,7 +3,7 @@
 The only labels are a served model's name and fixed words, so callers can't add series.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 from typing import Annotated
 
@@ -16,6 +16,7 @@ from prometheus_client.utils import floatToGoString
 
 from unbatch.api.routes.dependencies import Service
 from unbatch.core.log_relay import dropped_lines
+from unbatch.engine.repository import Served
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Histogram, Stats
 
@@ -52,16 +53,26 @@ class _ServerCollector(Collector):
         self._reported_busy_s: dict[str, float] = {}
 
     def collect(self) -> Iterator[Metric]:
-        service, counter, gauge, histogram = self._service, self._counter, self._gauge, self._histogram
+        service, loaded = self._service, self._service.repository.loaded
         yield self._requests()
-        yield histogram("request_duration_seconds", "Arrival to reply, per success.", lambda s: s.latency_s)
-        yield histogram("queue_duration_seconds", "Arrival to first batch, per success.", lambda s: s.queue_s)
+        yield from _of_requests(_Series(loaded))
+        yield from self._of_workers(
+            _Series({name: m for name, m in loaded.items() if isinstance(m, ServedModel)})
+        )
+        yield self._refusals()
+        yield CounterMetricFamily("unbatch_dropped_log_lines", "Output that nobody read.", dropped_lines())
+        yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
+        yield GaugeMetricFamily(
+            "unbatch_buffered_bytes",
+            "Large bodies and unsent replies held.",
+            service.site.budget.buffered_bytes,
+        )
+
+    def _of_workers(self, series: "_Series") -> Iterator[Metric]:
+        """A pipeline has none of these, as its batches and workers are its steps'."""
+        counter, gauge, histogram = series.counter, series.gauge, series.histogram
         yield histogram("compute_duration_seconds", "The model's time, per batch.", lambda s: s.compute_s)
         yield histogram("batch_size_rows", "Callers' rows, per batch.", lambda s: s.batch_rows)
-        yield gauge("queued_rows", "Rows waiting for a batch.", lambda m: m.status.queued_rows)
-        yield gauge("queued_bytes", "Bytes waiting for a batch.", lambda m: m.status.queued_bytes)
-        yield gauge("max_queued_rows", "The limit on queued rows.", lambda m: m.settings.max_queued_rows)
-        yield gauge("max_queued_bytes", "The limit on queued bytes.", lambda m: m.settings.max_queued_bytes)
         yield gauge("max_batch_size_rows", "The limit on a batch's rows.", lambda m: m.settings.max_rows)
         yield counter("computed_elements", "Elements computed, padding included.", lambda m: m.stats.elements)
         yield counter("padding_elements", "Padding and filler computed.", lambda m: m.stats.padding_elements)
@@ -73,18 +84,9 @@ class _ServerCollector(Collector):
         yield gauge("dependent", "1 if the model was found to mix rows.", lambda m: m.status.is_dependent)
         yield counter("checking_seconds", "Time in running live rows again.", lambda m: m.stats.checking_s)
 
-        yield self._refusals()
-        yield CounterMetricFamily("unbatch_dropped_log_lines", "Output that nobody read.", dropped_lines())
-        yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
-        yield GaugeMetricFamily(
-            "unbatch_buffered_bytes",
-            "Large bodies and unsent replies held.",
-            service.site.budget.buffered_bytes,
-        )
-
     def _requests(self) -> Metric:
         family = CounterMetricFamily("unbatch_requests", "Requests that ended.", labels=["model", "outcome"])
-        for name, model in self._service.repository.models.items():
+        for name, model in self._service.repository.loaded.items():
             # Every outcome is there from the start, or rate() would miss its first occurrence.
             counts = dict.fromkeys(_OUTCOMES.values(), 0) | {"hung_up": model.stats.hang_ups}
             for status, count in model.stats.replies_by_status.items():
@@ -101,30 +103,47 @@ class _ServerCollector(Collector):
             family.add_metric([str(status)], counts[status])
         return family
 
-    def _busy_s(self, model: ServedModel) -> float:
+    def _busy_s(self, model: Served) -> float:
         name, busy_s = model.signature.name, model.status.busy_s
         # A reload hides the old version's batches until they end, and a dip would read as a reset.
         self._reported_busy_s[name] = max(busy_s, self._reported_busy_s.get(name, 0.0))
         return self._reported_busy_s[name]
 
-    def _counter(self, name: str, text: str, read: Callable[[ServedModel], float]) -> Metric:
+
+class _Series:
+    """Makes metrics that have a series for each of these models."""
+
+    def __init__(self, models: Mapping[str, Served]) -> None:
+        self._models = models
+
+    def counter(self, name: str, text: str, read: Callable[[Served], float]) -> Metric:
         return self._by_model(CounterMetricFamily(f"unbatch_{name}", text, labels=["model"]), read)
 
-    def _gauge(self, name: str, text: str, read: Callable[[ServedModel], float]) -> Metric:
+    def gauge(self, name: str, text: str, read: Callable[[Served], float]) -> Metric:
         return self._by_model(GaugeMetricFamily(f"unbatch_{name}", text, labels=["model"]), read)
 
     def _by_model(
-        self, family: CounterMetricFamily | GaugeMetricFamily, read: Callable[[ServedModel], float]
+        self, family: CounterMetricFamily | GaugeMetricFamily, read: Callable[[Served], float]
     ) -> Metric:
-        for name, model in self._service.repository.models.items():
+        for name, model in self._models.items():
             family.add_metric([name], read(model))
         return family
 
-    def _histogram(self, name: str, text: str, read: Callable[[Stats], Histogram]) -> Metric:
+    def histogram(self, name: str, text: str, read: Callable[[Stats], Histogram]) -> Metric:
         family = HistogramMetricFamily(f"unbatch_{name}", text, labels=["model"])
-        for model_name, model in self._service.repository.models.items():
+        for model_name, model in self._models.items():
             histogram = read(model.stats)
             bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
             buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
             family.add_metric([model_name], buckets, histogram.total)
         return family
+
+
+def _of_requests(series: _Series) -> Iterator[Metric]:
+    gauge, histogram = series.gauge, series.histogram
+    yield histogram("request_duration_seconds", "Arrival to reply, per success.", lambda s: s.latency_s)
+    yield histogram("queue_duration_seconds", "Arrival to first batch, per success.", lambda s: s.queue_s)
+    yield gauge("queued_rows", "Rows waiting for a batch.", lambda m: m.status.queued_rows)
+    yield gauge("queued_bytes", "Bytes waiting for a batch.", lambda m: m.status.queued_bytes)
+    yield gauge("max_queued_rows", "The limit on queued rows.", lambda m: m.settings.max_queued_rows)
+    yield gauge("max_queued_bytes", "The limit on queued bytes.", lambda m: m.settings.max_queued_bytes)

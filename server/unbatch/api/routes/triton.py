@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request
 from unbatch.api.inference.large import QUICK_JSON_BYTES
 from unbatch.api.protocols.codec import VERSION
 from unbatch.api.routes.dependencies import TheModel, TheService
-from unbatch.engine.served import ServedModel
+from unbatch.engine.repository import Served
 from unbatch_client.errors import TooLarge
 from unbatch_client.wire.json_text import parse_object
 
@@ -43,7 +43,7 @@ async def repository_index(service: TheService, request: Request) -> list[dict[s
     return index
 
 
-def _statistics(model: ServedModel) -> dict[str, Any]:
+def _statistics(model: Served) -> dict[str, Any]:
     stats = model.stats
     successes = sum(stats.latency_s.counts)
 

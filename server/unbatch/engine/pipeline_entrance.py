@@ -1,0 +1,175 @@
+"""Where requests wait to enter a pipeline's steps, and the order in which they do.
+
+They wait in lanes, by priority, by roughly how long their timeout is, and by whether they are
+large. The most urgent priority goes first, and its lanes take turns. In a lane the oldest goes
+first, unless the lane holds more than can be served in time. Then the newest does: someone is
+refused either way, and the oldest are the likeliest to be late after their work has been done.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+from unbatch.engine.admission import _no_room, hopeless_error
+from unbatch.engine.pipeline_pace import Pace
+from unbatch.engine.pipeline_parts import Part, Trip
+from unbatch.models.request import Layout
+from unbatch.models.settings import ModelSettings
+from unbatch.models.signature import Signature
+from unbatch.scheduling.job import Job
+from unbatch.scheduling.patience import Patience
+from unbatch_client.errors import Unavailable, UnbatchError
+
+_MARGIN = 1.1  # on the time that a request is expected to take
+_OVERLOAD_MARGIN = 1.3
+_REPLY_TIME_S = 0.002
+_HANG_UPS_REMEMBERED_S = 5.0
+
+_Fail = Callable[[int, UnbatchError], None]
+
+
+class _LaneName(NamedTuple):
+    priority: float
+    timeout_class: int | None
+    is_large: bool
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.trips: OrderedDict[int, Any] = OrderedDict()  # oldest first
+        self.rows = 0
+
+
+class Entrance:
+    def __init__(self, signature: Signature, settings: ModelSettings, pace: Pace) -> None:
+        self.rows = 0
+        self.nbytes = 0
+        self._signature = signature
+        self._pace = pace
+        self._settings = settings
+        self._lanes: dict[Any, _Lane] = {}  # in the order of their turns. None is empty.
+        self._patience = Patience()
+        self._hung_up_at = -math.inf
+
+    def refusal(self, layout: Layout, queued_rows: int, queued_bytes: int) -> UnbatchError | None:
+        """Why a new request can't wait here, behind so much."""
+        settings = self._settings
+        if queued_rows + layout.rows > settings.max_queued_rows:
+            return _no_room("rows", layout.rows, queued_rows, settings.max_queued_rows)
+        if queued_bytes + layout.nbytes > settings.max_queued_bytes:
+            return _no_room("bytes", layout.nbytes, queued_bytes, settings.max_queued_bytes)
+        return self._pace.refusal(layout)
+
+    def enter_at_once(self, trips: list[Trip], now: float) -> list[Part] | None:
+        """The usual case: nobody is waiting, and the steps have room and time for all of these."""
+        pace, sizes = self._pace, [trip.layout.rows for trip in trips]
+        rows = sum(sizes)
+        if self.rows or max(sizes) > pace.part_rows or rows > min(pace.wanted_rows, pace.free_rows):
+            return None
+        is_alone = len(trips) == 1 and pace.is_idle
+        if not is_alone and min([trip.deadline for trip in trips]) < self._answered_at(rows, now):
+            return None
+        pace.on_entry(rows)
+        return [Part.take(self._signature, trip, trip.layout.rows) for trip in trips]
+
+    def add(self, trip: Trip) -> None:
+        request, rows = trip.request, trip.layout.rows
+        timeout_class = None if request.timeout_micros is None else request.timeout_micros.bit_length()
+        # Priorities beyond a few hundred are taken as one, which bounds the number of lanes.
+        trip.flow = name = _LaneName(
+            min(request.priority, 255) or math.inf, timeout_class, rows > self._pace.part_rows
+        )
+        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane())
+        lane.trips[trip.id] = trip
+        lane.rows += rows
+        self.rows += rows
+        self.nbytes += trip.layout.nbytes
+
+    def remove(self, trip: Trip) -> None:
+        """If any of it is still waiting."""
+        lane = self._lanes.get(trip.flow)
+        if lane and lane.trips.pop(trip.id, None):
+            rows = trip.layout.rows - trip.rows_entered
+            lane.rows -= rows
+            self.rows -= rows
+            self.nbytes -= trip.layout.nbytes
+            if not lane.trips:
+                del self._lanes[trip.flow]
+
+    def on_hang_up(self, trip: Job, now: float) -> None:
+        if trip.request.timeout_micros is None:
+            self._hung_up_at = now
+            self._patience.on_hang_up(now - trip.request.arrived_at, now)
+
+    def release(self, now: float, fail: _Fail) -> list[Part]:
+        """The parts that enter now. `fail` ends each request that can't be in time, and so removes it."""
+        pace = self._pace
+        parts: list[Part] = []
+        self._refuse_hopeless(now, fail)
+        while self._lanes and (wanted := pace.wanted_rows) > 0:
+            name = min(self._lanes, key=lambda each: each.priority)
+            lane = self._lanes[name]
+            turn_rows = math.ceil(min(wanted, pace.part_rows) if len(self._lanes) > 1 else wanted)
+            free_rows, safe_from = pace.free_rows, self._answered_at(turn_rows, now)
+            for trip in list(islice(self._in_order(name, lane, now), turn_rows)):
+                rows = int(min(trip.layout.rows - trip.rows_entered, pace.part_rows))
+                if rows > free_rows and not pace.is_idle:
+                    return parts  # it keeps its turn
+                if error := self._refusal_to_enter(trip, rows, free_rows, safe_from, now):
+                    fail(trip.id, error)
+                    continue
+                parts.append(self._enter(trip, rows, lane))
+                free_rows, turn_rows = free_rows - rows, turn_rows - rows
+                if turn_rows <= 0:
+                    break
+            if name in self._lanes:
+                self._lanes[name] = self._lanes.pop(name)
+        return parts
+
+    def _enter(self, trip: Trip, rows: int, lane: _Lane) -> Part:
+        part = Part.take(self._signature, trip, rows)
+        self._pace.on_entry(rows)
+        lane.rows -= rows
+        self.rows -= rows
+        if trip.rows_entered == trip.layout.rows:
+            self.remove(trip)
+        elif trip.request.timeout_micros is None:
+            lane.trips.move_to_end(trip.id)  # so that a huge request doesn't shut out the others
+        else:
+            lane.trips.move_to_end(trip.id, last=False)  # it was let in as one that goes first
+        return part
+
+    def _in_order(self, name: _LaneName, lane: _Lane, now: float) -> Iterable[Any]:
+        pace, trips = self._pace, lane.trips
+        if next(iter(trips.values())).rows_entered:
+            return trips.values() if name.timeout_class is None else islice(trips.values(), 1)
+        serving_s, newest = pace.expected_s(1), next(reversed(trips.values()))
+        if now + _OVERLOAD_MARGIN * (lane.rows * pace.row_s + serving_s) > newest.deadline:
+            return islice(reversed(trips.values()), 1 if name.is_large else None)
+        if name.timeout_class is None and now < self._hung_up_at + _HANG_UPS_REMEMBERED_S:
+            return self._patience.order(trips, now, serving_s)
+        return islice(trips.values(), 1 if name.is_large else None)
+
+    def _refusal_to_enter(
+        self, trip: Trip, rows: int, free_rows: int, safe_from: float, now: float
+    ) -> Unavailable | None:
+        pace = self._pace
+        if rows > free_rows and (error := pace.full_queue(rows)):
+            return error
+        # An idle pipeline always runs something, so that a wrong estimate is corrected.
+        if trip.rows_entered or (trip.layout.rows == 1 and trip.deadline >= safe_from) or pace.is_idle:
+            return None
+        return hopeless_error(trip) if trip.deadline < self._answered_at(trip.layout.rows, now) else None
+
+    def _refuse_hopeless(self, now: float, fail: _Fail) -> None:
+        if not self._lanes or self._pace.is_idle:
+            return
+        soonest = self._answered_at(1, now)
+        for lane in list(self._lanes.values()):
+            while lane.trips and (oldest := next(iter(lane.trips.values()))).deadline < soonest:
+                fail(oldest.id, hopeless_error(oldest))
+
+    def _answered_at(self, rows: int, now: float) -> float:
+        return now + _MARGIN * self._pace.expected_s(rows) + _REPLY_TIME_S
