@@ -1,5 +1,8 @@
 """Framing, and the rule that a reply belongs to its request."""
 
+import random
+from itertools import pairwise
+
 import pytest
 
 from tests.support.sockets import Caller, echoing_site, settle
@@ -101,3 +104,30 @@ async def test_spaces_before_the_url_count_towards_the_limit():
     caller = Caller(echoing_site(max_header_bytes=1000)).send(b"POST ", b" " * 600, b" " * 600)
 
     assert caller.replies[0][0] == 431
+
+
+@pytest.mark.parametrize("seed", range(60))
+async def test_no_body_can_pass_for_a_head(seed):
+    rng, stream, sent = random.Random(seed), b"", []
+    decoys = [post("/decoy", b"", {"x-request-id": "decoy"}), b"\r\n", b"\r\n\r\n", b"0\r\n\r\n", b"a"]
+    for number in range(6):
+        chunks = rng.choices(decoys, k=rng.randrange(4))
+        headers = {"x-request-id": number} | rng.choice([{}, {}, H2C])
+        if rng.random() < 0.5:
+            stream += post(f"/{number}", b"".join(chunks), headers)
+        else:
+            framed = b"".join(
+                b"%x%b\r\n%b\r\n" % (len(each), rng.choice([b"", b";a=b"]), each) for each in chunks
+            )
+            trailers = rng.choice([b"", b"x-request-id: late\r\n"])
+            stream += head(f"/{number}", headers | {"transfer-encoding": "chunked"})
+            stream += framed + b"0\r\n" + trailers + b"\r\n"
+        stream += rng.choice([b"", b"", b"\r\n", b"\r\n\r\n"])
+        sent.append((b"/%d" % number, b"%d" % number, b"".join(chunks)))
+    cuts = sorted(rng.sample(range(1, len(stream)), rng.choice([0, 3, 30, 300])))
+
+    site = echoing_site()
+    Caller(site).send(*(stream[start:end] for start, end in pairwise([0, *cuts, len(stream)])))
+    await settle()
+
+    assert [(each.url, each.label, bytes(each.body)) for each in site.seen] == sent

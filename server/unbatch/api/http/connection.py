@@ -90,15 +90,13 @@ class Connection(asyncio.Protocol):
         self._has_progressed = True
         if self._reader.wants_continue:
             self._advance()
-        transport = self._transport
-        if nbytes <= SMALL_BYTES or transport.is_closing():
+        body, transport = self._reader.body, self._transport
+        if not body or transport.is_closing():
             return
-        if self._site.scheme == "http" and transport.get_protocol() is self:
+        if nbytes > SMALL_BYTES and self._site.scheme == "http" and transport.get_protocol() is self:
             transport.set_protocol(DirectReads(self, self._reader))
         # Left alone, the loop reads 32 times from one socket before it looks at the next.
-        self._unpaused_bytes += nbytes * (
-            1 if self._reader.body and self._reader.body.declared_bytes else _CHUNKED_COST
-        )
+        self._unpaused_bytes += nbytes if body.declared_bytes else nbytes * _CHUNKED_COST
         if self._unpaused_bytes > _BYTES_BETWEEN_PAUSES:
             self._unpaused_bytes = 0
             transport.pause_reading()

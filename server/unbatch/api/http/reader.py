@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import httptools
@@ -47,8 +48,10 @@ class RequestReader:
         self._owner = owner
         self._budget = site.budget
         self._turn = site.turn
-        self._has_begun = False
-        self._url = b""
+        # These callbacks run no Python. The first part of a URL is empty, and says that a request has begun.
+        self._url_parts: list[bytes] = []
+        self.on_message_begin = partial(self._url_parts.append, b"")
+        self.on_url = self._url_parts.append
         self._headers: dict[bytes, bytes] = {}
         self._repeats = 0
         self._pieces: list[bytes] = []  # of the body, from the current read
@@ -69,7 +72,7 @@ class RequestReader:
                 self._parse(data)
             except httptools.HttpParserUpgrade as upgrade:
                 self._decline_upgrades(memoryview(data)[upgrade.args[0] :])
-            if self._has_begun:
+            if self.exchange or self._url_parts:
                 self._after_partial_read(data)
         except (httptools.HttpParserError, UnbatchError) as error:
             cause = error.__context__ if isinstance(error, httptools.HttpParserCallbackError) else error
@@ -97,19 +100,14 @@ class RequestReader:
         exchange = self.exchange or Exchange(id, _LABEL % id, self._turn.began_at, b"", b"", {})
         self._budget.release(exchange)
         self.started_at, self.exchange, self.body, self.wants_continue = 0.0, None, None, False
-        self._has_begun, self._url, self._headers, self._parse = False, b"", {}, _drop
+        self._headers, self._parse = {}, _drop
+        self._url_parts.clear()
         self._pieces.clear()
         return exchange
 
     def close(self) -> None:
         self.stop()
         del self._parser, self._owner  # they refer back to us
-
-    def on_message_begin(self) -> None:
-        self._has_begun = True
-
-    def on_url(self, url: bytes) -> None:
-        self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if name in UNREAD_HEADERS and self._is_small:
@@ -130,8 +128,9 @@ class RequestReader:
         ):
             label = _LABEL % id
         method, arrived_at = parser.get_method(), self.started_at or self._turn.began_at
-        self.exchange = exchange = Exchange(id, label, arrived_at, method, self._url, headers)
-        self._url, self._headers = b"", {}
+        self.exchange = exchange = Exchange(id, label, arrived_at, method, b"".join(self._url_parts), headers)
+        self._headers = {}
+        self._url_parts.clear()
         # HTTP/1.0 could stay open only if the reply said so.
         if not parser.should_keep_alive() or (
             b"connection" in headers and parser.get_http_version() != "1.1"
@@ -159,7 +158,7 @@ class RequestReader:
             self.body, self._headers, self.wants_continue = None, {}, False
         if self.started_at or self._repeats:
             self.started_at, self._room_bytes, self._repeats = 0.0, self._small_bytes, 0
-        self.exchange, self._has_begun = None, False
+        self.exchange = None
         self._owner.on_request(exchange)
 
     def _start_parser(self) -> None:
