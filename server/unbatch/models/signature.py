@@ -1,7 +1,7 @@
 """What a model takes and gives. A worker reports this to the server, so it holds no user code."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -104,6 +104,16 @@ class Signature:
     def has_uniform_outputs(self) -> bool:
         """Whether all the rows of a batch's outputs have the same shape, with no padding to remove."""
         return not self.varying_outputs and not any(map(self.has_mixed_dim, self.outputs.values()))
+
+    @cached_property
+    def known_layouts(self) -> dict[object, Any]:
+        """The cache of `layout_of`. It is kept here so that it goes when the signature does."""
+        return {}
+
+    @cached_property
+    def without_example(self) -> "Signature":
+        """For sending to another process with each request. An example may be large."""
+        return replace(self, example=None)
 
     def parameters_in(self, example: Mapping[str, Any]) -> dict[str, Any]:
         """The parameters among a mapping of both inputs and parameters."""

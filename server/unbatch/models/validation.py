@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.values import convert
 
 _STRING_OVERHEAD_BYTES = 56  # a Python object and a pointer to it
+_MAX_KNOWN_LAYOUTS = 4096
 
 
 def make_request(
@@ -60,10 +60,18 @@ def input_spec(signature: Signature, name: str) -> TensorSpec:
     return signature.inputs[name]
 
 
-@lru_cache(maxsize=4096)
 def layout_of(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) -> Layout:
     """All that follows from the shapes of the inputs that were given. `complete` adds the rest."""
-    shapes = dict(named_shapes)
+    known = signature.known_layouts
+    layout: Layout | None = known.get(named_shapes)
+    if layout is None:
+        if len(known) >= _MAX_KNOWN_LAYOUTS:
+            known.clear()
+        layout = known[named_shapes] = _work_out_layout(signature, dict(named_shapes))
+    return layout
+
+
+def _work_out_layout(signature: Signature, shapes: Mapping[str, tuple[int, ...]]) -> Layout:
     for name in signature.inputs:
         if name not in shapes and (name not in signature.defaults or not shapes):
             raise InvalidArgument(f"Input {name!r} is missing. {_inputs_text(signature)}")

@@ -47,7 +47,7 @@ class Codec(ABC, Generic[ReplyOptions]):
         self._read_query = lru_cache(maxsize=256)(partial(read_query, signature))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.signature, self.decoder)
+        return type(self), (self.signature.without_example, self.decoder)
 
     def decode_many(self, https: Sequence[HttpRequest]) -> Sequence[tuple[Request, ReplyOptions] | Exception]:
         """Each one's request, or its error. They are decoded together unless one of them is unusual."""
