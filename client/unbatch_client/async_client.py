@@ -81,8 +81,13 @@ class AsyncClient:
         async def describe() -> ModelMetadata:
             return await self.metadata(model, timeout_micros=timeout_micros)
 
+        async def keeps_rows_apart() -> bool | None:
+            return await self._run(self._calls.keeps_rows_apart(model, Deadline.for_metadata(timeout_micros)))
+
         stream = RowStream(await describe(), rows_per_request, concurrency, progress)
-        async with contextlib.aclosing(stream.through_tasks(rows, infer, describe)) as results:
+        async with contextlib.aclosing(
+            stream.through_tasks(rows, infer, describe, keeps_rows_apart)
+        ) as results:
             async for result in results:
                 yield result
 

@@ -28,16 +28,19 @@ from unbatch_client.metadata import ModelMetadata, has_specs
 from unbatch_client.replies import read_error, read_result
 from unbatch_client.result import Result
 from unbatch_client.retries import Retries
+from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
 from unbatch_client.wire.codec import Parameter, Scalar, encode_request
 from unbatch_client.wire.datatypes import Array
 
 T = TypeVar("T")
 Call: TypeAlias = Generator[httpx.Request | float, Any, T]
+_Send: TypeAlias = Callable[[Mapping[str, Array], str | None], Call[Result]]  # arrays, and assumed types
 
 READY_POLL_S = 0.05
 CONNECT_TIMEOUT_S = 10.0
 # Triton answers 400 until it is ready and 404 until it knows the model. A proxy answers 502.
 NOT_READY_STATUSES = {400, 404, 502, 503, 504}
+NO_SUCH_ROUTE_STATUSES = {403, 404, 405}
 
 
 class Calls:
@@ -61,16 +64,27 @@ class Calls:
     ) -> Call[Result]:
         retries = Retries(self._retries, deadline)
 
-        def send(arrays: Mapping[str, Array]) -> Call[Result]:
-            build = functools.partial(self._infer_request, model, arrays, parameters or {}, outputs, deadline)
+        def send(arrays: Mapping[str, Array], assumed_types: str | None) -> Call[Result]:
+            build = functools.partial(
+                self._infer_request, model, arrays, assumed_types, parameters or {}, outputs, deadline
+            )
             return read_result((yield from self._send_with_retries(build, retries)))
 
         if not always_convert and isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values())):
-            return (yield from send(inputs))
+            return (yield from send(inputs, None))
         return (yield from self._convert_and_send(model, inputs, send, retries))
 
     def metadata(self, model: str, deadline: Deadline) -> Call[ModelMetadata]:
         return self._describe(model, Retries(self._retries, deadline))
+
+    def keeps_rows_apart(self, model: str, deadline: Deadline) -> Call[bool | None]:
+        """False while Unbatch serves the model unbatched. None if the server can't be asked just now."""
+        try:
+            config = yield from self._get_json(f"{model_path(model)}/config", Retries(0, deadline))
+        except UnbatchError as error:
+            # A gateway may never pass this route on. Then there is nothing to say against packing.
+            return True if error.status in NO_SUCH_ROUTE_STATUSES else None
+        return "unbatched_reason" not in (config.get("parameters") or {})
 
     def server_metadata(self, deadline: Deadline) -> Call[dict[str, Any]]:
         return self._get_json("/v2", Retries(self._retries, deadline))
@@ -94,36 +108,33 @@ class Calls:
             return reason
         return None
 
-    def _convert_and_send(
-        self,
-        model: str,
-        inputs: object,
-        send: Callable[[Mapping[str, Array]], Call[Result]],
-        retries: Retries,
-    ) -> Call[Result]:
+    def _convert_and_send(self, model: str, inputs: object, send: _Send, retries: Retries) -> Call[Result]:
         """The model may have been reloaded with other types since it was described.
 
-        Triton refuses a type that is no longer the model's, but Unbatch would convert it and say
-        nothing. So it is left to Unbatch to round, and either one's refusal has the model described again.
+        Triton refuses a type that is no longer the model's, and so does Unbatch once it is told what
+        was assumed. After a refusal, the model is described again.
         """
         known = self._known_models.get(model) or (yield from self._describe(model, retries))
         arrays = None
         try:
-            arrays = known.arrays(inputs, rounded=not known.converts_inputs)
-            return (yield from send(arrays))
+            arrays = known.arrays(inputs)
+            return (yield from send(arrays, known.assumed_types))
         except (InvalidArgument, TooLarge) as refusal:
             try:
                 current = yield from self._describe(model, retries)
             except UnbatchError:
                 raise refusal from None
-            # Unrounded floats take more room, and may be all that makes the request too large.
-            is_too_large = isinstance(refusal, TooLarge)
-            if current == known and not is_too_large:
+            if not _is_about_assumed_types(refusal) and (
+                current == known or (arrays and _types(current.arrays(inputs)) == _types(arrays))
+            ):
                 raise
-            refitted = current.arrays(inputs, rounded=is_too_large or not current.converts_inputs)
-            if arrays and _types(refitted) == _types(arrays):
+        try:
+            return (yield from send(current.arrays(inputs), current.assumed_types))
+        except InvalidArgument as refusal:
+            if not _is_about_assumed_types(refusal):
                 raise
-        return (yield from send(refitted))
+        # Replicas of two versions share the address, so whichever gets this must do the rounding.
+        return (yield from send(current.arrays(inputs, rounded=False), None))
 
     def _describe(self, model: str, retries: Retries) -> Call[ModelMetadata]:
         described = yield from self._get_json(model_path(model), retries)
@@ -154,6 +165,7 @@ class Calls:
         self,
         model: str,
         arrays: Mapping[str, Array],
+        assumed_types: str | None,
         parameters: Mapping[str, Parameter],
         outputs: Sequence[str] | None,
         deadline: Deadline,
@@ -163,7 +175,8 @@ class Calls:
             # Under Triton's name, which Unbatch reads too. Zero would mean no deadline.
             parameters["timeout"] = max(1, int(deadline.remaining_s() * 1e6))
         names = [outputs] if isinstance(outputs, str) else outputs
-        return self._endpoint.infer(model, *encode_request(arrays, parameters, names, binary=self._binary))
+        body, json_length = encode_request(arrays, parameters, names, binary=self._binary)
+        return self._endpoint.infer(model, body, json_length, assumed_types)
 
     def _send_with_retries(
         self, build: Callable[[], httpx.Request], retries: Retries
@@ -212,6 +225,10 @@ def _has_chosen_type(value: object) -> bool:
     if not isinstance(value, np.ndarray) or value.dtype == np.float64:
         return False
     return not value.dtype.hasobject or all(isinstance(item, str | bytes) for item in value.flat)
+
+
+def _is_about_assumed_types(refusal: UnbatchError) -> bool:
+    return str(refusal).startswith(ASSUMED_TYPES_HEADER)
 
 
 def _types(arrays: Mapping[str, Array]) -> dict[str, np.dtype[Any]]:

@@ -84,8 +84,11 @@ class Client:
         def describe() -> ModelMetadata:
             return self.metadata(model, timeout_micros=timeout_micros)
 
+        def keeps_rows_apart() -> bool | None:
+            return self._run(self._calls.keeps_rows_apart(model, Deadline.for_metadata(timeout_micros)))
+
         stream = RowStream(describe(), rows_per_request, concurrency, progress)
-        return stream.through_threads(rows, infer, describe)
+        return stream.through_threads(rows, infer, describe, keeps_rows_apart)
 
     def metadata(self, model: str, *, timeout_micros: int | None = None) -> ModelMetadata:
         return self._run(self._calls.metadata(model, Deadline.for_metadata(timeout_micros)))

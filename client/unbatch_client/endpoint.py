@@ -8,6 +8,7 @@ from urllib.parse import quote
 import httpx
 
 from unbatch_client.errors import brief
+from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -31,10 +32,14 @@ class Endpoint:
     def get(self, path: str) -> httpx.Request:
         return httpx.Request("GET", self._url_of(path), headers=self._headers)
 
-    def infer(self, model: str, body: bytes, json_length: int | None) -> httpx.Request:
+    def infer(
+        self, model: str, body: bytes, json_length: int | None, assumed_types: str | None = None
+    ) -> httpx.Request:
         headers = {**self._headers, "Content-Length": str(len(body)), "Content-Type": "application/json"}
         if json_length is not None:
             headers |= {"Content-Type": "application/octet-stream", JSON_LENGTH_HEADER: str(json_length)}
+        if assumed_types:
+            headers[ASSUMED_TYPES_HEADER] = assumed_types
         url = self._url_of(f"{model_path(model)}/infer")
         # With `content=`, httpx would spend as long again on working out these same headers.
         request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(body))

@@ -5,10 +5,14 @@ before it have been yielded. A caller that counts results therefore knows where 
 
 A row that doesn't fit the model is refused only once the model has been described afresh, since it
 may have been reloaded with other types.
+
+Rows share a request only while the server says that the model keeps them apart. That can change
+either way, so it is asked again and again.
 """
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -31,6 +35,7 @@ from unbatch_client.tables import rows_of
 from unbatch_client.wire.datatypes import Array
 
 DEFAULT_CONCURRENCY = 8
+ASK_AGAIN_AFTER_S = 0.25
 
 
 class RowStream:
@@ -39,6 +44,9 @@ class RowStream:
             raise ValueError(f"concurrency is {concurrency}. Give 1 or more.")
         self._model = model
         self._stacker = RowStacker(model, rows_per_request)
+        self._rows_per_request = rows_per_request
+        self._next_question_at = 0.0
+        self._has_to_ask = model.is_unbatch and rows_per_request > 1
         self._concurrency = concurrency
         self._progress = progress
         self._window: deque[tuple[Pack, Future[Result] | asyncio.Future[Result]]] = deque()
@@ -49,12 +57,13 @@ class RowStream:
         rows: Iterable[object],
         infer: Callable[[dict[str, Array]], Result],
         describe: Callable[[], ModelMetadata],
+        keeps_rows_apart: Callable[[], bool | None],
     ) -> Generator[Result, None, None]:
         rows = rows_of(rows, self._model.inputs)
         threads = ThreadPoolExecutor(self._concurrency, "unbatch-map")
         try:
             with self._progress_bar(rows) as advance:
-                for pack in self._packs(rows, describe):
+                for pack in self._packs(rows, describe, keeps_rows_apart):
                     self._window.append((pack, threads.submit(infer, pack.inputs)))
                     while self._oldest_is_due():
                         yield from self._take_oldest(advance)
@@ -70,12 +79,13 @@ class RowStream:
         rows: Iterable[object] | AsyncIterable[object],
         infer: Callable[[dict[str, Array]], Awaitable[Result]],
         describe: Callable[[], Awaitable[ModelMetadata]],
+        keeps_rows_apart: Callable[[], Awaitable[bool | None]],
     ) -> AsyncGenerator[Result, None]:
         if not isinstance(rows, AsyncIterable):
             rows = rows_of(rows, self._model.inputs)
         try:
             with self._progress_bar(rows) as advance:
-                async for pack in self._async_packs(rows, describe):
+                async for pack in self._async_packs(rows, describe, keeps_rows_apart):
                     self._window.append((pack, asyncio.ensure_future(infer(pack.inputs))))
                     while self._oldest_is_due():
                         for result in await self._await_oldest(advance):
@@ -91,9 +101,16 @@ class RowStream:
         if self._source_error:
             raise self._source_error
 
-    def _packs(self, rows: Iterable[object], describe: Callable[[], ModelMetadata]) -> Iterator[Pack]:
+    def _packs(
+        self,
+        rows: Iterable[object],
+        describe: Callable[[], ModelMetadata],
+        keeps_rows_apart: Callable[[], bool | None],
+    ) -> Iterator[Pack]:
         try:
             for row in rows:
+                if self._is_time_to_ask():
+                    yield from self._heed(keeps_rows_apart())
                 try:
                     yield from self._stacker.add(row)
                 except InvalidArgument:
@@ -103,10 +120,16 @@ class RowStream:
         yield from self._stacker.flush()
 
     async def _async_packs(
-        self, rows: Iterable[object] | AsyncIterable[object], describe: Callable[[], Awaitable[ModelMetadata]]
+        self,
+        rows: Iterable[object] | AsyncIterable[object],
+        describe: Callable[[], Awaitable[ModelMetadata]],
+        keeps_rows_apart: Callable[[], Awaitable[bool | None]],
     ) -> AsyncIterable[Pack]:
         try:
             async for row in rows if isinstance(rows, AsyncIterable) else _as_async(rows):
+                if self._is_time_to_ask():
+                    for pack in self._heed(await keeps_rows_apart()):
+                        yield pack
                 packs: Iterable[Pack]
                 try:
                     packs = self._stacker.add(row)
@@ -118,6 +141,14 @@ class RowStream:
             self._source_error = error
         for pack in self._stacker.flush():
             yield pack
+
+    def _is_time_to_ask(self) -> bool:
+        return self._has_to_ask and time.monotonic() >= self._next_question_at
+
+    def _heed(self, keeps_rows_apart: bool | None) -> list[Pack]:
+        """With no answer, rows go singly, which is right for any model."""
+        self._next_question_at = time.monotonic() + ASK_AGAIN_AFTER_S
+        return self._stacker.limit_to(self._rows_per_request if keeps_rows_apart else 1)
 
     def _add_under(self, model: ModelMetadata, row: object) -> Iterator[Pack]:
         yield from self._stacker.switch_to(model)

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.tables import named_values, unnamed_values
-from unbatch_client.wire.datatypes import WIRE_DATATYPES, Array, Datatype
+from unbatch_client.wire.assumed_types import types_digest
+from unbatch_client.wire.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype
 from unbatch_client.wire.json_rows import is_bare_object, json_example, with_json_examples
 from unbatch_client.wire.spec import BATCH, read_spec, write_spec
 from unbatch_client.wire.values import convert
@@ -54,7 +56,7 @@ class ModelMetadata:
     inputs: dict[str, TensorMetadata]
     outputs: dict[str, TensorMetadata]
     max_request_rows: int | None = None  # Triton refuses more; Unbatch splits a request of any size
-    converts_inputs: bool = False  # Unbatch takes any type whose values fit; Triton only the declared one
+    is_unbatch: bool = False  # as opposed to another server of the protocol
 
     @classmethod
     def from_json(cls, model: dict[str, Any], max_batch_size: int | None = None) -> Self:
@@ -66,12 +68,18 @@ class ModelMetadata:
             {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in inputs},
             {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in outputs},
             max_batch_size or None,
-            converts_inputs=has_specs(model),
+            is_unbatch=has_specs(model),
         )
 
     @property
     def is_batched(self) -> bool:
         return all(tensor.batch_axis is not None for tensor in self.inputs.values())
+
+    @cached_property
+    def assumed_types(self) -> str | None:
+        """For the header of that name. Other servers need none, as they take only the declared types."""
+        types = {name: tensor.datatype for name, tensor in self.inputs.items()}
+        return types_digest(types) if self.is_unbatch else None
 
     def by_name(self, inputs: object) -> Mapping[str, object]:
         """A bare value stands for the only input, or for the only one that is required."""
@@ -89,7 +97,7 @@ class ModelMetadata:
     ) -> dict[str, Array]:
         """`inputs` as arrays of the declared types. None asks for an optional input's default.
 
-        Unless `rounded`, values that the declared type would round are checked, but keep their own type.
+        Unless `rounded`, the values of a float input are checked, but keep their precision.
         """
         arrays, named = {}, self.by_name(inputs)
         if json_inputs := [name for name, tensor in self.inputs.items() if tensor.datatype.is_json]:
@@ -102,11 +110,14 @@ class ModelMetadata:
             if value is None and tensor.optional:
                 continue
             try:
-                is_one_value = is_one_example and tensor.datatype.is_json
-                array = json_example(value) if is_one_value else convert(value, tensor.datatype)
+                if is_one_example and tensor.datatype.is_json:
+                    arrays[name] = json_example(value)
+                elif tensor.datatype.is_float and not rounded:
+                    arrays[name] = _unrounded(value, tensor.datatype)
+                else:
+                    arrays[name] = convert(value, tensor.datatype)
             except ValueError as error:
                 raise InvalidArgument(f"Input {name!r} {error}.") from None
-            arrays[name] = array if rounded or not tensor.datatype.is_float else _unrounded(value, array)
         return arrays
 
 
@@ -115,12 +126,14 @@ def has_specs(model: dict[str, Any]) -> bool:
     return any("spec" in (tensor.get("parameters") or {}) for tensor in model.get("inputs") or [])
 
 
-def _unrounded(value: object, converted: Array) -> Array:
-    """`converted` if it holds `value` exactly, and otherwise an array of `value`'s own type."""
-    own = np.asarray(value)
-    if own.dtype == converted.dtype:
-        return converted
-    if own.dtype.hasobject:
-        own = own.astype(np.float64)
-    with np.errstate(all="ignore"):
-        return converted if np.array_equal(converted.astype(own.dtype), own, equal_nan=True) else own
+def _unrounded(value: object, datatype: Datatype) -> Array:
+    """`value` as an array that loses nothing of it. Raises ValueError if it doesn't fit `datatype`."""
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        convert(value, datatype)
+        return value
+    try:
+        exact = convert(value, DATATYPES["float64"])
+    except ValueError:
+        return convert(value, datatype)  # which fails too, and names the model's own type
+    convert(exact, datatype)
+    return exact

@@ -46,6 +46,11 @@ class RowStacker:
         self._packed_rows = 0
         self._rows_per_pack = _rows_per_pack(model, max_rows)
 
+    def limit_to(self, max_rows: int) -> list[Pack]:
+        """Changes the most rows in a pack, for those that are waiting too. Gives the packs that they fill."""
+        self._max_rows, self._rows_per_pack = max_rows, _rows_per_pack(self._model, max_rows)
+        return self.flush() if len(self._rows) >= self._rows_per_pack else []
+
     def add(self, row: object) -> list[Pack]:
         """The packs that `row` completes."""
         try:
@@ -66,16 +71,18 @@ class RowStacker:
         return packs
 
     def flush(self) -> list[Pack]:
-        if not self._rows:
-            return []
         rows, self._rows, self._bytes = self._rows, [], 0
+        step = self._rows_per_pack
+        return [self._pack(rows[at : at + step]) for at in range(0, len(rows), step)]
+
+    def _pack(self, rows: list[dict[str, Array]]) -> Pack:
         inputs = {}
         for name, first in rows[0].items():
             axis = self._model.inputs[name].batch_axis
             inputs[name] = first if axis is None else _stack([row[name] for row in rows], axis)
         pack = Pack(self._model, self._packed_rows, len(rows), inputs)
         self._packed_rows += len(rows)
-        return [pack]
+        return pack
 
 
 def row_arrays(model: ModelMetadata, row: object) -> dict[str, Array]:
@@ -113,7 +120,7 @@ def _rows_per_pack(model: ModelMetadata, max_rows: int) -> int:
 
 
 def _stack(rows: list[Array], axis: int) -> Array:
-    # Types differ only for a float input, of which some rows needed more precision than others.
+    # Types differ only for a float input, whose rows keep the types that they came in.
     is_mixed = len({row.dtype for row in rows}) > 1
     return np.stack([row.astype(np.float64) for row in rows] if is_mixed else rows, axis)
 

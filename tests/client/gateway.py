@@ -20,6 +20,7 @@ class Gateway(ThreadingHTTPServer):
         self.upstream = upstream_url.removeprefix("http://")
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = []
+        self.config = None  # a status and a body, to answer the config route with
         self.posts = []  # the JSON part of each
         self.client_ports = set()
 
@@ -38,7 +39,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.body = None
-        self.pass_on()
+        if self.server.config and self.path.endswith("/config"):
+            status, body = self.server.config
+            self.reply(status, {"Content-Length": len(body)}, body)
+        else:
+            self.pass_on()
 
     def do_POST(self):
         self.body = self.rfile.read(int(self.headers["Content-Length"]))

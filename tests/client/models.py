@@ -35,6 +35,11 @@ def weighted(x, weight):
     return x * weight
 
 
+@unbatch.model(inputs={"x": "float32"}, outputs={"y": "float32"})
+def running_total(x):
+    return np.cumsum(x)
+
+
 @unbatch.model(inputs={"state": "int64[2,batch,seq]"}, outputs={"negated": "int64[2,batch,seq]"})
 def sideways(state):
     return -state

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from unbatch_client import AsyncClient, InvalidArgument, ModelError
+from unbatch_client import AsyncClient, InvalidArgument, ModelError, mapping
 
 
 def firsts(results):
@@ -20,6 +20,26 @@ def test_rows_are_packed_and_come_back_in_order(connect, gateway):
 
     assert firsts(results) == [2 * n + 1 for n in range(25)]
     assert {post["inputs"][0]["shape"][0] for post in gateway.posts} == {10, 5}
+
+
+def test_rows_go_singly_to_a_model_that_depends_on_their_neighbours(client):
+    assert [result["y"] for result in client.map("running_total", [1] * 5)] == [1] * 5
+
+
+def test_packing_follows_what_the_server_says(connect, gateway, monkeypatch):
+    monkeypatch.setattr(mapping, "ASK_AGAIN_AFTER_S", 0)
+    unproven = 200, b'{"parameters": {"unbatched_reason": {"string_value": "Not yet."}}}'
+    # Each is in force while that many rows are read. Two of the five are still waiting when it ends.
+    phases = [(unproven, 2), (None, 5), (unproven, 1), ((503, b""), 2), ((404, b""), 3)]
+
+    def rows():
+        for gateway.config, count in phases:
+            yield from [[1, 0]] * count
+
+    results = connect(gateway.url).map("affine", rows(), rows_per_request=3, concurrency=1)
+
+    assert firsts(results) == [3] * 13
+    assert [post["inputs"][0]["shape"][0] for post in gateway.posts] == [1, 1, 3, 1, 1, 1, 1, 1, 3]
 
 
 def test_an_endless_source_is_read_only_a_window_ahead(client):

@@ -40,14 +40,35 @@ def reload(servers, gateway):
     return lambda: setattr(gateway, "upstream", servers[1].url.removeprefix("http://"))
 
 
+@pytest.mark.parametrize("binary", [True, False])
 @pytest.mark.parametrize("value", [PRECISE, BEYOND_FLOAT16, 2049])
-def test_the_first_call_after_a_reload_has_the_new_type(connect, gateway, reload, value):
-    client = connect(gateway.url)
+def test_the_first_call_after_a_reload_has_the_new_type(connect, gateway, reload, value, binary):
+    client = connect(gateway.url, binary=binary)
     assert client.infer("echo", [PRECISE])["y"].tolist() == [2050]
 
     reload()
 
     assert client.infer("echo", [value])["y"].tolist() == [value]
+
+
+def test_values_travel_in_the_models_type(connect, gateway):
+    client = connect(gateway.url)
+
+    client.infer("echo", [0.1])
+    list(client.map("echo", np.full(3, 0.1)))
+
+    assert [post["inputs"][0]["datatype"] for post in gateway.posts] == ["FP16", "FP16"]
+
+
+def test_one_replica_may_describe_the_model_and_another_version_run_it(servers):
+    def balance(request):
+        request.url = request.url.copy_with(port=httpx.URL(servers[request.method == "POST"].url).port)
+        response = network.handle_request(request)
+        response.read()
+        return response
+
+    with httpx.HTTPTransport() as network, Client(transport=httpx.MockTransport(balance)) as client:
+        assert client.infer("echo", [PRECISE])["y"].tolist() == [PRECISE]
 
 
 def test_map_follows_a_reload(connect, gateway, reload):

@@ -22,6 +22,7 @@ from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER, types_digest
 from unbatch_client.wire.codec import (
     JSON_LENGTH_HEADER,
     MAX_FIELD_CHARS,
@@ -36,6 +37,7 @@ from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_text import parse_json
 from unbatch_client.wire.values import convert
 
+_ASSUMED_TYPES = ASSUMED_TYPES_HEADER.lower().encode()
 _EXTENSIONS_WE_LACK = {"classification": "classification", "shared_memory_region": "shared memory"}
 
 
@@ -115,6 +117,8 @@ class V2(Codec[ReplyOptions]):
         return rests
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        if _ASSUMED_TYPES in http.headers:
+            self._check_assumed_types(http.headers[_ASSUMED_TYPES])
         text, binary = _text_and_binary(http)
         if http.header_number(JSON_LENGTH) == 0:
             inputs, layout = convert_inputs(self.signature, self._raw_input(binary))
@@ -124,6 +128,15 @@ class V2(Codec[ReplyOptions]):
         check_unknown_keys(self.signature, parsed, InferRequest.__struct_fields__)
         arrays = self.decoder.arrays("Input", message.inputs, binary)
         return self._with_options(http, message, *convert_inputs(self.signature, arrays))
+
+    def _check_assumed_types(self, digest: bytes) -> None:
+        """The quick way needn't ask, as it takes no values that were rounded to another type."""
+        types = {name: spec.datatype for name, spec in self.signature.inputs.items()}
+        if digest.rstrip() != types_digest(types).encode():
+            raise InvalidArgument(
+                f"{ASSUMED_TYPES_HEADER} doesn't match model {self.signature.name!r}, "
+                "which may have been reloaded. Fetch its metadata again."
+            )
 
     def _with_options(
         self, http: HttpRequest, message: InferRequest[Any], inputs: dict[str, Values], layout: Layout
