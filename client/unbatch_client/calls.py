@@ -84,7 +84,7 @@ class Calls:
         except UnbatchError as error:
             # A gateway may never pass this route on. Then there is nothing to say against packing.
             return True if error.status in NO_SUCH_ROUTE_STATUSES else None
-        return "unbatched_reason" not in (config.get("parameters") or {})
+        return "dynamic_batching" in config  # an unbatched model has an unbatched_reason in its place
 
     def server_metadata(self, deadline: Deadline) -> Call[dict[str, Any]]:
         return self._get_json("/v2", Retries(self._retries, deadline))

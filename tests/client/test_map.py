@@ -29,8 +29,9 @@ def test_rows_go_singly_to_a_model_that_depends_on_their_neighbours(client):
 def test_packing_follows_what_the_server_says(connect, gateway, monkeypatch):
     monkeypatch.setattr(mapping, "ASK_AGAIN_AFTER_S", 0)
     unproven = 200, b'{"parameters": {"unbatched_reason": {"string_value": "Not yet."}}}'
+    shadowed = 200, b'{"name": "affine/config"}'  # another model has the route
     # Each is in force while that many rows are read. Two of the five are still waiting when it ends.
-    phases = [(unproven, 2), (None, 5), (unproven, 1), ((503, b""), 2), ((404, b""), 3)]
+    phases = [(unproven, 2), (None, 5), (unproven, 1), ((503, b""), 1), (shadowed, 1), ((404, b""), 3)]
 
     def rows():
         for gateway.config, count in phases:
