@@ -23,7 +23,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in ("start_up", "trials", "watch"):
+    for module in ("start_up", "trials", "watch", "doubts"):
         monkeypatch.setattr(f"unbatch.checking.{module}.time", clock)
     return clock
 
@@ -31,3 +31,9 @@ def clock(monkeypatch):
 @pytest.fixture(autouse=True)
 def seeded_models():
     behaviours.random.bit_generator.state = np.random.default_rng(2).bit_generator.state
+
+
+@pytest.fixture
+def no_swallowed_errors(caplog):
+    yield
+    assert not [record for record in caplog.get_records("call") if record.exc_info]

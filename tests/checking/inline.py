@@ -9,6 +9,7 @@ import numpy as np
 import unbatch
 from unbatch.models.definition import definition_of
 from unbatch.workers.messages import LENGTHS, Cause, Failure, Ran
+from unbatch_client.wire.json_rows import json_rows
 
 
 def signature_of(function=lambda **_: None, **options):
@@ -41,12 +42,20 @@ class InlineWorker:
 
         command = write(SimpleNamespace(allocate=allocate))
         self.batches.append(SimpleNamespace(rows=command.rows, lengths=tensors.pop(LENGTHS, None)))
-        ((name, spec),) = self._signature.outputs.items()
+        specs = self._signature.outputs
         try:
             with np.errstate(all="ignore"):
-                output = np.array(self._function(**tensors, **command.plain_arguments), spec.datatype.dtype)
+                result = self._function(**tensors, **command.plain_arguments)
+                results = result if isinstance(result, dict) else dict.fromkeys(specs, result)
+                outputs = {name: self._as_output(name, results[name]) for name in specs}
         except Exception as error:
             return Failure(
                 Cause.OUT_OF_MEMORY if type(error) is MemoryError else Cause.RAISED, str(error)
             ), {}
-        return Ran(outputs={name: output}, finished_at=0), {}
+        return Ran(outputs=outputs, finished_at=0), {}
+
+    def _as_output(self, name, values):
+        datatype = self._signature.outputs[name].datatype
+        if name in self._signature.varying_outputs:
+            return [np.array(row, datatype.dtype) for row in values]
+        return json_rows(values) if datatype.is_json else np.array(values, datatype.dtype)

@@ -1,67 +1,22 @@
 """The guard's life, with the test in the dispatcher's place."""
 
-import asyncio
 import json
-from types import SimpleNamespace
+import threading
 
 import numpy as np
 import pytest
 
-from tests.checking.behaviours import SIGNATURES, WEIGHTS, dropout, require, rounded
-from tests.checking.inline import InlineWorker, signature_of
-from unbatch.checking.guard import Guard
-from unbatch.checking.trials import numbered_batch
-from unbatch.models.settings import ModelSettings
+from tests.checking.behaviours import WEIGHTS, dropout, require, rounded
+from tests.checking.guarded import Served
+from tests.checking.inline import signature_of
+from unbatch.checking import rows
 from unbatch.models.validation import make_request
-from unbatch.workers.pool import WorkerSpent
 
-AGES_S = 1e6  # after a batch that took this long, a watch is due
-
-
-class Served:
-    def __init__(self, signature, function, **settings):
-        self.signature = SIGNATURES.get(signature, signature)
-        self.settings = ModelSettings(**settings)
-        self.worker = InlineWorker(self.signature, function)
-        self.stats = SimpleNamespace(checking_s=0)
-        self.guard = Guard(self.signature, self.settings, self.worker, self.stats)
-        self.needed_new_worker = False
-        self._tasks_before = asyncio.all_tasks()
-
-    def __await__(self):
-        return self._start().__await__()
-
-    async def _start(self):
-        try:
-            await self.guard.warm_up(self.worker)
-        except WorkerSpent:
-            self.needed_new_worker = True
-        return self
-
-    def request(self, rows):
-        return make_request(self.signature, {self.signature.main_input: rows})
-
-    async def serve(self, *requests, duration_s=AGES_S):
-        """One live batch, and any check that it sets off."""
-        await self.settle()
-        batch = numbered_batch(self.signature, list(map(self.request, requests)), self.settings)
-        self.guard.on_batch_done(batch, self.worker.run(batch.write)[0].outputs, duration_s)
-        await self.settle()
-
-    async def settle(self):
-        await asyncio.sleep(0)
-        while others := asyncio.all_tasks() - self._tasks_before:
-            await asyncio.wait(others)
+pytestmark = pytest.mark.usefixtures("no_swallowed_errors")
 
 
-@pytest.fixture(autouse=True)
-def no_swallowed_errors(caplog):
-    yield
-    assert not [record for record in caplog.get_records("call") if record.exc_info]
-
-
-def vectors(rows, seed=0):
-    return np.random.default_rng(seed).uniform(1, 8, (rows, 8)).astype(np.float32)
+def vectors(count, seed=0):
+    return np.random.default_rng(seed).uniform(1, 8, (count, 8)).astype(np.float32)
 
 
 def documents(count):
@@ -126,8 +81,8 @@ async def test_kept_rows_are_copies():
     served = await Served("counts", lambda n: require(n > 100, n))
 
     for n in range(101, 105):
-        await served.serve(rows := np.array([n]))
-        rows[:] = 0
+        await served.serve(array := np.array([n]))
+        array[:] = 0
 
     assert served.guard.allows_sharing
 
@@ -264,3 +219,81 @@ async def test_turned_off_it_runs_nothing():
 
     assert served.guard.allows_sharing
     assert not served.worker.batches
+
+
+async def test_repeated_rows_are_not_plenty():
+    served = await Served("floats", lambda x: np.ones_like(x))
+
+    for _ in range(50):
+        await served.serve(vectors(8))
+
+    assert not served.guard.allows_sharing
+
+
+async def test_rows_that_were_never_tried_are_not_plenty():
+    served = await Served("floats", lambda x: np.ones_like(x))
+
+    await served.serve(vectors(60))
+
+    assert not served.guard.allows_sharing
+
+
+async def test_one_large_request_that_waits_can_supply_plenty():
+    served = await Served("floats", lambda x: np.ones_like(x))
+
+    assert served.guard.examine(served.request(np.repeat(vectors(100), 2, axis=0)), lambda: None)
+    await served.settle()
+
+    assert served.guard.allows_sharing
+
+
+async def test_large_rows_are_hashed_once_each_and_off_the_loop(monkeypatch):
+    served, threads, fingerprint = await Served("texts", parse), [], rows.fingerprint
+
+    def spy(*arguments):
+        threads.append(threading.current_thread())
+        return fingerprint(*arguments)
+
+    monkeypatch.setattr("unbatch.checking.threads.THREAD_COPY_BYTES", 0)
+    for module in ("rows", "sampling"):
+        monkeypatch.setattr(f"unbatch.checking.{module}.fingerprint", spy)
+    await served.serve(documents(4))
+    assert served.guard.allows_sharing
+    assert len(threads) == 4
+    await served.serve(documents(4))  # the watch takes one row
+
+    assert len(threads) == 5
+    assert threading.current_thread() not in threads
+
+
+def test_a_fingerprint_tells_where_texts_end():
+    signature = signature_of(lambda x: x, inputs={"x": "str[3]"}, outputs={"y": "str"})
+    texts = [["long", "ab", "c"], ["long", "a", "bc"], ["long", "ab", "c"]]
+
+    first, other, same = (rows.fingerprint(signature, make_request(signature, {"x": [x]})) for x in texts)
+
+    assert first == same != other
+
+
+@pytest.mark.parametrize(("function", "is_batched"), [(parse, False), (lambda text: text, True)])
+async def test_without_isolate_failures_no_real_row_runs_again(function, is_batched):
+    served = await Served("texts", function, isolate_failures=False)
+    calls = len(served.worker.batches)
+
+    for _ in range(5):
+        await served.serve(documents(40))
+    served.guard.on_unexplained_failure([served.request([each]) for each in documents(2)])
+    assert not served.guard.examine(served.request(documents(100)), lambda: None)
+    await served.settle()
+
+    assert len(served.worker.batches) == calls + 5
+    assert served.guard.allows_sharing == is_batched
+    assert is_batched or "isolate_failures" in served.guard.unbatched_reason
+
+
+async def test_an_unproven_model_with_allowed_sizes_says_what_will_happen(caplog):
+    served = await Served("texts", parse, allowed_batch_sizes=[8])
+
+    for text in (served.guard.unbatched_reason, caplog.text):
+        assert "allowed_batch_sizes [8]" in text
+        assert "example of four different rows" in text

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from unbatch.checking.arrangements import broadcasting_sizes, full_batch, small_batches
+from unbatch.checking.constants import Constant
 from unbatch.checking.differences import DifferenceMeter, meters_for
 from unbatch.checking.experiment import Experiment, FailsOnlyInBatches
 from unbatch.checking.noise import changes_beyond_noise, is_repeatable
@@ -49,6 +50,8 @@ class IndependenceCheck:
         self.samples = Samples(trials)
         self.is_random = is_random  # one batch has been seen to give different answers
         self.saw_change = False  # if only by rounding
+        # The outputs that never varied. There is a sample row for each set of parameter values that passed.
+        self.constants: dict[Request, list[Constant]] = {}
         self.trials = trials
         self._signature = trials.signature
         self._arranged: list[tuple[Experiment, Arranged]] = []
@@ -70,8 +73,10 @@ class IndependenceCheck:
         return await _verdict_of(check())
 
     async def on_real_rows(self, rows: Sequence[Request]) -> Verdict:
+        """The rows must differ from each other, as must the samples for the two checks below."""
+
         async def check() -> Verdict:
-            await self.samples.add(rows)
+            await self.samples.add_distinct(rows)
             return await self._check_samples()
 
         return await _verdict_of(check())
@@ -80,10 +85,19 @@ class IndependenceCheck:
         """Looks into one batch, by how the sample rows fare in it."""
 
         async def check() -> Verdict:
-            await self.samples.add(sample_rows)
+            await self.samples.add_distinct(sample_rows)
             experiment = Experiment(self.trials, self.samples.alone)
             await experiment.try_batch(batch)
             return await self._judge(experiment)
+
+        return await _verdict_of(check())
+
+    async def on_doubtful_batch(self, batch: Rows, sample_rows: Sequence[Request]) -> Verdict:
+        """Tries the sample rows in this batch and in the usual ones, with their own parameters only."""
+
+        async def check() -> Verdict:
+            await self.samples.add_distinct(sample_rows)
+            return await self._try_arrangements(self.samples, [("live", batch)])
 
         return await _verdict_of(check())
 
@@ -112,33 +126,37 @@ class IndependenceCheck:
             return verdict
         if dependent := await self._try_other_parameters():
             return dependent
-        return Verdict(Finding.INCONCLUSIVE, shortcoming) if (shortcoming := samples.shortcoming) else verdict
+        shortcoming = await samples.find_shortcoming()
+        return Verdict(Finding.INCONCLUSIVE, shortcoming) if shortcoming else verdict
 
     async def _try_other_parameters(self) -> Verdict | None:
         """Only dependence counts here, as a value may need other inputs than the samples."""
         rows = list(self.samples.alone)
         for changes in other_parameter_choices(self._signature, rows[0]):
             samples = Samples(self.trials)
-            await samples.add(with_parameters(self._signature, row, changes) for row in rows)
+            await samples.add_distinct(with_parameters(self._signature, row, changes) for row in rows)
             verdict = await _verdict_of(self._try_arrangements(samples))
             if verdict.finding is Finding.DEPENDENT:
                 values = ", ".join(f"{name}={value!r}" for name, value in changes.items())
                 return Verdict(Finding.DEPENDENT, f"{verdict.reason} That is with {values}.", verdict.error)
         return None
 
-    async def _try_arrangements(self, samples: Samples) -> Verdict:
+    async def _try_arrangements(self, samples: Samples, extra: Sequence[tuple[str, Rows]] = ()) -> Verdict:
         experiment = Experiment(self.trials, samples.alone)
-        arranged = list(small_batches(samples.alone, self.trials.fits))
+        arranged = [*extra, *small_batches(samples.alone, self.trials.fits)]
         for _, batch in arranged:
             await experiment.try_batch(batch)
-        if experiment.batches:
+        if experiment.batches and samples.alone:
             # Only now is it known how long a larger batch would take.
             full = full_batch(samples.alone, self.trials)
             resized = [("resized", full[:size]) for size in broadcasting_sizes(full, self.trials)]
             for _, batch in (larger := [*resized, ("full", full)]):
                 await experiment.try_batch(batch)
             self._arranged.append((experiment, arranged + larger))
-        return await self._judge(experiment)
+        verdict = await self._judge(experiment)
+        if verdict.finding in (Finding.INDEPENDENT, Finding.INCONCLUSIVE):
+            self.constants[next(iter(samples.alone))] = await samples.find_constants()
+        return verdict
 
     async def _judge(self, experiment: Experiment) -> Verdict:
         if not experiment.placements(*experiment.batches):

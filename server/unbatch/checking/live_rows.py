@@ -1,17 +1,18 @@
 """Callers' rows, kept to be run again. All are copies, and there are never many."""
 
 import random
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import accumulate
 
 from unbatch.batching.batch import Batch
 from unbatch.batching.unbatch import Outputs, RawOutputs, unbatch
 from unbatch.checking.rows import (
     MAX_BYTES,
     MAX_ROWS,
+    RowsByFingerprint,
     copy_of,
-    fingerprint,
+    fingerprinted,
     row_of,
 )
 from unbatch.checking.trials import as_answer, numbered_batch
@@ -23,29 +24,30 @@ MAX_SAMPLES = 8
 _KEPT_ROWS = 32  # more than one check takes, as they may have several keys
 
 
+def sample_copies(signature: Signature, request: Request, most: int) -> list[tuple[Hashable, Request]]:
+    """A few of a request's rows, from all over it, each with its fingerprint."""
+    rows = request.layout.rows
+    count = min(rows, most, max(rows * MAX_BYTES // max(request.layout.nbytes, 1), 2))
+    places = sorted(random.Random(rows).sample(range(rows), count))
+    return fingerprinted(signature, (copy_of(row_of(signature, request, at)) for at in places))
+
+
 class RecentRows:
     """The latest distinct rows."""
 
-    def __init__(self, signature: Signature) -> None:
-        self._signature = signature
-        self._rows: dict[Hashable, Request] = {}
+    def __init__(self) -> None:
+        self._rows: RowsByFingerprint = {}
 
-    def add(self, request: Request) -> None:
-        """Keeps a few of its rows, from all over it."""
-        rows = request.layout.rows
-        for at in sorted(random.Random(rows).sample(range(rows), min(rows, MAX_SAMPLES))):
-            row = row_of(self._signature, request, at)
-            if (key := fingerprint(self._signature, row)) not in self._rows:
-                self._rows[key] = copy_of(row)
+    def add(self, copies: Iterable[tuple[Hashable, Request]]) -> None:
+        self._rows.update(copies)
         while len(self._rows) > 2 and (
             len(self._rows) > _KEPT_ROWS or sum(row.layout.nbytes for row in self._rows.values()) > MAX_BYTES
         ):
             del self._rows[next(iter(self._rows))]
 
-    def like(self, request: Request) -> list[Request]:
-        """The newest of those that may share a batch with the request."""
-        alike = (row for row in reversed(self._rows.values()) if row.layout.key == request.layout.key)
-        return list(islice(alike, MAX_SAMPLES))
+    def like(self, request: Request) -> RowsByFingerprint:
+        """Those that may share a batch with the request, the newest first."""
+        return {key: row for key, row in reversed(self._rows.items()) if row.layout.key == request.layout.key}
 
     def clear(self) -> None:
         self._rows.clear()
@@ -58,6 +60,11 @@ class PickedRow:
     row: Request
     answer: Outputs
     requests: list[Request]  # the batch, in order. `row` is one of them.
+
+    @property
+    def position(self) -> int:
+        """Among the rows of `requests`."""
+        return sum(request.layout.rows for request in self.requests[: self.requests.index(self.row)])
 
     @classmethod
     def from_batch(

@@ -6,12 +6,14 @@ completely. So a change counts only if one of the rules below rules out both rou
 """
 
 import asyncio
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
 from unbatch.checking.differences import DifferenceMeter, meters_for
 from unbatch.checking.experiment import Experiment, Placement
 from unbatch.checking.sampling import ENOUGH_ROWS
+from unbatch.checking.threads import bytes_in, in_thread_if_large
 from unbatch.models.request import Request
 
 _ROWS_LOOKED_INTO = 2  # each costs a batch
@@ -42,7 +44,8 @@ class RoundingRules:
 
     async def find_evidence(self) -> Evidence | None:
         for placement in self._experiment.placements(*self._experiment.batches):
-            if (change := self._change(placement)) > self._meter.negligible:
+            change = await in_thread_if_large(bytes_in([placement.answer]), partial(self._change, placement))
+            if change > self._meter.negligible:
                 self._changes[placement] = change
             await asyncio.sleep(0)  # answers may be large, and callers waiting
         self.saw_change = bool(self._changes)

@@ -1,12 +1,15 @@
 """Finds rows that a model accepts, to try it on."""
 
 from collections.abc import Hashable, Iterable
+from functools import partial
 from itertools import combinations, islice
 
 from unbatch.batching.unbatch import Outputs
+from unbatch.checking.constants import Constant, constant_outputs
 from unbatch.checking.differences import answers_differ
 from unbatch.checking.made_up import made_up_neighbours
 from unbatch.checking.rows import fingerprint, single_rows
+from unbatch.checking.threads import bytes_in, in_thread_if_large
 from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.models.request import Request
 from unbatch.models.samples import sample_example
@@ -32,15 +35,21 @@ class Samples:
     def made_up(self) -> int:
         return 0 if self._real is None else len(self.alone) - self._real
 
-    @property
-    def shortcoming(self) -> str | None:
+    async def find_shortcoming(self) -> str | None:
         """Why these rows could hide a leak, if they could."""
-        first, *others = self.alone.values()
-        if not any(answers_differ(self._signature, first, other) for other in others):
+        first, *others = answers = list(self.alone.values())
+        differences = (answers_differ(self._signature, first, other) for other in others)
+        if not await in_thread_if_large(bytes_in(answers), partial(any, differences)):
             return "Every sample row gets the same answer."
         if self._signature.mixed_dims and len({row.layout.extent for row in self.alone}) == 1:
             return "Every sample row has the same length."
         return None
+
+    async def find_constants(self) -> list[Constant]:
+        answers = list(self.alone.values())
+        return await in_thread_if_large(
+            bytes_in(answers), partial(constant_outputs, self._signature, answers)
+        )
 
     @property
     def have_shared_answer(self) -> bool:
@@ -50,8 +59,15 @@ class Samples:
 
     async def add(self, rows: Iterable[Request]) -> None:
         for row in rows:
-            if self._trials.fits([row]) and (key := fingerprint(self._signature, row)) not in self._tried:
+            key = await in_thread_if_large(row.layout.nbytes, partial(fingerprint, self._signature, row))
+            if key not in self._tried:
                 self._tried.add(key)
+                await self.add_distinct([row])
+
+    async def add_distinct(self, rows: Iterable[Request]) -> None:
+        """For rows that are known to differ, and so need no fingerprints."""
+        for row in rows:
+            if self._trials.fits([row]):
                 try:
                     (self.alone[row],) = await self._trials.run([row])
                 except TrialFailed as error:
@@ -69,7 +85,7 @@ class Samples:
         self._real = real = len(self.alone)
         if not real:
             await self._add_from_spec()
-        elif real < ENOUGH_ROWS or self.shortcoming:
+        elif real < ENOUGH_ROWS or await self.find_shortcoming():
             await self._add_neighbours(next(iter(self.alone)))
 
     async def _add_from_spec(self) -> None:

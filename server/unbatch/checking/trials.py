@@ -12,6 +12,7 @@ from unbatch.batching.assembly import Assembly
 from unbatch.batching.batch import Batch
 from unbatch.batching.unbatch import Outputs, RawOutputs, unbatch
 from unbatch.checking.json_answers import split_json
+from unbatch.checking.threads import bytes_in, in_thread_if_large
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
@@ -78,8 +79,13 @@ class Trials:
         if isinstance(reply, Failure):
             raise TrialFailed(reply)
         self._note_duration(batch.rows + batch.filler_rows, duration_s)
-        pieces = unbatch(batch, tensors | reply.outputs).values()
-        return [as_answer(self.signature, *each) for each in zip(requests, pieces, strict=True)]
+        outputs = tensors | reply.outputs
+
+        def answers() -> list[Outputs]:
+            pieces = unbatch(batch, outputs).values()
+            return [as_answer(self.signature, *each) for each in zip(requests, pieces, strict=True)]
+
+        return await in_thread_if_large(bytes_in([outputs]), answers)
 
     def _note_duration(self, rows: int, duration_s: float) -> None:
         self._hang_limit.observe(duration_s)
