@@ -21,36 +21,35 @@ _LOOKAHEAD_JOBS = 64
 
 class LineUp:
     def __init__(self, flows: list[Flow], forecast: Forecast, patience: Patience, now: float) -> None:
-        self.flows = flows
+        self._flows = flows
         self._forecast = forecast
         self._patience = patience
         self._now = now
-        self._rivals_by_priority: dict[int, int] = {}
+        self._rivals_by_rank: dict[int, int] = {}
 
     def first(self) -> Job:
-        return next(self._of([(flow, flow.jobs) for flow in self.flows]))
+        """The job that leads the batch, and so decides its key."""
+        return next(self._offered([(flow, flow.jobs) for flow in self._flows]))
 
     def of_key(self, key: Hashable) -> Iterator[Job]:
-        return self._of([(flow, flow.lanes[key].jobs) for flow in self.flows if key in flow.lanes])
+        return self._offered([(flow, flow.lanes[key].jobs) for flow in self._flows if key in flow.lanes])
 
     def may_fill_spare_room(self, job: Job) -> bool:
         """Whether a piece of this job may join a batch. It must not slow the more urgent, nor be wasted."""
-        if rank_of(job.request.priority) > self.flows[0].rank:
+        if rank_of(job.request.priority) > self._flows[0].rank:
             return False
-        return bool(job.whole) or self._forecast.can_start(
-            job, self._now, self.rivals_of(job), extra_rounds=1
-        )
+        if job.whole:
+            return True
+        return self._forecast.can_start(job, self._now, self.rivals_of(job), extra_rounds=1)
 
     def rivals_of(self, job: Job) -> int:
         """How many other flows are at least as urgent as the job's."""
-        priority = job.request.priority
-        if priority not in self._rivals_by_priority:
-            self._rivals_by_priority[priority] = (
-                sum([flow.rank <= rank_of(priority) for flow in self.flows]) - 1
-            )
-        return self._rivals_by_priority[priority]
+        rank = rank_of(job.request.priority)
+        if rank not in self._rivals_by_rank:
+            self._rivals_by_rank[rank] = sum([flow.rank <= rank for flow in self._flows]) - 1
+        return self._rivals_by_rank[rank]
 
-    def _of(self, lines: list[tuple[Flow, OrderedDict[int, Job]]]) -> Iterator[Job]:
+    def _offered(self, lines: list[tuple[Flow, OrderedDict[int, Job]]]) -> Iterator[Job]:
         offered = chain.from_iterable(self._worth_running(*line) for line in lines)
         if first := next(offered, None):
             return chain([first], offered)
@@ -67,7 +66,7 @@ class LineUp:
                 yield job
             elif (skipped := skipped + 1) == _LOOKAHEAD_JOBS:
                 break
-        if not has_offered and flow is self.flows[0] and self._forecast.are_light(self.flows[1:]):
+        if not has_offered and flow is self._flows[0] and self._forecast.are_light(self._flows[1:]):
             yield _with_most_time(jobs)
 
     def _by_age(self, flow: Flow, jobs: OrderedDict[int, Job]) -> Iterable[Job]:

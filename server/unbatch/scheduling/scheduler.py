@@ -165,11 +165,10 @@ class Scheduler:
 
     def _choose(self, now: float, idle_workers: int) -> list[Job]:
         order = self._turns.in_order(self._claims())
-        line_up = LineUp(
-            [claim for claim in order if isinstance(claim, Flow)], self._forecast, self._patience, now
-        )
+        flows = [claim for claim in order if isinstance(claim, Flow)]
+        line_up = LineUp(flows, self._forecast, self._patience, now)
         is_automatic = self._batch_timeout_micros is None
-        key = line_up.first().layout.key if is_automatic else self._due_key(line_up.flows, now)
+        key = line_up.first().layout.key if is_automatic else self._due_key(flows, now)
         first, cost = next(line_up.of_key(key)), self.costs.of(key)
         limits = self._limits(first, cost, now)
         if is_automatic and idle_workers > 1:
@@ -199,9 +198,7 @@ class Scheduler:
             for key, lane in flow.lanes.items():
                 rows, elements = totals.get(key, (0, 0))
                 rows, elements = totals[key] = rows + lane.rows, elements + lane.elements
-                request = next(iter(lane.jobs.values())).request
-                if rows >= max_rows or elements >= min(
-                    self.packer.max_elements, self.memory.max_size(request, now)
-                ):
+                max_size = self.memory.max_size(next(iter(lane.jobs.values())).request, now)
+                if rows >= max_rows or elements >= min(self.packer.max_elements, max_size):
                     return key
         return None
