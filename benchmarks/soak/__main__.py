@@ -1,6 +1,6 @@
 """Soaks a server on loopback: python -m benchmarks.soak [--minutes 10]
 
-The run is cut into ten equal periods, each with the same faults. The exit status is 1 if any reply
+The run is cut into five equal periods, each with the same faults. The exit status is 1 if any reply
 is wrong or missing, or if memory, descriptors or throughput drift from the second period to the last.
 """
 
@@ -21,11 +21,11 @@ from benchmarks.soak.caller import Caller, Tally
 from benchmarks.soak.chaos import Chaos, write_version
 from tests.support.serving import ServerProcess
 
-PERIODS = 10
+PERIODS = 5
 CALLERS = 32
 WORKERS = 2
 MEMORY_CAP_BYTES = 3 * 2**30  # of each process's address space
-_ROUND_S = 60
+_ROUND_S = 120  # two hangs and a stalled replacement take most of it
 _NEIGHBOURS = Path(__file__).with_name("neighbours.py")
 _SAMPLE_GAP_S = 0.2
 # Wide enough for a shared machine's noise, and for the process that large JSON starts and a kill ends.
@@ -89,7 +89,7 @@ def problems_at_the_end(server: ServerProcess) -> Iterator[str]:
     server.process.terminate()
     if code := server.process.wait(60):
         yield f"The server exited with code {code}."
-    expected = (" failed on request", "The reload failed", "Loading model 'fragile' failed")
+    expected = (" failed on request", "The reload failed", "Loading took longer than")
     for line in server.log.splitlines():
         if " ERROR " in line and ("The server failed" in line or not any(text in line for text in expected)):
             yield f"The server logged: {line}"

@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.soak.model import DROP_ROW, RAISE, WIDTH
 from tests.support.wire import body_of, head, post, post_in_chunks
 
-REPLY_TIMEOUT_S = 30
+REPLY_TIMEOUT_S = 70  # a little over the default deadline
 _INFER = "/v2/models/soak/infer"
 _ROWS_FOR_ANOTHER_PROCESS = 2500  # so much JSON isn't decoded on the event loop
 

@@ -31,8 +31,10 @@ class Fragile:
         self.is_broken |= BREAK in orders
         if x.size > ROOM_ELEMENTS:
             raise MemoryError
-        if RAISE in orders or self.is_broken:
-            raise ValueError("a bad row, or a broken worker")
+        if self.is_broken:
+            raise RuntimeError("a broken worker")
+        if RAISE in orders:
+            raise ValueError("a bad row")
         if CRASH in orders:
             os._exit(1)
         time.sleep(3600 if HANG in orders else SLOW_S if SLOW in orders else 0.01)

@@ -12,8 +12,6 @@ import psutil
 from tests.support.serving import tensor
 from unbatch.api.http.messages import HttpRequest
 
-FAST_PATH, FASTAPI_ROUTE = "", "?a"  # any query string takes a request off the fast path
-
 
 def head(target, headers=None, method="POST"):
     lines = [f"{method} {target} HTTP/1.1", "host: test", *(f"{k}: {v}" for k, v in (headers or {}).items())]

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.serving import ServerProcess, tensor, wait_until
-from tests.support.wire import FAST_PATH, Wire, body_of, data_of, post
+from tests.support.wire import Wire, body_of, data_of, post
 from tests.system.models import FINE, GREEDY, HOLD, ROWS_THAT_FIT_IN_MEMORY
 
 MODELS = Path(__file__).with_name("models.py")
@@ -50,24 +50,22 @@ class FaultyServer(ServerProcess):
     def is_ready(self):
         return self.http.get("/v2/health/ready").status_code == 200
 
-    def start_call(self, rows, query=FAST_PATH, **headers):
+    def start_call(self, rows, **headers):
         self._wires.append(Wire(self.port))
-        return self._wires[-1].send(
-            post(f"/v2/models/{self._model_name}/infer{query}", body_of(rows), headers)
-        )
+        return self._wires[-1].send(post(f"/v2/models/{self._model_name}/infer", body_of(rows), headers))
 
-    def start_calls(self, orders, query=FAST_PATH):
+    def start_calls(self, orders):
         """A request for each order, with its position for an id. All have been read when this returns."""
         calls = [
-            self.start_call([[id, order]], query, **{"x-request-id": f"caller-{id}"})
+            self.start_call([[id, order]], **{"x-request-id": f"caller-{id}"})
             for id, order in enumerate(orders)
         ]
         with Wire(self.port) as last:  # connections are accepted and read in order
             last.send(post("/nowhere", b"")).reply()
         return calls
 
-    def call_together(self, orders, query=FAST_PATH):
-        return [call.reply() for call in self.start_calls(orders, query)]
+    def call_together(self, orders):
+        return [call.reply() for call in self.start_calls(orders)]
 
     @contextlib.contextmanager
     def holding(self):

@@ -37,12 +37,10 @@ def test_only_loopback_is_listened_on(server):
 @pytest.mark.parametrize(
     "given", [None, "Bearer", f"Bearer {KEY[:-1]}", f"Bearer {KEY}é", f"Basic {KEY}", KEY]
 )
-def test_infer_needs_the_key(server, query, given):
+def test_infer_needs_the_key(server, given):
     with Wire(server.port) as wire:
-        assert data_of(wire.send(post(ECHO + query, body_of([[1]]), BEARER)).reply()) == [1]
-        refused = wire.send(
-            post(ECHO + query, body_of([[1]]), {"authorization": given} if given else {})
-        ).reply()
+        assert data_of(wire.send(post(ECHO, body_of([[1]]), BEARER)).reply()) == [1]
+        refused = wire.send(post(ECHO, body_of([[1]]), {"authorization": given} if given else {})).reply()
 
     assert (refused.status_code, refused.headers["www-authenticate"]) == (401, "Bearer")
 
@@ -82,7 +80,7 @@ def test_a_model_cannot_see_the_key(server):
     assert KEY not in str(server.workers[0].environ())
 
 
-def test_nothing_is_unpickled_and_no_name_chooses_a_file(server, query, tmp_path):
+def test_nothing_is_unpickled_and_no_name_chooses_a_file(server, tmp_path):
     class Touch:
         def __reduce__(self):
             return (tmp_path / "touched").touch, ()
@@ -93,22 +91,22 @@ def test_nothing_is_unpickled_and_no_name_chooses_a_file(server, query, tmp_path
         {"content-type": "application/python-pickle"},
         {"inference-header-content-length": "0"},
     ):
-        server.http.post(ECHO + query, content=pickled, headers=BEARER | headers)
+        server.http.post(ECHO, content=pickled, headers=BEARER | headers)
     (tmp_path / "other.py").write_text(f"open({str(tmp_path / 'touched')!r}, 'w')")
     for path in (f"/v2/models/{tmp_path}/other.py/infer", f"/v2/repository/models/{tmp_path}/other.py/load"):
-        assert server.http.post(path + query, content=body_of([[1]]), headers=BEARER).is_error
+        assert server.http.post(path, content=body_of([[1]]), headers=BEARER).is_error
 
     assert not (tmp_path / "touched").exists()
 
 
-def test_a_caller_s_text_stays_text_in_logs_headers_and_metrics(server, query):
+def test_a_caller_s_text_stays_text_in_logs_headers_and_metrics(server):
     inputs = [tensor("x", "FP32", [1], [1]), tensor("text", "BYTES", [], [FORGERY])]
     body = json.dumps({"inputs": inputs, "id": FORGERY, "parameters": {"fail": True}}).encode()
     earlier = len(server.log)
 
     with Wire(server.port) as wire:
-        reply = wire.send(post(ECHO + query, body, BEARER | {"x-request-id": "forged\t\x9b2J"})).reply()
-        missing = wire.send(post(f"/v2/models/forged%0d%0aforged:%22/infer{query}", body, BEARER)).reply()
+        reply = wire.send(post(ECHO, body, BEARER | {"x-request-id": "forged\t\x9b2J"})).reply()
+        missing = wire.send(post("/v2/models/forged%0d%0aforged:%22/infer", body, BEARER)).reply()
 
     assert (reply.status_code, missing.status_code) == (500, 404)
     assert (
@@ -141,10 +139,10 @@ def secure(tls_files, tls):
         assert "ERROR" not in server.log
 
 
-def test_tls_serves_both_paths_within_the_limits(secure, tls, query):
+def test_tls_serves_within_the_limits(secure, tls):
     with Wire(secure.port, tls) as wire:
-        assert data_of(wire.send(post(ECHO + query, body_of([[1]]))).reply()) == [1]
-        assert wire.send(post(ECHO + query, b" " * 10**6)).reply().status_code == 413
+        assert data_of(wire.send(post(ECHO, body_of([[1]]))).reply()) == [1]
+        assert wire.send(post(ECHO, b" " * 10**6)).reply().status_code == 413
 
 
 def test_tls_delivers_a_large_reply_before_closing(secure, tls):

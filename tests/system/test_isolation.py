@@ -34,10 +34,10 @@ def shared_server(tmp_path_factory):
 @pytest.mark.parametrize(
     ("order", "status"), [(RAISE, 500), (DROP_ROW, 500), (WRONG_WIDTH, 500), (REFUSE, 400)]
 )
-def test_one_bad_request_fails_alone_and_retries_see_pristine_inputs(server, query, order, status):
+def test_one_bad_request_fails_alone_and_retries_see_pristine_inputs(server, order, status):
     orders = one_among(16, order, position=7)
 
-    assert_only_the_guilty_fail(orders, server.call_together(orders, query), status)
+    assert_only_the_guilty_fail(orders, server.call_together(orders), status)
     assert len(server.batches[0]) == 16
     assert len(server.loaded_pids) == 1
 

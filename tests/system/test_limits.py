@@ -1,4 +1,4 @@
-"""Each limit gives a clear refusal, on both paths, and costs nobody else anything."""
+"""Each limit gives a clear refusal, and costs nobody else anything."""
 
 import contextlib
 import gzip
@@ -63,18 +63,14 @@ FRAMINGS = {
 
 
 @pytest.mark.parametrize("frame", FRAMINGS.values(), ids=FRAMINGS)
-def test_a_body_may_reach_its_limit_and_no_more(wire, query, frame):
-    assert data_of(wire.send(frame(ECHO + query, padded_to(MAX_BODY_BYTES))).reply()) == [1]
-    assert_refused(
-        wire.send(frame(ECHO + query, padded_to(MAX_BODY_BYTES + 1))).reply(), 413, "max_body_bytes"
-    )
+def test_a_body_may_reach_its_limit_and_no_more(wire, frame):
+    assert data_of(wire.send(frame(ECHO, padded_to(MAX_BODY_BYTES))).reply()) == [1]
+    assert_refused(wire.send(frame(ECHO, padded_to(MAX_BODY_BYTES + 1))).reply(), 413, "max_body_bytes")
 
 
 @pytest.mark.parametrize("headers", [{}, {"expect": "100-continue"}])
-def test_a_body_declared_too_large_is_refused_before_it_is_sent(wire, query, headers):
-    assert_refused(
-        wire.send(head(ECHO + query, {"content-length": 2**40, **headers})).reply(), 413, "max_body_bytes"
-    )
+def test_a_body_declared_too_large_is_refused_before_it_is_sent(wire, headers):
+    assert_refused(wire.send(head(ECHO, {"content-length": 2**40, **headers})).reply(), 413, "max_body_bytes")
 
 
 @pytest.mark.parametrize(
@@ -87,8 +83,8 @@ def test_a_body_declared_too_large_is_refused_before_it_is_sent(wire, query, hea
     ],
     ids=["unknown", "not gzip", "cut short", "trailing bytes"],
 )
-def test_bad_compression(wire, query, encoding, body):
-    assert_refused(wire.send(post(ECHO + query, body, {"content-encoding": encoding})).reply(), 400, "gzip")
+def test_bad_compression(wire, encoding, body):
+    assert_refused(wire.send(post(ECHO, body, {"content-encoding": encoding})).reply(), 400, "gzip")
 
 
 LONG = "a" * MAX_HEADER_BYTES
@@ -102,16 +98,16 @@ OVERLONG_HEADS = {
 
 
 @pytest.mark.parametrize("make", OVERLONG_HEADS.values(), ids=OVERLONG_HEADS)
-def test_header_size(wire, query, make):
-    assert_refused(wire.send(make(ECHO + query)).reply(), 431, "max_header_bytes")
+def test_header_size(wire, make):
+    assert_refused(wire.send(make(ECHO)).reply(), 431, "max_header_bytes")
 
 
 @pytest.mark.parametrize(("field", "depth"), [("data", 11), ("data", 500_000), ("unknown", 500_000)])
-def test_json_nesting(wire, query, depth, field):
+def test_json_nesting(wire, depth, field):
     body = json.dumps({"inputs": [tensor("x", "FP32", [1], [1]) | {field: "HERE"}]}).encode()
     nested = body.replace(b'"HERE"', b"[" * (depth - 3) + b"1" + b"]" * (depth - 3))
 
-    assert_refused(wire.send(post(ECHO + query, nested)).reply(), 400, f"nested {depth} deep")
+    assert_refused(wire.send(post(ECHO, nested)).reply(), 400, f"nested {depth} deep")
 
 
 @pytest.mark.parametrize(
@@ -131,31 +127,29 @@ def test_json_nesting(wire, query, depth, field):
         (tensor("text", "BYTES", [4], list("abcd")), 413, "max_strings"),
     ],
 )
-def test_declared_shapes_are_checked_before_anything_is_allocated(wire, query, described, status, cause):
-    assert_refused(
-        wire.send(post(ECHO + query, json.dumps({"inputs": [described]}).encode())).reply(), status, cause
-    )
+def test_declared_shapes_are_checked_before_anything_is_allocated(wire, described, status, cause):
+    assert_refused(wire.send(post(ECHO, json.dumps({"inputs": [described]}).encode())).reply(), status, cause)
 
 
-def test_a_small_request_cannot_ask_for_an_enormous_reply(wire, query):
+def test_a_small_request_cannot_ask_for_an_enormous_reply(wire):
     body = json.dumps({"inputs": [tensor("x", "FP32", [1000], [0] * 1000)]}).encode()
 
-    assert_refused(wire.send(post(EXPAND + query, body)).reply(), 413, "max_queued_bytes")
+    assert_refused(wire.send(post(EXPAND, body)).reply(), 413, "max_queued_bytes")
 
 
-def test_the_length_of_an_id_or_a_parameter(wire, query):
+def test_the_length_of_an_id_or_a_parameter(wire):
     longest = "a" * MAX_FIELD_CHARS
 
-    assert wire.send(post(ECHO + query, body_of([[1]], id=longest))).reply().json()["id"] == longest
+    assert wire.send(post(ECHO, body_of([[1]], id=longest))).reply().json()["id"] == longest
     for fields in ({"id": longest + "a"}, {"parameters": {"note": longest + "a"}}):
-        assert_refused(wire.send(post(ECHO + query, body_of([[1]], **fields))).reply(), 413, "characters")
+        assert_refused(wire.send(post(ECHO, body_of([[1]], **fields))).reply(), 413, "characters")
 
 
-def test_when_buffers_are_full_small_requests_pass_and_the_stalled_make_room(server, wire, query):
-    large = post(ECHO + query, padded_to(MAX_BODY_BYTES))
+def test_when_buffers_are_full_small_requests_pass_and_the_stalled_make_room(server, wire):
+    large = post(ECHO, padded_to(MAX_BODY_BYTES))
     wire.send(large[:-1])
     wait_until(lambda: buffered_bytes(server) == MAX_BODY_BYTES - 1)
-    assert data_of(server.http.post(ECHO + query, content=body_of([[1]]))) == [1]
+    assert data_of(server.http.post(ECHO, content=body_of([[1]]))) == [1]
 
     def try_another():
         with Wire(server.port) as another:
@@ -166,21 +160,21 @@ def test_when_buffers_are_full_small_requests_pass_and_the_stalled_make_room(ser
     assert_refused(wire.reply(), 408, "stalled")
 
 
-def test_unread_replies_keep_out_only_large_requests_and_their_client_makes_room(server, wire, query):
+def test_unread_replies_keep_out_only_large_requests_and_their_client_makes_room(server, wire):
     def ask_for_4_mib():
-        return server.http.post(EXPAND + query, json={"inputs": [tensor("x", "FP32", [1], [0])]})
+        return server.http.post(EXPAND, json={"inputs": [tensor("x", "FP32", [1], [0])]})
 
-    wire.send(post(EXPAND + query, ASKS_FOR_32_MIB))
+    wire.send(post(EXPAND, ASKS_FOR_32_MIB))
     wait_until(lambda: buffered_bytes(server) > MAX_BUFFERED_BYTES)
 
-    assert data_of(server.http.post(ECHO + query, content=body_of([[1]]))) == [1]
+    assert data_of(server.http.post(ECHO, content=body_of([[1]]))) == [1]
     assert_refused(ask_for_4_mib(), 503, "max_buffered_bytes")
     wait_until(lambda: ask_for_4_mib().status_code == 200)
     assert wire.read_until_closed() < 2**25
 
 
-def test_a_client_that_stalls_is_dropped(impatient, query):
-    request = post(ECHO + query, body_of([[1]]))
+def test_a_client_that_stalls_is_dropped(impatient):
+    request = post(ECHO, body_of([[1]]))
     with contextlib.ExitStack() as stack:
         silent, idle, in_head, in_body = (stack.enter_context(Wire(impatient.port)) for _ in range(4))
         idle.send(request), in_head.send(request[:30]), in_body.send(request[:-1])
@@ -191,15 +185,15 @@ def test_a_client_that_stalls_is_dropped(impatient, query):
         assert [each.read_until_closed() for each in (silent, idle, in_head, in_body)] == [0] * 4
 
 
-def test_a_byte_now_and_then_does_not_keep_a_connection(impatient, query):
+def test_a_byte_now_and_then_does_not_keep_a_connection(impatient):
     with Wire(impatient.port) as wire:
-        wire.send(head(ECHO + query, {"content-length": 10**6}))
+        wire.send(head(ECHO, {"content-length": 10**6}))
         wait_until(lambda: select.select([wire.send(b" ").socket], [], [], 0.05)[0])
 
         assert_refused(wire.reply(), 408, "stalled")
 
 
-def test_a_client_that_never_reads_gets_no_more_work_done_and_is_dropped(impatient, query):
+def test_a_client_that_never_reads_gets_no_more_work_done_and_is_dropped(impatient):
     def rows_computed():
         return impatient.http.get("/v2/models/expand/stats", headers=close).json()["model_stats"][0][
             "inference_count"
@@ -208,7 +202,7 @@ def test_a_client_that_never_reads_gets_no_more_work_done_and_is_dropped(impatie
     close = {"connection": "close"}
     earlier_rows = rows_computed()
     with Wire(impatient.port) as wire:
-        wire.send(post(EXPAND + query, ASKS_FOR_32_MIB) * 20)
+        wire.send(post(EXPAND, ASKS_FOR_32_MIB) * 20)
         wait_until(lambda: rows_computed() > earlier_rows and wire.is_closed_by_server)
 
         assert rows_computed() == earlier_rows + 8
@@ -223,11 +217,11 @@ def cramped(tmp_path_factory):
         yield server
 
 
-def test_a_full_queue(cramped, query):
+def test_a_full_queue(cramped):
     cramped.forget_batches()
     with cramped.holding():
-        queued = cramped.start_calls([FINE] * 2, query)
-        refused = cramped.start_call([[1, FINE]], query).reply()
+        queued = cramped.start_calls([FINE] * 2)
+        refused = cramped.start_call([[1, FINE]]).reply()
 
     assert_refused(refused, 503, "max_queued_rows")
     assert refused.headers["retry-after"] == "1"
@@ -235,9 +229,9 @@ def test_a_full_queue(cramped, query):
     cramped.hang_up()
 
 
-def test_connections(cramped, query):
+def test_connections(cramped):
     def call():
-        return cramped.start_call([[1, FINE]], query).reply()
+        return cramped.start_call([[1, FINE]]).reply()
 
     assert [call().status_code for _ in range(8)] == [200] * 8
     assert_refused(call(), 503, "max_connections")

@@ -1,4 +1,4 @@
-"""The fast path and the FastAPI route agree, however a request is cut, chunked or pipelined."""
+"""A reply is the same however its request is cut, chunked or pipelined."""
 
 import gzip
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +10,6 @@ from hypothesis import strategies as st
 
 from tests.support.serving import ServerProcess
 from tests.support.wire import (
-    FAST_PATH,
-    FASTAPI_ROUTE,
     Wire,
     body_of,
     data_of,
@@ -58,7 +56,7 @@ def pieces(draw, data):
 
 @st.composite
 def requests(draw):
-    """One request twice: written plainly for the fast path, and in any other way."""
+    """One request twice: written plainly, and in any other way."""
     valid = st.lists(st.integers(0, 9), min_size=1).map(lambda row: (body_of([row]), None))
     body, json_length = draw(valid | damaged_bodies(TIMELESS).filter(lambda each: b"timeout" not in each[0]))
     headers = {"x-request-id": draw(st.integers(0, 999))}
@@ -66,7 +64,7 @@ def requests(draw):
         headers["inference-header-content-length"] = json_length
     plain = post(INFER, body, headers)
 
-    target = INFER + draw(st.sampled_from([FASTAPI_ROUTE, FAST_PATH]))
+    target = INFER + draw(st.sampled_from(["?a", ""]))
     if draw(st.booleans()):
         body, headers = gzip.compress(body, mtime=0), headers | {"content-encoding": "gzip"}
     if draw(st.booleans()):
@@ -91,29 +89,29 @@ def test_a_reply_depends_only_on_what_was_asked(server, pairs, data):
 
 
 def test_a_long_pipeline_is_answered_in_order(wire):
-    queries = [FAST_PATH, FASTAPI_ROUTE, FAST_PATH] * 50
+    queries = ["", "?a", ""] * 50
     wire.send(b"".join(post(INFER + query, body_of([[at]])) for at, query in enumerate(queries)))
 
     assert [data_of(wire.reply()) for _ in queries] == [[at] for at in range(len(queries))]
 
 
-def test_a_large_request_takes_the_slow_lanes_to_the_same_answer(wire, query):
+def test_a_large_request_takes_the_slow_lanes_to_the_same_answer(wire):
     row = list(range(100_000))
     body = body_of([row])
 
-    assert data_of(wire.send(post(INFER + query, body)).reply()) == row
-    zipped = post(INFER + query, gzip.compress(body, 1), {"content-encoding": "gzip"})
+    assert data_of(wire.send(post(INFER, body)).reply()) == row
+    zipped = post(INFER, gzip.compress(body, 1), {"content-encoding": "gzip"})
     assert data_of(wire.send(zipped).reply()) == row
-    assert wire.send(post(INFER + query, body[:-1])).reply().status_code == 400
+    assert wire.send(post(INFER, body[:-1])).reply().status_code == 400
 
 
-def test_a_connection_that_has_carried_a_large_body_takes_any_request_after_it(wire, query):
+def test_a_connection_that_has_carried_a_large_body_takes_any_request_after_it(wire):
     rows = [
         list(range(start, start + length)) for start, length in enumerate([300_000, 1, 40_000, 2, 300_000])
     ]
     bodies = [body_of([row]) for row in rows]
-    sized = [post(INFER + query, body) for body in bodies]
-    chunked = [post_in_chunks(INFER + query, [body[:9], body[9:]]) for body in bodies]
+    sized = [post(INFER, body) for body in bodies]
+    chunked = [post_in_chunks(INFER, [body[:9], body[9:]]) for body in bodies]
 
     assert [data_of(wire.send(request).reply()) for request in sized] == rows
     with ThreadPoolExecutor() as pool:  # the server reads on only while its replies are being read
@@ -121,21 +119,19 @@ def test_a_connection_that_has_carried_a_large_body_takes_any_request_after_it(w
         assert [data_of(wire.reply()) for _ in rows * 3] == rows * 3
 
 
-def test_expect_100_continue(wire, query):
+def test_expect_100_continue(wire):
     body = body_of([[1]])
 
     assert (
-        wire.send(head(INFER + query, {"content-length": len(body), "expect": "100-continue"}))
-        .reply()
-        .status_code
+        wire.send(head(INFER, {"content-length": len(body), "expect": "100-continue"})).reply().status_code
         == 100
     )
     assert data_of(wire.send(body).reply()) == [1]
 
 
-def test_an_offer_of_http_2_is_declined_and_the_request_answered(wire, query):
+def test_an_offer_of_http_2_is_declined_and_the_request_answered(wire):
     for value in (1, 2):
-        assert data_of(wire.send(post(INFER + query, body_of([[value]]), H2C)).reply()) == [value]
+        assert data_of(wire.send(post(INFER, body_of([[value]]), H2C)).reply()) == [value]
 
 
 @pytest.mark.parametrize(
@@ -150,16 +146,16 @@ def test_an_offer_of_http_2_is_declined_and_the_request_answered(wire, query):
     ],
     ids=["TLS", "HTTP/2", "CONNECT", "negative length", "two lengths", "bad chunk"],
 )
-def test_what_is_not_http_gets_a_400_after_the_earlier_replies(wire, query, garbage):
-    wire.send(post(INFER + query, body_of([[1]])) + garbage)
+def test_what_is_not_http_gets_a_400_after_the_earlier_replies(wire, garbage):
+    wire.send(post(INFER, body_of([[1]])) + garbage)
 
     assert data_of(wire.reply()) == [1]
     assert wire.reply().status_code == 400
     assert wire.read_until_closed() == 0
 
 
-def test_http_1_0_and_connection_close_are_answered_before_closing(server, query):
-    request = post(INFER + query, body_of([[1]]))
+def test_http_1_0_and_connection_close_are_answered_before_closing(server):
+    request = post(INFER, body_of([[1]]))
     for closing in (
         request.replace(b"HTTP/1.1", b"HTTP/1.0"),
         request.replace(b"host: test", b"connection: close"),

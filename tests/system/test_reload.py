@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.serving import ServerProcess, wait_until
-from tests.support.wire import FAST_PATH, FASTAPI_ROUTE, Wire, body_of, data_of, post
+from tests.support.wire import Wire, body_of, data_of, post
 
 SOURCE = """
 import time, unbatch
@@ -35,23 +35,23 @@ class VersionedServer(ServerProcess):
         self.process.send_signal(signal.SIGHUP)
         wait_until(lambda: self.log.count(outcome) > earlier)
 
-    def version(self, query=FAST_PATH):
+    def version(self):
         with Wire(self.port) as wire:
-            return data_of(wire.send(post(f"/v2/models/versioned/infer{query}", body_of([[0]]))).reply())[0]
+            return data_of(wire.send(post("/v2/models/versioned/infer", body_of([[0]]))).reply())[0]
 
     @contextlib.contextmanager
     def under_load(self):
         """Fails if any request does, or if a caller's version ever goes back."""
         done = threading.Event()
 
-        def keep_calling(query):
-            versions = [self.version(query)]
+        def keep_calling():
+            versions = [self.version()]
             while not done.is_set():
-                versions.append(self.version(query))
+                versions.append(self.version())
             assert versions == sorted(versions)
 
         with ThreadPoolExecutor() as pool:
-            callers = [pool.submit(keep_calling, query) for query in [FAST_PATH, FASTAPI_ROUTE] * 2]
+            callers = [pool.submit(keep_calling) for _ in range(4)]
             try:
                 yield
             finally:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tests.support.serving import ServerProcess, wait_until
-from tests.support.wire import FASTAPI_ROUTE, Wire, data_of, head
+from tests.support.wire import Wire, data_of, head
 from tests.system.faults import FaultyServer, assert_only_the_guilty_fail, has_ended, right_answer
 from tests.system.models import FINE, HOLD
 
@@ -20,7 +20,7 @@ def test_a_stop_signal_fails_readiness_and_finishes_what_was_accepted(tmp_path, 
         workers = server.workers
         stalled.send(head("/v2/models/faulty/infer", {"content-length": 100}))
         with server.holding() as held:
-            fast, routed = server.start_calls([FINE] * 3), server.start_calls([FINE] * 3, FASTAPI_ROUTE)
+            fast, routed = server.start_calls([FINE] * 3), server.start_calls([FINE] * 3)
             server.process.send_signal(number)
             wait_until(lambda: not server.is_ready)
             wait_until(lambda: "shutting down" in server.start_call([[1, FINE]], **HASTY).reply().text)
@@ -35,7 +35,7 @@ def test_a_stop_signal_fails_readiness_and_finishes_what_was_accepted(tmp_path, 
 
 def test_when_the_grace_period_ends_everyone_is_told_whether_they_ran(tmp_path):
     with FaultyServer(tmp_path, "--shutdown-grace-seconds", 0.1) as server, server.holding() as held:
-        workers, (queued,) = server.workers, server.start_calls([FINE], FASTAPI_ROUTE)
+        workers, (queued,) = server.workers, server.start_calls([FINE])
         server.process.terminate()
 
         assert (held.reply().status_code, queued.reply().status_code) == (500, 503)

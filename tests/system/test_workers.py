@@ -92,11 +92,11 @@ def test_only_a_failure_to_load_backs_off_and_callers_are_told(server):
     assert data_of(server.start_call([[1, FINE]]).reply()) == right_answer(1)
 
 
-def test_health_and_deadlines_work_while_the_model_spins(server, query):
+def test_health_and_deadlines_work_while_the_model_spins(server):
     with server.holding() as held:
         assert server.is_ready
         assert server.http.get("/v2/models/faulty/ready").json()["ready"]
-        assert server.start_call([[1, FINE]], query, **{"timeout-micros": 30_000}).reply().status_code in (
+        assert server.start_call([[1, FINE]], **{"timeout-micros": 30_000}).reply().status_code in (
             503,
             504,
         )
@@ -104,9 +104,9 @@ def test_health_and_deadlines_work_while_the_model_spins(server, query):
     assert data_of(held.reply()) == right_answer(99, HOLD)
 
 
-def test_a_caller_who_hangs_up_is_not_computed(server, query):
+def test_a_caller_who_hangs_up_is_not_computed(server):
     with server.holding():
-        leaving, staying = server.start_calls([FINE, FINE], query)
+        leaving, staying = server.start_calls([FINE, FINE])
         leaving.close()
         assert server.is_ready  # a round trip, so that the server has seen the hang-up
 

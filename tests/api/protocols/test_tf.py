@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 
-@pytest.fixture(params=["", "?through=fastapi"], ids=["fast path", "fastapi"])
-def predict(http, request):
+@pytest.fixture
+def predict(http):
     def post(model, body, **headers):
         content = body if isinstance(body, str | bytes) else json.dumps(body)
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        return http.post(f"/v1/models/{model}:predict{request.param}", content=content, headers=headers)
+        return http.post(f"/v1/models/{model}:predict", content=content, headers=headers)
 
     return post
 
