@@ -20,14 +20,13 @@ def test_a_stop_signal_fails_readiness_and_finishes_what_was_accepted(tmp_path, 
         workers = server.workers
         stalled.send(head("/v2/models/faulty/infer", {"content-length": 100}))
         with server.holding() as held:
-            fast, routed = server.start_calls([FINE] * 3), server.start_calls([FINE] * 3)
+            calls = server.start_calls([FINE] * 6)
             server.process.send_signal(number)
             wait_until(lambda: not server.is_ready)
             wait_until(lambda: "shutting down" in server.start_call([[1, FINE]], **HASTY).reply().text)
 
         assert data_of(held.reply()) == right_answer(99, HOLD)
-        for calls in (fast, routed):
-            assert_only_the_guilty_fail([FINE] * 3, [call.reply() for call in calls])
+        assert_only_the_guilty_fail([FINE] * 6, [call.reply() for call in calls])
         assert server.process.wait(15) == 0  # well within the grace period: nothing waits for the idle
         assert all(map(has_ended, workers))
         assert "ERROR" not in server.log
