@@ -104,6 +104,21 @@ def test_a_stricter_priority_goes_ahead_of_those_who_are_waiting():
     assert pipeline.run(0.2) and urgent.latency_ms < 70
 
 
+def test_an_urgent_flood_leaves_others_a_share():
+    pipeline = VirtualPipeline(Step(1), Step(20, max_batch_size=8)).loop(400, priority=1).run(0.2)
+    other = pipeline.send()
+
+    assert pipeline.run(1) and other.outcome == "ok"
+
+
+def test_a_request_of_a_few_rows_does_not_wait_for_one_of_thousands():
+    pipeline = VirtualPipeline(Step(0, 20, per_row=True), Step(1))
+    pipeline.send(rows=2000, timeout_ms=60_000)
+    few = pipeline.run(0.1).send(rows=3, timeout_ms=60_000)
+
+    assert pipeline.run(1) and few.latency_ms < 200
+
+
 def test_independent_steps_run_at_once():
     pipeline = VirtualPipeline(Step(30), Step(50, takes="x"), Step(10, takes="a b"))
     call = pipeline.send()
@@ -196,6 +211,16 @@ def test_no_work_is_done_while_a_later_step_cannot_load():
 
     assert call.outcome == "refused" and "Step 'b'" in str(call.error)
     assert not pipeline.run(1).door.is_ready and not first.batches
+
+
+def test_those_who_are_waiting_are_refused_when_a_later_step_stops_loading():
+    pipeline = VirtualPipeline(first := Step(1, max_batch_size=2), last := Step(20, max_batch_size=2))
+    for _ in range(100):
+        pipeline.send()
+    pipeline.run(0.05)
+    last.workers.is_failing_to_load, last.workers.ready_count = True, 0
+
+    assert len(pipeline.run(1).ended("refused")) > 85 and first.rows_run < 15
 
 
 def test_a_later_steps_small_queue_is_never_overrun():

@@ -158,6 +158,13 @@ def test_each_step_has_its_own_table(app):
         recipes(Plan([app], tables={"p": ModelTable(settings={"workers": 3})}))
 
 
+def test_a_tables_target_takes_a_steps_place(app):
+    twin = f"{app.replace('pipeline_app', 'pipeline_twin')}:b"
+    found = recipes(Plan([f"{app}:p"], tables={"b": ModelTable(twin)}))
+
+    assert (found["a"].target, found["b"].target) == (f"{app}:p", twin)
+
+
 def named(*names):
     return Plan.from_python([step(name, {"x": "int8"}, {"y": "int8"}) for name in names], None, {})
 

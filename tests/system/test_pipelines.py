@@ -6,9 +6,12 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import httpx
 import pytest
 
+import unbatch
 from tests.support.docs_examples import run_examples
 from tests.support.serving import ServerProcess, tensor, wait_until
 from unbatch_client import Client
@@ -196,6 +199,24 @@ def test_no_answer_mixes_versions_through_reloads_and_a_shutdown(tmp_path):
         wait_until(lambda: "Finishing accepted requests" in server.log)
         assert finish() == [3, 3]
         assert server.process.wait(10) == 0
+
+
+def test_a_server_takes_a_pipeline_whose_steps_pass_json():
+    declare = partial(unbatch.model, per_row=True)
+    wrap = declare(
+        name="wrap", inputs={"item": "json"}, outputs={"items": list[int]}, example={"item": {"n": 1}}
+    )
+    total = declare(name="total", inputs={"items": "json"}, outputs={"total": "int64"})
+    summed = unbatch.pipeline(wrap(lambda item: [item["n"], 1]), total(lambda items: sum(items)))
+
+    with unbatch.Server(summed, port=0) as server, httpx.Client(base_url=server.url, trust_env=False) as http:
+        example = http.get("/v2/models/pipeline/example").content
+        assert http.post("/v2/models/pipeline/infer", content=example).json()["outputs"][0]["data"] == [2]
+        reply = http.post(
+            "/v1/models/pipeline:predict", json={"instances": [{"item": {"n": 4}}, {"item": {}}]}
+        )
+        assert reply.status_code == 500 and reply.json()["error"].startswith("Step 'wrap': ")
+        assert "Row 1: " in reply.json()["error"]
 
 
 def test_the_examples_of_the_docs_run():

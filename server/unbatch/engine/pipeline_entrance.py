@@ -1,7 +1,7 @@
 """Where requests wait to enter a pipeline's steps, and the order in which they do.
 
-They wait in lanes, by priority, by roughly how long their timeout is, and by whether they are
-large. The most urgent priority goes first, and its lanes take turns. In a lane the oldest goes
+They wait in lanes, by priority and by roughly how long their timeout and how large they are. The
+most urgent priority gets nine rows in ten, and its lanes take turns. In a lane the oldest goes
 first, unless the lane holds more than can be served in time. Then the newest does: someone is
 refused either way, and the oldest are the likeliest to be late after their work has been done.
 """
@@ -10,7 +10,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from unbatch.engine.admission import _no_room, hopeless_error
 from unbatch.engine.pipeline_pace import Pace
@@ -20,20 +20,21 @@ from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.patience import Patience
+from unbatch.scheduling.turns import rank_of
 from unbatch_client.errors import Unavailable, UnbatchError
 
 _MARGIN = 1.1  # on the time that a request is expected to take
 _OVERLOAD_MARGIN = 1.3
 _REPLY_TIME_S = 0.002
-_HANG_UPS_REMEMBERED_S = 5.0
+_URGENT_ROWS_PER_OTHER = 9
 
 _Fail = Callable[[int, UnbatchError], None]
 
 
 class _LaneName(NamedTuple):
-    priority: float
+    rank: int
     timeout_class: int | None
-    is_large: bool
+    size_class: int  # zero for requests that enter whole
 
 
 class _Lane:
@@ -49,9 +50,9 @@ class Entrance:
         self._signature = signature
         self._pace = pace
         self._settings = settings
-        self._lanes: dict[Any, _Lane] = {}  # in the order of their turns. None is empty.
+        self._lanes: dict[_LaneName, _Lane] = {}  # in the order of their turns. None is empty.
         self._patience = Patience()
-        self._hung_up_at = -math.inf
+        self._rows_due_to_less_urgent = 0.0
 
     def refusal(self, layout: Layout, queued_rows: int, queued_bytes: int) -> UnbatchError | None:
         """Why a new request can't wait here, behind so much."""
@@ -77,10 +78,8 @@ class Entrance:
     def add(self, trip: Trip) -> None:
         request, rows = trip.request, trip.layout.rows
         timeout_class = None if request.timeout_micros is None else request.timeout_micros.bit_length()
-        # Priorities beyond a few hundred are taken as one, which bounds the number of lanes.
-        trip.flow = name = _LaneName(
-            min(request.priority, 255) or math.inf, timeout_class, rows > self._pace.part_rows
-        )
+        size_class = rows.bit_length() if rows > self._pace.part_rows else 0
+        trip.flow = name = _LaneName(rank_of(request.priority), timeout_class, size_class)
         lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane())
         lane.trips[trip.id] = trip
         lane.rows += rows
@@ -89,18 +88,17 @@ class Entrance:
 
     def remove(self, trip: Trip) -> None:
         """If any of it is still waiting."""
-        lane = self._lanes.get(trip.flow)
+        lane = self._lanes.get(name := cast(_LaneName, trip.flow))
         if lane and lane.trips.pop(trip.id, None):
             rows = trip.layout.rows - trip.rows_entered
             lane.rows -= rows
             self.rows -= rows
             self.nbytes -= trip.layout.nbytes
             if not lane.trips:
-                del self._lanes[trip.flow]
+                del self._lanes[name]
 
     def on_hang_up(self, trip: Job, now: float) -> None:
         if trip.request.timeout_micros is None:
-            self._hung_up_at = now
             self._patience.on_hang_up(now - trip.request.arrived_at, now)
 
     def release(self, now: float, fail: _Fail) -> list[Part]:
@@ -109,23 +107,23 @@ class Entrance:
         parts: list[Part] = []
         self._refuse_hopeless(now, fail)
         while self._lanes and (wanted := pace.wanted_rows) > 0:
-            name = min(self._lanes, key=lambda each: each.priority)
-            lane = self._lanes[name]
+            lane = self._lanes[name := self._next_lane()]
             turn_rows = math.ceil(min(wanted, pace.part_rows) if len(self._lanes) > 1 else wanted)
-            free_rows, safe_from = pace.free_rows, self._answered_at(turn_rows, now)
+            free_rows, safe_from, entered = pace.free_rows, self._answered_at(turn_rows, now), 0
             for trip in list(islice(self._in_order(name, lane, now), turn_rows)):
                 rows = int(min(trip.layout.rows - trip.rows_entered, pace.part_rows))
-                if rows > free_rows and not pace.is_idle:
-                    return parts  # it keeps its turn
-                if error := self._refusal_to_enter(trip, rows, free_rows, safe_from, now):
+                if entered + rows > free_rows and not pace.is_idle:
+                    if entered:  # or else it keeps its turn
+                        self._end_turn(name, entered)
+                    return parts
+                if error := self._refusal_to_enter(trip, rows, free_rows - entered, safe_from, now):
                     fail(trip.id, error)
                     continue
                 parts.append(self._enter(trip, rows, lane))
-                free_rows, turn_rows = free_rows - rows, turn_rows - rows
-                if turn_rows <= 0:
+                entered += rows
+                if entered >= turn_rows or trip.id in lane.trips:
                     break
-            if name in self._lanes:
-                self._lanes[name] = self._lanes.pop(name)
+            self._end_turn(name, entered)
         return parts
 
     def _enter(self, trip: Trip, rows: int, lane: _Lane) -> Part:
@@ -135,22 +133,33 @@ class Entrance:
         self.rows -= rows
         if trip.rows_entered == trip.layout.rows:
             self.remove(trip)
-        elif trip.request.timeout_micros is None:
-            lane.trips.move_to_end(trip.id)  # so that a huge request doesn't shut out the others
         else:
-            lane.trips.move_to_end(trip.id, last=False)  # it was let in as one that goes first
+            lane.trips.move_to_end(trip.id, last=False)  # once it has started, it leads its lane
         return part
+
+    def _next_lane(self) -> _LaneName:
+        most_urgent = min(self._lanes, key=lambda name: name.rank)
+        less_urgent = next((name for name in self._lanes if name.rank != most_urgent.rank), None)
+        if not less_urgent:
+            self._rows_due_to_less_urgent = 0.0
+        return less_urgent if less_urgent and self._rows_due_to_less_urgent >= 1 else most_urgent
+
+    def _end_turn(self, name: _LaneName, rows: int) -> None:
+        is_most_urgent = all(name.rank <= other.rank for other in self._lanes)
+        self._rows_due_to_less_urgent += rows / _URGENT_ROWS_PER_OTHER if is_most_urgent else -rows
+        if name in self._lanes:
+            self._lanes[name] = self._lanes.pop(name)
 
     def _in_order(self, name: _LaneName, lane: _Lane, now: float) -> Iterable[Any]:
         pace, trips = self._pace, lane.trips
         if next(iter(trips.values())).rows_entered:
-            return trips.values() if name.timeout_class is None else islice(trips.values(), 1)
+            return trips.values()
         serving_s, newest = pace.expected_s(1), next(reversed(trips.values()))
         if now + _OVERLOAD_MARGIN * (lane.rows * pace.row_s + serving_s) > newest.deadline:
-            return islice(reversed(trips.values()), 1 if name.is_large else None)
-        if name.timeout_class is None and now < self._hung_up_at + _HANG_UPS_REMEMBERED_S:
+            return reversed(trips.values())
+        if name.timeout_class is None and self._patience.is_known(now):
             return self._patience.order(trips, now, serving_s)
-        return islice(trips.values(), 1 if name.is_large else None)
+        return trips.values()
 
     def _refusal_to_enter(
         self, trip: Trip, rows: int, free_rows: int, safe_from: float, now: float
@@ -164,6 +173,9 @@ class Entrance:
         return hopeless_error(trip) if trip.deadline < self._answered_at(trip.layout.rows, now) else None
 
     def _refuse_hopeless(self, now: float, fail: _Fail) -> None:
+        if outage := self._pace.outage():
+            for id in [id for lane in self._lanes.values() for id in lane.trips]:
+                fail(id, outage)
         if not self._lanes or self._pace.is_idle:
             return
         soonest = self._answered_at(1, now)

@@ -18,6 +18,7 @@ from unbatch.scheduling.cost import CostModel
 from unbatch_client.errors import TooLarge, Unavailable, UnbatchError
 
 _LEARN_EVERY_S = 0.002
+_LEARN_WHEN_IDLE_S = 0.02  # a lone caller would pay for it, and gain nothing
 _MEMORY = 0.8  # of the averages, each time there is something to learn
 _LEAST_BATCH_S = 0.01  # beside this, a trip to a worker costs little
 _WORK_PER_OVERHEAD = 30
@@ -104,7 +105,7 @@ class Pace:
         self._earlier_steps = [list(step.earlier_steps) for step in signature.steps]
         self._windows = dict.fromkeys(by_model.values(), 0.0)  # the rows that each may be owed
         self._has_element_limits = any(model.settings.max_batch_elements for model in models)
-        self._learn_at = -math.inf
+        self._learned_at = -math.inf
 
     @property
     def is_idle(self) -> bool:
@@ -121,9 +122,10 @@ class Pace:
         return min([_free_rows(step) for step in self._windows])
 
     def update(self, now: float) -> None:
-        if now < self._learn_at:
+        since_s = now - self._learned_at
+        if since_s < _LEARN_EVERY_S or (since_s < _LEARN_WHEN_IDLE_S and self.is_idle):
             return
-        self._learn_at = now + _LEARN_EVERY_S
+        self._learned_at = now
         for step in self._windows:
             step.learn()
         passed_after_s: list[float] = []

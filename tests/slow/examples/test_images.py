@@ -1,6 +1,5 @@
 """The image example, against transformers called directly."""
 
-import base64
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -32,8 +31,7 @@ def drawing(seed, size):
 
 
 def classify(server, jpeg):
-    body = {"instances": [{"b64": base64.b64encode(jpeg).decode()}]}
-    return server.http.post("/v1/models/classify:predict?k=5", json=body)
+    return server.http.post("/v1/models/classify:predict", files={"image": jpeg}, data={"k": 5})
 
 
 def test_callers_get_the_librarys_labels_and_a_corrupt_file_fails_alone(server):
