@@ -15,7 +15,6 @@ from unbatch.checking.json_answers import floats_name, split_json
 from unbatch.core.rows import stack_along
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
-from unbatch.workers.long_text import unpacked_copy
 from unbatch_client.wire.datatypes import Array
 
 
@@ -51,7 +50,7 @@ class Constant:
             return (split_json(self.name, np.fromiter([text], object)) for text in set(rows))
         axis = self._spec.batch_axis
         arrays = [stack_along([row], axis) for row in rows] if isinstance(rows, list) else [rows]
-        return ({self.name: unpacked_copy(each) if each.dtype.hasobject else each} for each in arrays)
+        return ({self.name: array} for array in arrays)
 
 
 def constant_outputs(signature: Signature, answers: Sequence[Outputs]) -> list[Constant]:
@@ -78,6 +77,8 @@ def _only_value(meter: DifferenceMeter, answers: Sequence[Outputs]) -> Array | N
 def _fits(meter: DifferenceMeter, array: Array, value: Array) -> bool:
     if not array.size:
         return value.size <= 1
+    if value.size == 1 and (array == value).all():  # the usual case, and several times quicker
+        return True
     try:
         expected = np.broadcast_to(value, array.shape)
     except ValueError:
