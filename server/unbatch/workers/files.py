@@ -5,6 +5,8 @@ them out afterwards. Modules are left to `modules`.
 """
 
 import contextlib
+import functools
+import operator
 import os
 import stat
 import sys
@@ -44,19 +46,14 @@ class FileRecorder:
     def __init__(self) -> None:
         self._is_recording = False
         self._read_since_loading: set[str] | None = None
+        self._hook: Any = functools.partial(self._on_audit_event)
+        self._hook.__cantrace__ = False  # Python looks for this at each event, and a miss is slower
 
     def start(self) -> None:
         self._used = UsedFiles(time.time(), {}, {}, set())
         self._earlier_modules = set(sys.modules)
         self._is_recording = True
-
-        # A hook can't be removed. A plain function is the kind that Python calls most cheaply.
-        def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if self._is_recording and event in ("open", "os.rename"):
-                with contextlib.suppress(OSError, TypeError, ValueError):  # such as a descriptor for a path
-                    self._note(event, arguments)
-
-        sys.addaudithook(hook)
+        sys.addaudithook(self._hook)
 
     def end_loading(self, arguments: Iterable[object]) -> None:
         """`arguments` are the target and its init values. Recording goes on, as a model may load lazily."""
@@ -66,8 +63,14 @@ class FileRecorder:
         self._read_since_loading, self._is_recording = set(), True
 
     def finish(self) -> UsedFiles:
-        self._is_recording = False
+        # A hook can't be removed, and even id() calls it. So it is pointed at a builtin that does nothing.
+        self._hook.__setstate__((operator.is_, (), None, vars(self._hook)))
         return self._used._replace(read=_states(mapped_files()) | self._used.read)
+
+    def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._is_recording and event in ("open", "os.rename"):
+            with contextlib.suppress(OSError, TypeError, ValueError):  # such as a descriptor for a path
+                self._note(event, arguments)
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
         is_rename = event == "os.rename"
