@@ -86,9 +86,9 @@ class Admission:
             )
         queue = scheduler.queue
         if queue.rows + layout.rows > settings.max_queued_rows:
-            return _no_room("rows", layout.rows, queue.rows, settings.max_queued_rows)
+            return no_room_error("rows", layout.rows, queue.rows, settings.max_queued_rows)
         if queue.nbytes + layout.nbytes > settings.max_queued_bytes:
-            return _no_room("bytes", layout.nbytes, queue.nbytes, settings.max_queued_bytes)
+            return no_room_error("bytes", layout.nbytes, queue.nbytes, settings.max_queued_bytes)
         if self._workers.idle_count or not layout.rows:
             return None
         finish = scheduler.earliest_finish(job, self._running.earliest_end(job.request.arrived_at))
@@ -138,7 +138,7 @@ def refusal_to_run_whole(
     return None
 
 
-def _no_room(unit: str, needed: int, queued: int, limit: int) -> UnbatchError:
+def no_room_error(unit: str, needed: int, queued: int, limit: int) -> UnbatchError:
     if needed > limit:
         return TooLarge(f"The request needs {needed} {unit}, but max_queued_{unit} is {limit}. Split it.")
     return Unavailable(f"The queue is full: {queued} {unit} are waiting, and max_queued_{unit} is {limit}.")
