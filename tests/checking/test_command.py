@@ -37,6 +37,15 @@ def test_digits_passes_and_is_timed_up_to_the_largest_batch(check):
     assert timed_sizes(printed) == [1, 2, 4, 8, 12]
 
 
+def test_the_samples_may_be_a_folder_of_files(check, tmp_path):
+    for size in range(4):
+        (tmp_path / f"{size}.jpg").write_bytes(b"\xff\xd8" * (size + 1))
+
+    exit_code, printed = check(f"{REPOSITORY}/tests/client/load/models.py:photo", "--inputs", tmp_path)
+
+    assert (exit_code, f"4 from {tmp_path.name}" in printed) == (0, True)
+
+
 JSON_MODELS = """
 import numpy as np, pydantic, unbatch
 

@@ -3,9 +3,11 @@
 import json
 import subprocess
 import sys
+import zlib
 
 import pytest
 
+from tests.support.docs_examples import REPOSITORY
 from tests.support.serving import ServerProcess, tensor
 
 MODELS = """
@@ -55,6 +57,18 @@ def test_the_printed_curl_command_works(folder, arguments, answer):
         )
 
     assert json.loads(printed)["outputs"][0]["data"] == [answer]
+
+
+def test_a_model_that_takes_a_file_is_shown_an_upload(tmp_path):
+    (tmp_path / "FILE").write_bytes(b"\xff\xd8\0")
+
+    with ServerProcess(f"{REPOSITORY}/tests/api/inference/models.py:photo") as server:
+        command = server.log.partition("Try it:")[2].strip()
+        printed = subprocess.check_output(f"NO_PROXY='*' {command} -s", shell=True, cwd=tmp_path)
+
+    assert json.loads(printed) == {
+        "predictions": [f"{zlib.crc32((tmp_path / 'FILE').read_bytes())} none 0 3"]
+    }
 
 
 def test_one_class_can_be_served_twice_beside_a_files_other_models(folder):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from unbatch.api.protocols.uploads import file_inputs, form_flags, required_parts
 from unbatch.api.protocols.v2_metadata import example_body
 from unbatch.api.settings import ServerSettings
 from unbatch.engine.repository import Repository
@@ -35,6 +36,8 @@ def _listed(specs: Mapping[str, TensorSpec]) -> str:
 
 def _curl_command(settings: ServerSettings, url: str, signature: Signature) -> str:
     curl = 'curl -H "Authorization: Bearer $UNBATCH_API_KEY"' if settings.api_key else "curl"
+    if set(file_inputs(signature)) & set(required_parts(signature)):
+        return f"{curl} {form_flags(signature)} {shlex.quote(f'{url}/v1/models/{signature.name}:predict')}"
     base = f"{url}/v2/models/{signature.name}"
     body = example_body(signature)
     if body is None:

@@ -43,7 +43,7 @@ _HEADLINES = {
 }
 _ADVICE = {
     Finding.DEPENDENT: "Usual causes: statistics over the batch, padding with no mask, dynamic quantization.",
-    Finding.INCONCLUSIVE: "Give it more varied rows with --inputs FILE.",
+    Finding.INCONCLUSIVE: "Give it more varied rows with --inputs PATH.",
     Finding.UNCHECKED: "If the samples are at fault, give it four or more real rows with --inputs FILE.",
 }
 
@@ -74,8 +74,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--inputs",
         type=Path,
-        metavar="FILE",
-        help=f"A .npy, .npz or JSON Lines file, whose first {_MAX_FILE_ROWS} rows are the samples. "
+        metavar="PATH",
+        help=f"A .npy, .npz or JSON Lines file, or a folder of files such as images. Its first "
+        f"{_MAX_FILE_ROWS} rows are the samples. "
         "Default: the model's example, or rows made up from its spec.",
     )
     add_model_arguments(parser)

@@ -3,9 +3,11 @@
 import asyncio
 import json
 
+import httpx
 import numpy as np
 import pytest
 
+import unbatch
 from unbatch.api.protocols.addressing import only_suitable
 from unbatch_client.errors import InvalidArgument
 
@@ -163,3 +165,17 @@ async def test_health_and_info(site, http, monkeypatch):
     assert [(await http.get(path)).status_code for path in ("/health", "/info")] == [200, 401]
     monkeypatch.setattr(site, "is_draining", True)
     assert (await http.get("/health")).status_code == 503
+
+
+def test_a_request_that_names_no_model_goes_to_a_pipeline_rather_than_its_step():
+    @unbatch.model(inputs={"text": "str"}, outputs={"ids": "int32[2]"}, per_row=True)
+    def tokenize(text):
+        return [len(text), 1]
+
+    @unbatch.model(inputs={"ids": "int32[2]"}, outputs={"vector": "float32[2]"})
+    def network(ids):
+        return ids
+
+    with unbatch.Server(network, unbatch.pipeline(tokenize, network, name="both"), port=0) as server:
+        reply = httpx.post(f"{server.url}/embed", json={"inputs": "abc", "normalize": False})
+        assert (reply.json(), httpx.get(f"{server.url}/info").json()["model_id"]) == ([[3, 1]], "both")

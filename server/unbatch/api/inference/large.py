@@ -19,8 +19,8 @@ from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.inference.offload import Offloader
 from unbatch.api.protocols.addressing import read_model_name
-from unbatch.api.protocols.codec import QUICK_JSON_BYTES as QUICK_JSON_BYTES
 from unbatch.api.protocols.codec import (
+    QUICK_JSON_BYTES,
     TIMEOUT,
     Codec,
     QuickDecoder,

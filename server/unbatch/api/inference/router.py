@@ -66,10 +66,7 @@ class Router:
 
     def _prepare_endpoints(self) -> None:
         self._models, self._endpoints, self._by_path = self._repository.models, {}, {}
-        self._suitable = {
-            task: [name for name, model in self._models.items() if task.suits(model.signature)]
-            for task in TASKS.values()
-        }
+        self._suitable = {task: suitable_names(self._repository, task) for task in TASKS.values()}
         for name, model in self._models.items():
             for protocol in _PROTOCOLS:
                 reader = PredictWithUploads if protocol is Predict else protocol
@@ -133,6 +130,14 @@ class Router:
 
     def _reroute(self, exchange: Exchange) -> None:
         self.handle([exchange])
+
+
+def suitable_names(repository: Repository, task: type[TaskCodec[Any]]) -> list[str]:
+    """The models that a request which names none could mean. A pipeline is meant, rather than its steps."""
+    for models in (repository.main_models, repository.models.values()):
+        if names := [model.signature.name for model in models if task.suits(model.signature)]:
+            break
+    return names
 
 
 def without_version(address: str, names: Container[str]) -> str:

@@ -40,13 +40,16 @@ def takes_one_file(signature: Signature) -> bool:
     return signature.main_input in file_inputs(signature)
 
 
-def form_flags(signature: Signature) -> str:
-    """curl's flags for the parts that a form must have."""
+def required_parts(signature: Signature) -> list[str]:
     needed = signature.inputs.keys() - signature.defaults | {signature.main_input}
     inputs = [name for name in signature.inputs if name in needed]
-    parameters = [name for name, spec in signature.parameters.items() if spec.required]
+    return inputs + [name for name, spec in signature.parameters.items() if spec.required]
+
+
+def form_flags(signature: Signature) -> str:
+    """curl's flags for the parts that a form must have."""
     files = file_inputs(signature)
-    parts = [f"{name}={'@FILE' if name in files else 'VALUE'}" for name in [*inputs, *parameters]]
+    parts = [f"{name}={'@FILE' if name in files else 'VALUE'}" for name in required_parts(signature)]
     return " ".join(f"-F {shlex.quote(part)}" for part in parts)
 
 

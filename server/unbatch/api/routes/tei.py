@@ -31,7 +31,7 @@ async def info(service: TheService, model: str | None = None) -> dict[str, Any]:
     repository = service.repository
     if not repository.models:
         raise Unavailable("The server is still loading its models.")
-    for each in [repository.find(model)] if model else repository.models.values():
+    for each in [repository.find(model)] if model else [*repository.main_models, *repository.models.values()]:
         for protocol, model_type in _MODEL_TYPES:
             if protocol.suits(each.signature):
                 return {

@@ -4,8 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from unbatch.api.inference.large import QUICK_JSON_BYTES
-from unbatch.api.protocols.codec import VERSION
+from unbatch.api.protocols.codec import QUICK_JSON_BYTES, VERSION
 from unbatch.api.routes.dependencies import TheModel, TheService
 from unbatch.engine.repository import Served
 from unbatch_client.errors import TooLarge
