@@ -146,7 +146,8 @@ async def test_an_engine_takes_and_gives_plain_values():
         )
 
     assert (one["items"], one["note"]) == (ORDER["items"], [1])
-    assert isinstance(bad, unbatch.InvalidArgument) and "Field required" in str(bad)
+    assert isinstance(bad, unbatch.InvalidArgument) and str(bad).startswith("Row 1: Input 'order' is not")
+    assert [one["calls"].tolist(), two["calls"].tolist()] == [1, [1, 1]]  # one batch, run once
     assert two["items"] == [ORDER["items"], []]
 
 

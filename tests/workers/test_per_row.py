@@ -8,6 +8,8 @@ import pytest
 
 import unbatch
 
+SHARED = {"batch_timeout_micros": 2000}  # or rows would go one by one until their cost is known
+
 
 @pytest.fixture(autouse=True)
 def models_travel_by_value(request):
@@ -40,7 +42,7 @@ async def test_each_call_gets_one_example_at_its_own_size():
                 "calls": self.calls,
             }
 
-    async with unbatch.Engine(Describe) as engine:
+    async with unbatch.Engine(Describe, **SHARED) as engine:
         one, two = await together(
             engine,
             {"image": [[1, 2, 3]], "words": ["a"], "name": b"x"},
@@ -75,7 +77,7 @@ async def act_later(x):
 @pytest.mark.parametrize("function", [act, act_later])
 async def test_a_row_s_failure_is_its_own_request_s(function):
     model = unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"}, per_row=True)(function)
-    async with unbatch.Engine(model) as engine:
+    async with unbatch.Engine(model, **SHARED) as engine:
         good, refused, raised, misshapen, cancelled = await together(
             engine, *({"x": x} for x in (7, -1, -2, -3, -4))
         )
@@ -97,7 +99,7 @@ async def test_a_bad_row_is_named_and_nothing_runs_twice():
             act(x)
             return self.calls
 
-    async with unbatch.Engine(Counter) as engine:
+    async with unbatch.Engine(Counter, **SHARED) as engine:
         first = await engine.infer({"x": 0})
         before, refused, raised, after = await together(
             engine, {"x": 0}, {"x": [0, -1, -2]}, {"x": [-2, 0]}, {"x": [0]}

@@ -48,7 +48,7 @@ class Dispatcher:
         )
         self._culprits = Culprits(signature, scheduler, workers, self.open, clock)
         self.admission = Admission(settings, scheduler, self.running, workers, self.open, self._culprits)
-        self._retries = Retries(signature, settings, scheduler, self.open, self._culprits, guard)
+        self._retries = Retries(signature, settings, scheduler, self.open, self._culprits, guard, clock)
         self._signature = signature
         self._settings = settings
         self._stats = stats

@@ -10,10 +10,13 @@ batch that it was in. Every few turns go to the earliest failure instead, so tha
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 
 from unbatch.checking.guard import Guard
+from unbatch.core.timing import Clock
+from unbatch.engine.bad_rows import RowSearch, naming_row
 from unbatch.engine.blame import error_for
 from unbatch.engine.culprits import Culprits
 from unbatch.engine.open_requests import OpenRequests
@@ -39,7 +42,7 @@ class Attempt(msgspec.Struct):
     """Jobs that are to run as one batch."""
 
     jobs: Sequence[Job]
-    search: Search | None = None
+    search: Search | RowSearch | None = None
 
 
 class Retries:
@@ -51,6 +54,7 @@ class Retries:
         open_requests: OpenRequests,
         culprits: Culprits,
         guard: Guard,
+        clock: Clock,
     ) -> None:
         self.waiting: deque[Attempt] = deque()
         self._turns_taken = 0
@@ -60,6 +64,7 @@ class Retries:
         self._open = open_requests
         self._culprits = culprits
         self._guard = guard
+        self._clock = clock
 
     def take(self, now: float, idle_workers: int) -> Attempt | None:
         """The next retry that anyone is still waiting for, unless it is the queue's turn."""
@@ -86,21 +91,32 @@ class Retries:
         search, first = attempt.search, attempt.jobs[0]
         if first.crashes or first.is_suspect:
             self._culprits.on_success(first)
-        if search and len(attempt.jobs) > 1:
-            search.kept_back.append((attempt.jobs, deliver))
-        else:
+        if not search:
             deliver()
-        self._end_part(search)
+        elif isinstance(search, RowSearch):
+            self._go_on(search, None)
+        else:
+            if len(attempt.jobs) > 1:
+                search.kept_back.append((attempt.jobs, deliver))
+            else:
+                deliver()
+            self._end_part(search)
 
     def on_failure(self, attempt: Attempt, failure: Failure, duration_s: float, now: float) -> None:
         jobs, search = attempt.jobs, attempt.search
+        if isinstance(search, RowSearch):
+            self._go_on(search, failure)
+            return
+        if failure.rows:
+            self._on_bad_rows(jobs, search, failure)
+            return
         parts = self._parts_to_retry(jobs, failure) if self._settings.isolate_failures else []
         is_convicted = failure.lost_worker and self._culprits.on_lost_worker(
             jobs, failure, may_convict=len(jobs) == 1 and len(parts) <= 1, now=now
         )
         if is_convicted or not parts:
             parts = []
-            self._fail(attempt, failure, is_convicted, duration_s, now)
+            self._fail(attempt, failure, is_convicted, duration_s)
         if not search and len(jobs) > 1 and not (failure.lost_worker or failure.lacked_memory):
             search = Search(jobs)
         if search:
@@ -119,9 +135,32 @@ class Retries:
                 self.waiting.append(Attempt([whole]))
         self._end_part(attempt.search)
 
-    def _fail(
-        self, attempt: Attempt, failure: Failure, is_convicted: bool, duration_s: float, now: float
-    ) -> None:
+    def _on_bad_rows(self, jobs: Sequence[Job], search: Search | None, failure: Failure) -> None:
+        """The worker says which rows are bad. It has run none of the others, so this is their first try."""
+        self._open.fail_rows(jobs, failure.rows)
+        self.waiting.appendleft(Attempt(jobs, search))  # `take` leaves out those that have ended
+
+    def _go_on(self, search: RowSearch, failure: Failure | None) -> None:
+        if search.goes_on_after(failure):
+            self.waiting.appendleft(Attempt([search.next_piece(self._signature)], search))
+
+    def _fail(self, attempt: Attempt, failure: Failure, is_convicted: bool, duration_s: float) -> None:
+        first, *others = attempt.jobs
+        end = partial(self._tell, attempt, is_convicted, duration_s)
+        if others or failure.lost_worker or failure.lacked_memory or not self._guard.allows_sharing:
+            end(failure)
+        elif first.layout.rows == 1:
+            end(naming_row(failure, first, 0))
+        else:
+            search = RowSearch(first, failure, end, self._clock.now)
+            if self._settings.isolate_failures and search.has_time_for(duration_s):
+                self._open.forget_progress(first.whole or first)
+                self.waiting.appendleft(Attempt([search.next_piece(self._signature)], search))
+            else:
+                end(failure)
+
+    def _tell(self, attempt: Attempt, is_convicted: bool, duration_s: float, failure: Failure) -> None:
+        now = self._clock.now()
         for job in attempt.jobs:
             if job.id not in self._open.jobs:
                 continue
@@ -146,8 +185,8 @@ class Retries:
             return [[job.piece(self._signature, 0, rows // 2)], [job.piece(self._signature, rows // 2, rows)]]
         return [jobs] if failure.lost_worker else []
 
-    def _end_part(self, search: Search | None) -> None:
-        if not search:
+    def _end_part(self, search: Search | RowSearch | None) -> None:
+        if not isinstance(search, Search):
             return
         search.parts_left -= 1
         if search.parts_left and not search.is_explained:

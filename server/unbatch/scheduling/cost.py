@@ -33,7 +33,7 @@ class CostModel:
 
     def as_guess(self) -> "CostModel":
         """A start for another kind of request. It can size a batch, but gets nobody refused."""
-        guess = CostModel()
+        guess = type(self)()
         guess.fixed_s, guess.per_element_s = self.fixed_s, self.per_element_s
         guess._largest_size = self._largest_size
         return guess

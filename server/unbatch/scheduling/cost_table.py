@@ -11,9 +11,9 @@ _TRUSTED_FOR_S = 30.0
 
 
 class CostTable:
-    def __init__(self) -> None:
+    def __init__(self, cost_model: type[CostModel] = CostModel) -> None:
         self.row_s = 0.0  # what one row of the latest batch would have taken alone
-        self._latest = CostModel()
+        self._latest = cost_model()
         self._latest_key: Hashable = None
         self._latest_at = 0.0
         # The other keys, each with when it last ran, and the least recent first.

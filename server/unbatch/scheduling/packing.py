@@ -33,9 +33,10 @@ class Packer:
         self.max_elements = settings.max_batch_elements or math.inf
         self.shares_batches = True  # if not, each request runs whole, alone and without filler
         self._signature = signature
-        self._allowed_sizes = settings.allowed_batch_sizes
+        self._allowed_sizes = () if signature.per_row else settings.allowed_batch_sizes
         self._keeps_arrival_order = settings.batch_timeout_micros is not None  # as TensorFlow does
-        self._is_ragged = bool(signature.ragged)
+        # A per-row model's strings aren't padded either, though its tensors are, on their way to it.
+        self._is_ragged = bool(signature.ragged) or (signature.per_row and not signature.mixed_dims)
         self._lengths_differ = bool(signature.mixed_dims or signature.string_inputs)
 
     def padded_rows(self, rows: int) -> int:

@@ -27,6 +27,7 @@ from unbatch.scheduling.memory_limit import MemoryLimit
 from unbatch.scheduling.packing import BatchLimits, Packer
 from unbatch.scheduling.patience import Patience
 from unbatch.scheduling.queue import Flow, Queue
+from unbatch.scheduling.row_cost import RowCostModel
 from unbatch.scheduling.turns import Claim, Turns, rank_of
 
 _FIXED_COST_WORTH_A_SPLIT_S = 0.001  # splitting and rejoining a request takes the server's own time
@@ -35,7 +36,7 @@ _FIXED_COST_WORTH_A_SPLIT_S = 0.001  # splitting and rejoining a request takes t
 class Scheduler:
     def __init__(self, signature: Signature, settings: ModelSettings) -> None:
         self.queue = Queue(settings)
-        self.costs = CostTable()
+        self.costs = CostTable(RowCostModel if signature.per_row and not signature.is_async else CostModel)
         self.packer = Packer(signature, settings)
         self.memory = MemoryLimit()
         self._forecast = Forecast(self.costs, self.packer, settings)
