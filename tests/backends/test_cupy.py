@@ -31,7 +31,7 @@ def on_another_thread(xp, work):
 
 def read(backend, spec, returned, rows):
     signature = Signature("m", {"x": TensorSpec.parse("int64")}, {"y": TensorSpec.parse(spec)})
-    return [row.tolist() for row in OutputReader(signature, backend).read(returned, rows, {}, None)["y"]]
+    return [row.tolist() for row in OutputReader(signature, backend, {}).read(returned, rows, {}, None)["y"]]
 
 
 @pytest.mark.parametrize("launch", [on_the_current_stream, on_its_own_stream, on_another_thread])

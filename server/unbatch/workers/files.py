@@ -46,8 +46,8 @@ class FileRecorder:
     def __init__(self) -> None:
         self._is_recording = False
         self._read_since_loading: set[str] | None = None
-        self._hook: Any = functools.partial(self._on_audit_event)
-        self._hook.__cantrace__ = False  # Python looks for this at each event, and a miss is slower
+        self._hook = functools.partial(self._on_audit_event)
+        vars(self._hook)["__cantrace__"] = False  # Python looks for this at each event, and a miss is slower
 
     def start(self) -> None:
         self._used = UsedFiles(time.time(), {}, {}, set())
