@@ -64,7 +64,7 @@ class FileRecorder:
 
     def finish(self) -> UsedFiles:
         # A hook can't be removed, and even id() calls it. So it is pointed at a builtin that does nothing.
-        self._hook.__setstate__((operator.is_, (), None, vars(self._hook)))
+        self._hook.__setstate__((operator.is_, (), None, vars(self._hook)))  # type: ignore[attr-defined]
         return self._used._replace(read=_states(mapped_files()) | self._used.read)
 
     def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
