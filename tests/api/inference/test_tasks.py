@@ -167,6 +167,17 @@ async def test_health_and_info(site, http, monkeypatch):
     assert (await http.get("/health")).status_code == 503
 
 
+@pytest.mark.parametrize(
+    ("path", "names"),
+    [("/v1/embeddings", ["embed", "tokens"]), ("/embed", ["embed", "tokens"]), ("/v2/rerank", ["overlap"])],
+)
+async def test_the_docs_have_a_working_example_for_each_model_that_suits(http, path, names):
+    operation = (await http.get("/openapi.json")).json()["paths"][path]["post"]
+    examples = operation["requestBody"]["content"]["application/json"]["examples"]
+
+    assert [name for name, each in examples.items() if await answer(http, path, **each["value"])] == names
+
+
 def test_a_request_that_names_no_model_goes_to_a_pipeline_rather_than_its_step():
     @unbatch.model(inputs={"text": "str"}, outputs={"ids": "int32[2]"}, per_row=True)
     def tokenize(text):

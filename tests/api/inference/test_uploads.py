@@ -188,3 +188,18 @@ def test_a_damaged_form_is_read_or_refused(repository, at, removed, added):
 
     with contextlib.suppress(InvalidArgument):
         assert decode(repository, body[:at] + added + body[at + removed :])[0].layout.rows == 1
+
+
+@pytest.mark.parametrize("text", ["+/8=", "-_8=", "+/8", "-_\n8"])
+async def test_base64_of_any_dialect(http, text):
+    assert predictions(await http.post(URL, json={"instances": [{"b64": text}]})) == [summary(b"\xfb\xff")]
+
+
+async def test_the_docs_offer_a_form_that_works_as_it_is_filled_in(http):
+    paths = (await http.get("/openapi.json")).json()["paths"]
+    media_type, body = next(iter(paths[URL]["post"]["requestBody"]["content"].items()))
+    parts = body["schema"]["properties"]
+
+    assert (media_type, parts.pop("image")["format"]) == ("multipart/form-data", "binary")
+    reply = await http.post(URL, files={"image": JPEG}, data={name: parts[name]["example"] for name in parts})
+    assert predictions(reply) == [summary(JPEG)]

@@ -17,7 +17,6 @@ from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
 from unbatch.api.protocols.rerank import RERANK_PATHS, Rerank
 from unbatch.api.protocols.tasks import TaskCodec
 from unbatch.api.protocols.tei import EMBED_PATH, Embed
-from unbatch.api.protocols.tf import Predict
 from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.engine.door import Door
@@ -25,7 +24,7 @@ from unbatch.engine.repository import Repository
 from unbatch_client.errors import NotFound, brief
 
 # The protocols whose path names the model.
-PATHS: dict[type[Codec[Any]], str] = {Predict: "/v1/models/{}:predict", V2: "/v2/models/{}/infer"}
+PATHS: dict[type[Codec[Any]], str] = {PredictWithUploads: "/v1/models/{}:predict", V2: "/v2/models/{}/infer"}
 # The protocols whose body may name it.
 TASKS: dict[str, type[TaskCodec[Any]]] = {
     EMBEDDINGS_PATH: Embeddings,
@@ -69,8 +68,7 @@ class Router:
         self._suitable = {task: suitable_names(self._repository, task) for task in TASKS.values()}
         for name, model in self._models.items():
             for protocol in _PROTOCOLS:
-                reader = PredictWithUploads if protocol is Predict else protocol
-                codec = reader(model.signature, self._large.quick_decoder)
+                codec = protocol(model.signature, self._large.quick_decoder)
                 endpoint = Endpoint(
                     model, codec, self._large, partial(self._still_serves, name, model), self._reroute
                 )

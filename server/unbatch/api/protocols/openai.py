@@ -10,7 +10,7 @@ import msgspec
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply, json_replies
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.tf_values import tensor_rows
-from unbatch.api.protocols.vectors import VectorCodec, takes_text
+from unbatch.api.protocols.vectors import VectorCodec
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex, scatter
 from unbatch.models.request import Layout, Request, Values
@@ -33,10 +33,6 @@ class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
 
 def model_entry(model_name: str) -> dict[str, Any]:
     return {"id": model_name, "object": "model", "created": _STARTED_AT, "owned_by": "unbatch"}
-
-
-def text_and_vector(signature: Signature) -> bool:
-    return takes_text(signature) and Embeddings.suits(signature)
 
 
 class Embeddings(VectorCodec[ReplyOptions]):

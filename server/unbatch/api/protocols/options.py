@@ -15,7 +15,7 @@ import msgspec
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, brief
 
-_COUNTS = ("timeout_micros", "priority")
+COUNTS = ("timeout_micros", "priority")
 _KEEP = "surrogateescape"  # bytes that aren't UTF-8 are an error only in a parameter
 _MAX_QUERY_FIELDS = 256
 _MAX_KEYS_COMPARED = 32
@@ -24,28 +24,34 @@ _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
 
 
 def read_query(signature: Signature, query: bytes) -> dict[str, Any]:
-    """The parameters in a query, each read as its declared type. A list repeats its name."""
     try:
         pairs = parse_qsl(query.decode(errors=_KEEP), True, errors=_KEEP, max_num_fields=_MAX_QUERY_FIELDS)
     except ValueError as error:
         raise InvalidArgument(f"The URL's query can't be read: {error}.") from None
+    return read_texts(signature, pairs, "URL")
+
+
+def read_texts(signature: Signature, pairs: list[tuple[str, str]], place: str) -> dict[str, Any]:
+    """Parameters that come as text, each read as its declared type. A list repeats its name."""
     parameters: dict[str, Any] = {}
     for name, text in pairs:
         if name in signature.parameters and text != text.encode(errors="replace").decode():
-            raise InvalidArgument(f"In the URL, parameter {name!r} is not UTF-8.")
+            raise InvalidArgument(f"In the {place}, parameter {name!r} is not UTF-8.")
         if name in signature.parameters and signature.parameters[name].is_list:
+            if name in parameters:
+                continue  # its first text brought them all
             texts = [text for key, text in pairs if key == name]
             is_json = len(texts) == 1 and text.startswith("[")  # validation reads that
             parameters[name] = text if is_json else [_from_text(signature, name, each) for each in texts]
         elif name in parameters:
-            raise InvalidArgument(f"The URL gives the parameter {name!r} twice.")
-        elif name in signature.parameters or name in _COUNTS:
+            raise InvalidArgument(f"The {place} gives the parameter {name!r} twice.")
+        elif name in signature.parameters or name in COUNTS:
             parameters[name] = _from_text(signature, name, text)
         elif name == "stream" and _BOOLEANS.get(text.lower(), True):
             raise _no_streaming()
-        elif meant := _resembled(name[:_MAX_NAME_CHARS], *signature.parameters, *_COUNTS):
+        elif meant := _resembled(name[:_MAX_NAME_CHARS], *signature.parameters, *COUNTS):
             raise InvalidArgument(
-                f"The URL has {brief(name)}, which is not a parameter. Did you mean {meant!r}?"
+                f"The {place} has {brief(name)}, which is not a parameter. Did you mean {meant!r}?"
             )
     return parameters
 
@@ -54,7 +60,7 @@ def check_unknown_keys(signature: Signature, message: Mapping[str, Any], known: 
     """Of a body that keeps its parameters under "parameters"."""
     unknown = [key for key in message if key not in known and message[key] is not None]
     for at, key in enumerate(unknown):
-        if key in signature.parameters or key in _COUNTS:
+        if key in signature.parameters or key in COUNTS:
             raise InvalidArgument(f'{key!r} is a parameter, so it belongs in "parameters": {{"{key}": ...}}.')
         if key == "stream" and message[key]:
             raise _no_streaming()

@@ -73,6 +73,10 @@ class Rerank(TaskCodec[ReplyOptions]):
             and len(_score_outputs(signature)) == 1
         )
 
+    @classmethod
+    def _example_fields(cls, example: dict[str, Any], signature: Signature) -> dict[str, Any]:
+        return {"query": example["query"][0], "documents": example["document"].tolist()}
+
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:

@@ -10,6 +10,7 @@ from unbatch.api.http.messages import Reply, error_reply
 from unbatch.api.protocols.codec import Codec, ReplyOptions
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex, scatter
+from unbatch.models.samples import sample_example
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, UnbatchError, brief
 
@@ -28,6 +29,20 @@ class TaskCodec(Codec[ReplyOptions]):
     @staticmethod
     @abstractmethod
     def suits(signature: Signature) -> bool: ...
+
+    @classmethod
+    def example_body(cls, signature: Signature) -> dict[str, Any]:
+        """A request that works, for a model that suits."""
+        example = sample_example(signature)
+        return {
+            "model": signature.name,
+            **cls._example_fields(example, signature),
+            **signature.parameters_in(example),
+        }
+
+    @classmethod
+    @abstractmethod
+    def _example_fields(cls, example: dict[str, Any], signature: Signature) -> dict[str, Any]: ...
 
     @staticmethod
     def error_reply(error: UnbatchError) -> Reply:

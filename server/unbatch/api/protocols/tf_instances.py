@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from unbatch.api.protocols.tf_values import is_b64, read_tensor
+from unbatch.api.protocols.tf_values import read_tensor
 from unbatch.models.signature import Signature
 from unbatch.models.validation import input_spec
 from unbatch_client.errors import InvalidArgument, TooLarge, brief
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_rows import is_bare_object
+from unbatch_client.wire.media import is_b64
 
 _MAX_FILLED_VALUES = 2**22  # or one long row and many empty ones could ask for any amount of memory
 

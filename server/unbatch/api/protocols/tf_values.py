@@ -8,19 +8,15 @@ import msgspec
 import numpy as np
 
 from unbatch.api.protocols.json_values import numbers_text, row_texts
-from unbatch_client.errors import brief
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array, Datatype
 from unbatch_client.wire.json_rows import holds_json
+from unbatch_client.wire.media import from_b64, is_b64
 from unbatch_client.wire.values import MAX_RANK, convert, from_json
 
 _ROWS_DIFFER = "has rows of different lengths. Rows in one request must have the same shape"
 _SEQUENCES = (list, tuple)
 _encode_json = msgspec.json.Encoder().encode
-
-
-def is_b64(value: object) -> bool:
-    return isinstance(value, dict) and len(value) == 1 and "b64" in value
 
 
 def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
@@ -33,7 +29,7 @@ def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
         raise ValueError(f"has {len(shape)} dimensions, but the limit is {MAX_RANK}")
     if datatype.is_string:
         decoder.check_string_count(len(flat))
-        flat = [_from_b64(item["b64"]) if is_b64(item) else item for item in flat]
+        flat = [from_b64(item["b64"]) if is_b64(item) else item for item in flat]
     return from_json(flat, datatype).reshape(shape)
 
 
@@ -69,13 +65,6 @@ def tensor_rows(name: str, rows: Array | list[Array]) -> list[bytes]:
 def strings_as_json(name: str, array: Array) -> Any:
     write: Any = msgspec.Raw if holds_json(array) else _to_b64 if name.endswith("_bytes") else _to_text
     return np.fromiter(map(write, array.flat), object, array.size).reshape(array.shape).tolist()
-
-
-def _from_b64(text: Any) -> bytes:
-    try:
-        return base64.b64decode("".join(str.split(text)), validate=True)  # some encoders wrap lines
-    except (TypeError, ValueError):
-        raise ValueError(f"holds the b64 value {brief(text)}, which is not base64") from None
 
 
 def _to_b64(string: str | bytes) -> dict[str, str]:

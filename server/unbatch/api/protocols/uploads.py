@@ -8,14 +8,13 @@ import re
 import shlex
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlencode
 
 from python_multipart.multipart import parse_options_header
 
 from unbatch.api.http.messages import HttpRequest
 from unbatch.api.protocols.codec import check_quick, refuse_binary
 from unbatch.api.protocols.multipart import chunks, read_form
-from unbatch.api.protocols.options import _COUNTS, read_query
+from unbatch.api.protocols.options import COUNTS, read_texts
 from unbatch.api.protocols.tf import Predict, ReplyOptions
 from unbatch.api.protocols.tf_instances import read_instances
 from unbatch.models.request import Request
@@ -89,14 +88,14 @@ class PredictWithUploads(Predict):
         signature, files = self.signature, file_inputs(self.signature)
         check_quick(self.decoder, sum(len(each) for name in parts.keys() - files for each in parts[name]))
         columns: dict[str, Sequence[object]] = {}
-        parameters: dict[str, Any] = {}
+        texts: list[tuple[str, str]] = []
         for name, contents in parts.items():
             if self._is_left_blank(name, contents):
                 continue
             if name in signature.inputs:
                 columns[name] = self._read_rows(name, contents)
-            elif name in signature.parameters or name in _COUNTS:
-                parameters |= self._read_parameter(name, contents)
+            elif name in signature.parameters or name in COUNTS:
+                texts += [(name, each.decode(errors="surrogateescape")) for each in contents]
             else:
                 known = ", ".join([*signature.inputs, *signature.parameters])
                 raise InvalidArgument(
@@ -108,6 +107,7 @@ class PredictWithUploads(Predict):
             raise InvalidArgument(f"The form needs each input once for each row, but has {row_counts}.")
         instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
         inputs, layout = convert_inputs(signature, read_instances(signature, instances or [{}], self.decoder))
+        parameters = read_texts(signature, texts, "form")
         return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows=True, is_single=False)
 
     def _is_left_blank(self, name: str, contents: list[bytes]) -> bool:
@@ -135,12 +135,6 @@ class PredictWithUploads(Predict):
                 f"Part {name!r} is {brief(content)}, but must be the JSON of one row of "
                 f"{self.signature.inputs[name]}."
             ) from None
-
-    def _read_parameter(self, name: str, contents: list[bytes]) -> dict[str, Any]:
-        try:
-            return read_query(self.signature, urlencode({name: contents}, doseq=True).encode())
-        except InvalidArgument as error:
-            raise InvalidArgument(re.sub("URL('s query)?", "form", str(error), count=1)) from None
 
     def _advice(self, http: HttpRequest) -> str:
         signature = self.signature

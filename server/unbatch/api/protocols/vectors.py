@@ -22,7 +22,7 @@ from unbatch_client.wire.json_text import parse_object
 _parse_exact = msgspec.json.Decoder(dict[str, str | list[str] | int | float | bool | None]).decode
 
 
-def takes_text(signature: Signature) -> bool:
+def _takes_text(signature: Signature) -> bool:
     spec = signature.inputs.get(signature.main_input or "")
     return spec is not None and spec.datatype.name in ("str", "bytes") and not spec.dims
 
@@ -45,11 +45,18 @@ class VectorCodec(TaskCodec[ReplyOptions]):
         super().__init__(signature, decoder)
         self._input = signature.main_input or ""
         self._vector = _vector_outputs(signature)[0] if self.suits(signature) else ""
-        self._takes_text = bool(self._vector) and takes_text(signature)
+        self._takes_text = bool(self._vector) and _takes_text(signature)
 
     @staticmethod
     def suits(signature: Signature) -> bool:
-        return (takes_text(signature) or _takes_ids(signature)) and len(_vector_outputs(signature)) == 1
+        return (_takes_text(signature) or _takes_ids(signature)) and len(_vector_outputs(signature)) == 1
+
+    @classmethod
+    def _example_fields(cls, example: dict[str, Any], signature: Signature) -> dict[str, Any]:
+        name = signature.main_input or ""
+        if _takes_text(signature):
+            return {cls.input_field: ["some text"]}
+        return {cls.input_field: example[name].swapaxes(0, signature.inputs[name].batch_axis).tolist()}
 
     @abstractmethod
     def _with_options(

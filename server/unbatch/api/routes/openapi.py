@@ -5,21 +5,22 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from unbatch.api.inference.router import PATHS
+from unbatch.api.inference.router import PATHS, TASKS
 from unbatch.api.protocols import tf_metadata, v2_metadata
-from unbatch.api.protocols.openai import EMBEDDINGS_PATH, text_and_vector
-from unbatch.api.protocols.tf import Predict
+from unbatch.api.protocols.openai import Embeddings
+from unbatch.api.protocols.rerank import Rerank
+from unbatch.api.protocols.tei import Embed
+from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.api.routes.json_schemas import PredictSchemas
+from unbatch.api.routes.upload_schemas import upload_bodies
 from unbatch.engine.repository import Repository
-from unbatch.models.samples import sample_example
-from unbatch.models.signature import Signature
 
 _JSON = "application/json"
 # Inference doesn't pass through FastAPI, so its routes are described here.
 _ROUTES_BY_MODEL = (
     (
-        PATHS[Predict],
+        PATHS[PredictWithUploads],
         "TF Serving",
         "Runs a model on plain JSON: a list of rows as `instances`, or whole tensors as `inputs`.",
         tf_metadata.example_body,
@@ -31,6 +32,11 @@ _ROUTES_BY_MODEL = (
         v2_metadata.example_body,
     ),
 )
+_TASK_TEXTS = {
+    Embeddings: ("OpenAI", "Turns each string into a vector."),
+    Embed: ("Text Embeddings Inference", "Turns each string into a vector of length 1."),
+    Rerank: ("Rerank", "Sorts documents by a query: `documents` for Cohere and Jina, or `texts` for TEI."),
+}
 
 
 def describe_api(app: FastAPI, repository: Repository) -> dict[str, Any]:
@@ -50,14 +56,17 @@ def describe_api(app: FastAPI, repository: Repository) -> dict[str, Any]:
     }
     schemas = PredictSchemas()
     for name, signature in signatures.items():
-        operation = inference[PATHS[Predict].format(name)]["post"]
+        operation = inference[PATHS[PredictWithUploads].format(name)]["post"]
         operation["requestBody"]["content"][_JSON]["schema"] = schemas.request(signature)
+        # The first is the one that the page shows.
+        operation["requestBody"]["content"] = upload_bodies(signature) | operation["requestBody"]["content"]
         operation["responses"]["200"]["content"][_JSON]["schema"] = schemas.reply(signature)
     if schemas.components:
         schema["components"] = {"schemas": schemas.components}
-    examples = {name: _embeddings_example(signature) for name, signature in signatures.items()}
-    description = "Runs a model that turns one string into one vector."
-    inference[EMBEDDINGS_PATH] = _post("OpenAI", "Embeddings", description, examples)
+    for path, task in TASKS.items():
+        examples = {name: task.example_body(each) for name, each in signatures.items() if task.suits(each)}
+        tag, description = _TASK_TEXTS[task]
+        inference[path] = _post(tag, f"Call {path}", description, examples)
     schema["paths"] = inference | schema["paths"]
     return schema
 
@@ -74,13 +83,3 @@ def _post(tag: str, summary: str, description: str, by_model: dict[str, Any]) ->
         "responses": {"200": {"description": "The answer", "content": {_JSON: {"schema": {}}}}},
     }
     return {"post": operation}
-
-
-def _embeddings_example(signature: Signature) -> dict[str, Any] | None:
-    if not text_and_vector(signature):
-        return None
-    return {
-        "model": signature.name,
-        "input": ["some text"],
-        **signature.parameters_in(sample_example(signature)),
-    }
