@@ -82,7 +82,8 @@ def at_its_best(
         per_s = dict.fromkeys(turns, 0.0)
         if len(turns) > 1:
             for name in [*turns] * _TUNING_ROUNDS:
-                per_s[name] += turns[name](report.arguments.seconds * _TUNING_SHARE)["per_s"] / _TUNING_ROUNDS
+                figures = only_sound(peer.name, turns[name])(report.arguments.seconds * _TUNING_SHARE)
+                per_s[name] += 0 if figures["errors"] else figures["per_s"] / _TUNING_ROUNDS
             report.keep(f"{label}, tunings of {peer.name}", per_s)
         yield turns[max(per_s, key=per_s.__getitem__)]
 
