@@ -25,12 +25,14 @@ from unbatch_client.errors import (
     brief,
 )
 from unbatch_client.metadata import ModelMetadata, has_specs
+from unbatch_client.mixed_shapes import groups_of, join_results
 from unbatch_client.replies import read_error, read_result
 from unbatch_client.result import Result
 from unbatch_client.retries import Retries
 from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
 from unbatch_client.wire.codec import Parameter, Scalar, encode_request
 from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.shape_groups import Group, must_run_whole, whole_error
 
 T = TypeVar("T")
 Call: TypeAlias = Generator[httpx.Request | float, Any, T]
@@ -72,7 +74,15 @@ class Calls:
 
         if not always_convert and isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values())):
             return (yield from send(inputs, None))
-        return (yield from self._convert_and_send(model, inputs, send, retries))
+        try:
+            return (yield from self._convert_and_send(model, inputs, send, retries))
+        except InvalidArgument:
+            known = self._known_models.get(model)
+            if not known or not (groups := groups_of(known, inputs)):
+                raise
+        if known.is_unbatch and not (yield from self._keeps_rows_apart(model, retries)):
+            raise must_run_whole(model)
+        return (yield from _send_groups(known, groups, send))
 
     def metadata(self, model: str, deadline: Deadline) -> Call[ModelMetadata]:
         return self._describe(model, Retries(self._retries, deadline))
@@ -80,11 +90,9 @@ class Calls:
     def keeps_rows_apart(self, model: str, deadline: Deadline) -> Call[bool | None]:
         """False while Unbatch serves the model unbatched. None if the server can't be asked just now."""
         try:
-            config = yield from self._get_json(f"{model_path(model)}/config", Retries(0, deadline))
-        except UnbatchError as error:
-            # A gateway may never pass this route on. Then there is nothing to say against packing.
-            return True if error.status in NO_SUCH_ROUTE_STATUSES else None
-        return "dynamic_batching" in config  # an unbatched model has an unbatched_reason in its place
+            return (yield from self._keeps_rows_apart(model, Retries(0, deadline)))
+        except UnbatchError:
+            return None
 
     def server_metadata(self, deadline: Deadline) -> Call[dict[str, Any]]:
         return self._get_json("/v2", Retries(self._retries, deadline))
@@ -97,6 +105,15 @@ class Calls:
             if deadline.remaining_s() < 2 * READY_POLL_S:
                 raise DeadlineExceeded(f"{model or self._endpoint} was not ready in time. {reason}")
             yield READY_POLL_S
+
+    def _keeps_rows_apart(self, model: str, retries: Retries) -> Call[bool]:
+        try:
+            config = yield from self._get_json(f"{model_path(model)}/config", retries)
+        except UnbatchError as error:
+            if error.status not in NO_SUCH_ROUTE_STATUSES:
+                raise
+            return True  # a gateway may never pass this route on, and then nothing speaks against it
+        return "dynamic_batching" in config  # an unbatched model has an unbatched_reason in its place
 
     def _why_not(self, probe_path: str, deadline: Deadline) -> Call[UnbatchError | None]:
         """What stands in a probe's way for now. What waiting can't mend, such as a wrong key, is raised."""
@@ -218,6 +235,17 @@ class Calls:
 
 def ready_path(model: str | None) -> str:
     return "/v2/health/ready" if model is None else f"{model_path(model)}/ready"
+
+
+def _send_groups(model: ModelMetadata, groups: Sequence[Group], send: _Send) -> Call[Result]:
+    """The protocol has no tensor for rows of different shapes, so each shape is a request."""
+    results: list[Result] = []
+    for positions, arrays in groups:
+        try:
+            results.append((yield from send(arrays, model.assumed_types)))
+        except UnbatchError as error:
+            raise whole_error(error, positions, was_computed=bool(results)) from error.__cause__
+    return join_results(model, groups, results)
 
 
 def _has_chosen_type(value: object) -> bool:

@@ -8,13 +8,8 @@ import numpy as np
 
 from unbatch.core.rows import gather_padded, split_lengths, stack_along
 from unbatch.models.signature import Signature
-from unbatch_client.errors import TooLarge
 from unbatch_client.wire.datatypes import Array
-
-# Padding may take this much, or else so many times the answer itself.
-_FREE_PADDING_BYTES = 2**26
-_MAX_PADDING_RATIO = 3
-_PAD_VALUES = {"str": "", "bytes": b""}
+from unbatch_client.wire.padding import check_padded_size, lengths_from_inputs, pad_value
 
 
 class UnevenRows(NamedTuple):
@@ -40,19 +35,16 @@ def check_padding(outputs: Mapping[str, Any]) -> None:
     """Raises if one long row among many short ones would make the reply far larger than the answer."""
     for name, output in outputs.items():
         if isinstance(output, UnevenRows):
-            padding_bytes = (output.padded_size - output.values.size) * output.values.itemsize
-            if padding_bytes > max(_FREE_PADDING_BYTES, _MAX_PADDING_RATIO * output.values.nbytes):
-                raise TooLarge(
-                    f"The rows of output {name!r} are so unequal that padding would take {padding_bytes} "
-                    f"bytes. The limit is {_FREE_PADDING_BYTES}, or {_MAX_PADDING_RATIO} times the answer. "
-                    "Split the request, or send 'instances' to :predict, which needs no padding."
-                )
+            check_padded_size(name, output.values.nbytes, output.padded_size * output.values.itemsize)
 
 
 def padded(signature: Signature, outputs: Mapping[str, Any]) -> dict[str, Array]:
-    """Every output as one tensor. Uneven rows are padded to the longest of them."""
+    """Every output as one tensor. Uneven rows are padded to the longest of them.
+
+    One that is uneven because the inputs were gains NAME_lengths, which the signature doesn't list.
+    """
     tensors = dict(outputs)
-    if not signature.varying_outputs:
+    if UnevenRows not in map(type, outputs.values()):
         return tensors
     check_padding(outputs)
     for name, output in outputs.items():
@@ -60,6 +52,9 @@ def padded(signature: Signature, outputs: Mapping[str, Any]) -> dict[str, Array]
             spec = signature.outputs[name]
             shape = spec.with_batch(len(output.shapes), tuple(output.shapes.max(axis=0)))
             pieces = [stack_along([row], spec.batch_axis) for row in output.rows()]
-            pad_value, out = _PAD_VALUES.get(spec.datatype.name, 0), np.empty(shape, spec.datatype.dtype)
-            tensors[name] = gather_padded(pieces, pad_value, spec.batch_axis, out)
+            out = np.empty(shape, spec.datatype.dtype)
+            tensors[name] = gather_padded(pieces, pad_value(spec.datatype), spec.batch_axis, out)
+            lengths = lengths_from_inputs(output.shapes, spec.dims, signature.input_dims)
+            if lengths is not None and f"{name}_lengths" not in signature.outputs:
+                tensors[f"{name}_lengths"] = lengths
     return tensors

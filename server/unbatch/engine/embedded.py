@@ -13,14 +13,16 @@ from unbatch.core.futures import WithdrawingFuture
 from unbatch.core.rendezvous import new_id
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
 from unbatch.engine.door import Door, Timing
+from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
+from unbatch.models.mixed_request import make_mixed_request
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.validation import check_count, make_request
 from unbatch.workers.long_text import unpacked_copy
-from unbatch_client.errors import TooLarge, Unavailable, UnbatchError
+from unbatch_client.errors import InvalidArgument, TooLarge, Unavailable, UnbatchError
 from unbatch_client.result import Result
 
 
@@ -61,9 +63,15 @@ class Engine:
         arrived_at = time.monotonic()
         if not self._repository.models:
             raise Unavailable("The engine has not started. Use it with `async with`.")
-        model = self._repository.models[self._name]
+        model: Door = self._repository.models[self._name]
+        try:
+            request = make_request(model.signature, inputs, parameters)
+        except InvalidArgument:
+            if not (mixed := make_mixed_request(model.signature, inputs, parameters)):
+                raise
+            model, request = AnyShapes(model), mixed
         request = replace(
-            make_request(model.signature, inputs, parameters),
+            request,
             id=new_id(),
             arrived_at=arrived_at,
             timeout_micros=None if timeout_micros is None else check_count("timeout_micros", timeout_micros),
@@ -97,6 +105,8 @@ class FutureSink:
             self.on_error(first_id, error, timings[0])
             return
         columns = {name: scatter(outputs[name], index, spec.batch_axis) for name, spec in specs.items()}
+        if len(outputs) > len(specs):  # the lengths that rows of different shapes bring
+            columns |= {name: scatter(array, index) for name, array in outputs.items() if name not in specs}
         for (id, _, _), timing in zip(index, timings, strict=True):
             answer, _, is_single = self._callers.pop(id)
             result = Result()

@@ -63,8 +63,13 @@ class ServedPipeline:
 
     @property
     def status(self) -> Status:
-        """Its queue is the entrance. Workers and batches are its steps' to report."""
-        return Status(self._entrance.rows, self._entrance.nbytes, 0, 0.0, None, False)
+        """Its queue is the entrance. Workers and batches are its steps' to report.
+
+        It is unbatched while any step is, so that nobody packs or splits rows that the step may mix.
+        """
+        reasons = {step.signature.name: step.status.unbatched_reason for step in self.steps}
+        reason = next((f"Step {name!r}: {why}" for name, why in reasons.items() if why), None)
+        return Status(self._entrance.rows, self._entrance.nbytes, 0, 0.0, reason, False)
 
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
         default_micros, trips = self.settings.timeout_micros, []
@@ -72,6 +77,14 @@ class ServedPipeline:
             micros = default_micros if request.timeout_micros is None else request.timeout_micros
             trips.append(Trip(request, request.id, request.layout, request.arrived_at + micros / 1e6, sink))
         self._admit(trips)
+
+    def started_at(self, id: int) -> float:
+        """When a step first saw any of an open request. Zero if none has yet."""
+        trip = self._flow.open.jobs.get(id)
+        if not isinstance(trip, Trip):
+            return self._successor.started_at(id) if self._successor else 0.0
+        starts = (self.steps[at].started_at(call) for part in trip.parts for call, at in part.calls.items())
+        return trip.started_at or min(filter(None, starts), default=0.0)
 
     def withdraw(self, id: int) -> None:
         if job := self._flow.open.withdraw(id):

@@ -5,7 +5,6 @@ call with the other parts that were in their batch.
 """
 
 import math
-import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, cast
@@ -26,8 +25,7 @@ from unbatch.models.settings import ModelSettings
 from unbatch.models.wiring import PipelineSignature
 from unbatch.scheduling.job import Job
 from unbatch_client.errors import DeadlineExceeded, InvalidArgument, UnbatchError
-
-_NAMED_ROW = re.compile(r"\bRow (\d+): ")
+from unbatch_client.wire.shape_groups import with_request_row
 
 
 class Flow:
@@ -207,10 +205,8 @@ class Flow:
         """The step saw only these rows of the part, so a row that it names is numbered anew."""
         where, text = f"Step {self._steps[position].signature.name!r}", str(error)
         start = part.job.first_row + rows.start
-        if len(rows) > 1 and _NAMED_ROW.search(text):
-            text = _NAMED_ROW.sub(lambda match: f"Row {start + int(match[1])}: ", text, count=1)
-        elif len(rows) == 1 < part.trip.layout.rows and error.status in (400, 500):
-            text = f"Row {start}: {text}"
+        if part.trip.layout.rows > 1:
+            text = with_request_row(error, range(start, start + len(rows)))
         self.open.fail(part.trip.id, type(error)(f"{where}: {text}"))
 
 

@@ -59,7 +59,7 @@ class Part(msgspec.Struct, eq=False):
         if position in self.calls.values():
             return False
         runs = [run for _, run in sorted(self.runs.pop(position).items())]
-        self.values[position] = {name: _joined([run[name] for run in runs]) for name in columns}
+        self.values[position] = {name: joined([run[name] for run in runs]) for name in columns}
         return True
 
 
@@ -111,7 +111,7 @@ class StepRequests:
         specs, start = self._signature.inputs, 0
         for _, run in groupby(range(rows), lambda at: [column[at].shape for column in uneven]):
             end = start + len(list(run))
-            yield start, {key: _stacked(columns[key][start:end], specs[key].batch_axis) for key in columns}
+            yield start, {key: stacked(columns[key][start:end], specs[key].batch_axis) for key in columns}
             start = end
 
 
@@ -137,7 +137,7 @@ def outputs_of(signature: PipelineSignature, parts: Sequence[Part]) -> dict[str,
         if name in signature.varying_outputs:
             outputs[name] = [row for column in columns for row in _rows(column)]
         else:
-            outputs[name] = _stacked(columns[0] if len(columns) == 1 else gather(columns), axis)
+            outputs[name] = stacked(columns[0] if len(columns) == 1 else gather(columns), axis)
     return outputs
 
 
@@ -145,15 +145,15 @@ def _rows(column: Column) -> list[Array]:
     return column if isinstance(column, list) else unstack_along(column, 0)
 
 
-def _stacked(column: Column, batch_axis: int) -> Array:
+def stacked(column: Column, batch_axis: int) -> Array:
     if isinstance(column, list):
-        stacked: Array = stack_along(column, batch_axis)
-        return stacked
+        array: Array = stack_along(column, batch_axis)
+        return array
     return np.moveaxis(column, 0, batch_axis) if batch_axis else column
 
 
-def _joined(columns: Sequence[Any]) -> Column:
+def joined(columns: Sequence[Any]) -> Column:
     if not any(isinstance(column, list) for column in columns) and len({c.shape[1:] for c in columns}) == 1:
-        joined: Array = gather(columns)
-        return joined
+        array: Array = gather(columns)
+        return array
     return [row for column in columns for row in _rows(column)]

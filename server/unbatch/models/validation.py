@@ -1,7 +1,7 @@
 """Checks a caller's inputs and parameters against a signature, before anything is queued."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -121,6 +121,21 @@ def complete(
         if (text := repr(checked)) != repr(signature.default_parameters):
             layout = replace(layout, key=(layout.key, text))
     return layout, checked
+
+
+def requests_like(
+    signature: Signature, first: Request, others: Iterable[tuple[dict[str, Values], Layout]]
+) -> Iterator[Request]:
+    """Completes more inputs, with the parameters that `first` already has."""
+    text = repr(first.parameters)
+    are_usual = text == repr(signature.default_parameters)
+    for inputs, layout in others:
+        _complete_inputs(signature, inputs, layout)
+        for name in signature.string_inputs:
+            layout = _with_strings(layout, inputs[name])
+        yield replace(
+            first, inputs=inputs, layout=layout if are_usual else replace(layout, key=(layout.key, text))
+        )
 
 
 def check_count(name: str, value: object) -> int:

@@ -13,6 +13,7 @@ from unbatch.batching.unbatch import Answer, select
 from unbatch.batching.uneven import check_padding
 from unbatch.core.rows import BatchIndex
 from unbatch.engine.door import Door, Timing
+from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.models.request import Request
 from unbatch_client.errors import TooLarge, UnbatchError
 
@@ -35,7 +36,7 @@ class Endpoint:
         reroute: Callable[[Exchange], None],
     ) -> None:
         self._is_current = is_current  # until a reload replaces the model
-        self._model = model
+        self._model: Door = AnyShapes(model) if model.signature.input_dims else model
         self._codec = codec
         self._large = large
         self._reroute = reroute

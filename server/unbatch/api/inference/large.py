@@ -29,7 +29,9 @@ from unbatch.api.protocols.codec import (
 from unbatch.api.settings import ServerSettings
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import UnevenRows
+from unbatch.models.mixed_request import MixedRequest
 from unbatch.models.request import Request
+from unbatch.models.signature import Signature
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.process import THREAD_COPY_BYTES
 from unbatch_client.errors import DeadlineExceeded, TooLarge, Unavailable, UnbatchError
@@ -180,10 +182,16 @@ def _answer_bytes(output: Array | UnevenRows) -> int:
 
 def _decode(codec: Codec[Any], head: HttpRequest, body: Array) -> tuple[Request, Any]:
     request, options = codec.decode(replace(head, body=body.data))
-    arrays = request.arrays(codec.signature)
-    for name in codec.signature.string_inputs:
+    if isinstance(request, MixedRequest):
+        return replace(request, parts=[_as_arrays(codec.signature, part) for part in request.parts]), options
+    return _as_arrays(codec.signature, request), options
+
+
+def _as_arrays(signature: Signature, request: Request) -> Request:
+    arrays = request.arrays(signature)
+    for name in signature.string_inputs:
         pack_long_texts(arrays[name])
-    return replace(request, inputs=arrays), options
+    return replace(request, inputs=arrays)
 
 
 def _model_name(body: Array, max_json_depth: int) -> str | None:

@@ -5,6 +5,7 @@ form, {"inputs": TENSORS}, is answered with {"outputs": TENSORS}. A lone tensor 
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import GenericAlias
 from typing import Any, Literal
 
@@ -18,10 +19,12 @@ from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, pack_values, value_type
 from unbatch.api.protocols.tf_instances import by_name, read_columns, read_instances
+from unbatch.api.protocols.tf_mixed import read_groups
 from unbatch.api.protocols.tf_values import flatten, tensor_rows, tensor_text
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
+from unbatch.models.mixed_request import from_groups
 from unbatch.models.request import Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
@@ -56,6 +59,9 @@ class Predict(Codec[ReplyOptions]):
             rows = scatter(self._join_outputs(columns), index).values()
             return json_replies([b'{"predictions":[%b]}' % b",".join(own) for own in rows])
         outputs = padded(signature, outputs)
+        if len(outputs) > len(names):  # with the lengths that one request's rows of different shapes bring
+            fields = {name: msgspec.Raw(tensor_text(name, array)) for name, array in outputs.items()}
+            return json_replies([msgspec.json.encode({"outputs": fields})])
         columns = [self._tensor_texts(name, outputs, index, options.is_single) for name in names]
         return json_replies([b'{"outputs":%b}' % text for text in self._join_outputs(columns)])
 
@@ -113,13 +119,19 @@ class Predict(Codec[ReplyOptions]):
             raise InvalidArgument(f"'parameters' is {brief(parameters)}, but must be an object.")
         check_unknown_keys(signature, message, _KEYS)
 
-        if in_rows:
-            arrays = read_instances(signature, message["instances"], self.decoder)
-        else:
-            columns = with_json_examples(
-                by_name(signature, message["inputs"]), signature.json_inputs, signature.row_ranks
-            )
-            arrays = read_columns(signature, columns, self.decoder)
+        try:
+            if in_rows:
+                arrays = read_instances(signature, message["instances"], self.decoder)
+            else:
+                columns = with_json_examples(
+                    by_name(signature, message["inputs"]), signature.json_inputs, signature.row_ranks
+                )
+                arrays = read_columns(signature, columns, self.decoder)
+        except InvalidArgument:
+            if not (groups := read_groups(signature, message, self.decoder)):
+                raise
+            mixed = from_groups(signature, groups, partial(self._request, http, parameters=parameters))
+            return mixed, ReplyOptions(in_rows, is_single=False)
         inputs, layout = convert_inputs(signature, arrays)
         return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows, layout.is_single)
 

@@ -14,7 +14,7 @@ from unbatch_client.wire.json_rows import holds_json
 from unbatch_client.wire.media import from_b64, is_b64
 from unbatch_client.wire.values import MAX_RANK, convert, from_json
 
-_ROWS_DIFFER = "has rows of different lengths. Rows in one request must have the same shape"
+_ROWS_DIFFER = "has rows of different lengths, where they must have the same shape"
 _SEQUENCES = (list, tuple)
 _encode_json = msgspec.json.Encoder().encode
 

@@ -1,0 +1,83 @@
+"""An `infer` call whose rows differ in shape: the requests that it takes, and their results as one."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from unbatch_client.metadata import ModelMetadata, TensorMetadata
+from unbatch_client.packing import Pack, unpack
+from unbatch_client.result import Result
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.padding import check_padded_size, lengths_from_inputs, pad_value
+from unbatch_client.wire.shape_groups import Group, RowSpec, positions_by_shape, rows_in, stack_group
+
+
+def groups_of(model: ModelMetadata, inputs: object) -> list[Group]:
+    """One for each shape. There are none unless the rows differ in shape, and the model lets them."""
+    if not model.is_batched or not _input_dims(model):
+        return []
+    tensors = model.inputs.items()
+    specs = {name: RowSpec(each.datatype, each.row_dims, each.batch_axis or 0) for name, each in tensors}
+    rows = rows_in(model.by_name(inputs), specs, [name for name, each in tensors if each.optional])
+    alike = positions_by_shape(rows, specs)
+    return [stack_group(rows, positions, specs) for positions in alike] if len(alike) > 1 else []
+
+
+def join_results(model: ModelMetadata, groups: Sequence[Group], results: Sequence[Result]) -> Result:
+    """Every group's rows, back in the caller's order."""
+    by_position: dict[int, Result] = {}
+    for (positions, arrays), result in zip(groups, results, strict=True):
+        by_position.update(
+            zip(positions, unpack(Pack(model, 0, len(positions), arrays), result), strict=True)
+        )
+    rows = [by_position[at] for at in range(len(by_position))]
+
+    joined, lengths = Result(), {}
+    for name, first in results[0].items():
+        values, tensor = [row[name] for row in rows], model.outputs.get(name)
+        if isinstance(first, list):  # of JSON values
+            joined[name] = values
+        elif tensor is None or len({value.shape for value in values}) == 1:
+            joined[name] = np.stack(values, (tensor and tensor.batch_axis) or 0)
+        else:
+            shapes = np.array([value.shape for value in values], np.int64)
+            joined[name] = _padded(tensor, values, shapes.max(axis=0).tolist())
+            lengths[name] = lengths_from_inputs(shapes, tensor.row_dims, _input_dims(model))
+    for name, own in lengths.items():
+        # The metadata lists the lengths of a dimension that only the output names. These replace them.
+        is_models_own = f"{name}_lengths" in model.outputs and not _has_own_dim(model, name)
+        if own is not None and not is_models_own:
+            joined[f"{name}_lengths"] = own
+    vars(joined).update(_figures(results))
+    return joined
+
+
+def _input_dims(model: ModelMetadata) -> set[str]:
+    return {dim for tensor in model.inputs.values() for dim in tensor.row_dims if isinstance(dim, str)}
+
+
+def _has_own_dim(model: ModelMetadata, output: str) -> bool:
+    return any(isinstance(dim, str) for dim in set(model.outputs[output].row_dims) - _input_dims(model))
+
+
+def _padded(tensor: TensorMetadata, rows: list[Array], row_shape: list[int]) -> Array:
+    shape, dtype = (len(rows), *row_shape), rows[0].dtype
+    check_padded_size(tensor.name, sum(row.nbytes for row in rows), math.prod(shape) * dtype.itemsize)
+    padded = np.full(shape, pad_value(tensor.datatype), dtype)
+    for at, row in enumerate(rows):
+        padded[at][tuple(map(slice, row.shape))] = row
+    return np.moveaxis(padded, 0, tensor.batch_axis or 0)
+
+
+def _figures(results: Sequence[Result]) -> dict[str, Any]:
+    """The requests went one after another, so their times add up."""
+    if any(result.batch_size is None for result in results):
+        return {"request_id": results[0].request_id}
+    return {
+        "queue_ms": sum(result.queue_ms or 0 for result in results),
+        "compute_ms": sum(result.compute_ms or 0 for result in results),
+        "batch_size": max(result.batch_size or 0 for result in results),
+        "request_id": results[0].request_id,
+    }
