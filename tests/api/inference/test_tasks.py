@@ -127,7 +127,7 @@ async def test_embed_gives_unit_vectors_unless_told_not_to(http):
     assert await answer(http, "/embed", model="tokens", inputs=[[0], [9]]) == [[0, 0], [1, 0]]
 
 
-@pytest.mark.parametrize(("ids", "sums"), [([4, 5], [9]), ([[4, 5], [6, 0]], [9, 6])])
+@pytest.mark.parametrize(("ids", "sums"), [([4, 5], [9]), ([[4, 5], [6], [1, 2]], [9, 6, 3])])
 async def test_token_ids_reach_a_model_that_takes_them(http, ids, sums):
     reply = await answer(http, "/v1/embeddings", model="tokens", input=ids)
 

@@ -52,6 +52,13 @@ async def test_a_blank_field_asks_for_the_default_unless_it_is_text(http):
     assert predictions(reply) == [summary(JPEG, note="")]
 
 
+async def test_a_forms_rows_may_differ_in_length(http):
+    body = form(("ids", b"[4, 5]"), ("ids", b"[6]"))
+    reply = await http.post("/v1/models/tokens:predict", content=body, headers=FORM)
+
+    assert [row[0] for row in predictions(reply)] == [9, 6]
+
+
 async def test_a_form_suits_a_model_without_files(http):
     reply = await http.post("/v1/models/pair:predict", content=form(("a", b"1.5"), ("b", b"2")), headers=FORM)
 

@@ -7,13 +7,12 @@ from typing import Any
 
 import msgspec
 
-from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply, json_replies
+from unbatch.api.http.messages import Replies, Reply, error_reply, json_replies
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.tf_values import tensor_rows
 from unbatch.api.protocols.vectors import VectorCodec
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex, scatter
-from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, NotFound, Unavailable, UnbatchError, brief
 from unbatch_client.wire.codec import Decoder
@@ -74,15 +73,12 @@ class Embeddings(VectorCodec[ReplyOptions]):
             header_lines += b"x-should-retry: false\r\n"
         return Reply(status, header_lines, body)
 
-    def _with_options(
-        self, http: HttpRequest, message: dict[str, Any], inputs: dict[str, Values], layout: Layout
-    ) -> tuple[Request, ReplyOptions]:
+    def _read_options(self, message: dict[str, Any], rows: int) -> tuple[dict[str, Any] | None, ReplyOptions]:
         encoding = message.get("encoding_format")
         if encoding not in (None, "float", "base64"):
             raise InvalidArgument(f"'encoding_format' is {brief(encoding)}, but must be 'float' or 'base64'.")
         parameters = None if self.own_fields.issuperset(message) else self._read_parameters(message)
-        options = ReplyOptions(encoding == "base64", layout.rows > _QUICK_BASE64_ROWS)
-        return self._request(http, inputs, layout, parameters), options
+        return parameters, ReplyOptions(encoding == "base64", rows > _QUICK_BASE64_ROWS)
 
 
 def _base64_rows(vectors: Array | list[Array]) -> list[bytes]:

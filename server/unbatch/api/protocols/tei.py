@@ -6,14 +6,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from unbatch.api.http.messages import HttpRequest, Replies, json_replies
+from unbatch.api.http.messages import Replies, json_replies
 from unbatch.api.protocols.json_values import unpadded_rows
 from unbatch.api.protocols.tasks import read_flag
 from unbatch.api.protocols.tf_values import tensor_rows
 from unbatch.api.protocols.vectors import VectorCodec
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex, scatter
-from unbatch.models.request import Layout, Request, Values
 from unbatch_client.wire.datatypes import Array
 
 EMBED_PATH = "/embed"
@@ -39,13 +38,11 @@ class Embed(VectorCodec[ReplyOptions]):
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return output_name != self._vector
 
-    def _with_options(
-        self, http: HttpRequest, message: dict[str, Any], inputs: dict[str, Values], layout: Layout
-    ) -> tuple[Request, ReplyOptions]:
+    def _read_options(self, message: dict[str, Any], rows: int) -> tuple[dict[str, Any] | None, ReplyOptions]:
         parameters, normalize = self._read_parameters(message), read_flag(message, "normalize", default=True)
         if "normalize" in self.signature.parameters:  # the model sees to it
             parameters["normalize"], normalize = normalize, False
-        return self._request(http, inputs, layout, parameters), ReplyOptions(normalize)
+        return parameters, ReplyOptions(normalize)
 
 
 def _unit_length(vectors: Array) -> Array:

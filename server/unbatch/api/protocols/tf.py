@@ -18,19 +18,15 @@ from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, pack_values, value_type
-from unbatch.api.protocols.tf_instances import by_name, read_columns, read_instances
-from unbatch.api.protocols.tf_mixed import read_groups
+from unbatch.api.protocols.tf_request import read_request
 from unbatch.api.protocols.tf_values import flatten, tensor_rows, tensor_text
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
-from unbatch.models.mixed_request import from_groups
 from unbatch.models.request import Request, Values
 from unbatch.models.signature import Signature
-from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.codec import Buffer, Decoder, Parameter
-from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.json_text import parse_object
 
 SIGNATURE_NAME = "serving_default"  # every model has just the one
@@ -119,21 +115,9 @@ class Predict(Codec[ReplyOptions]):
             raise InvalidArgument(f"'parameters' is {brief(parameters)}, but must be an object.")
         check_unknown_keys(signature, message, _KEYS)
 
-        try:
-            if in_rows:
-                arrays = read_instances(signature, message["instances"], self.decoder)
-            else:
-                columns = with_json_examples(
-                    by_name(signature, message["inputs"]), signature.json_inputs, signature.row_ranks
-                )
-                arrays = read_columns(signature, columns, self.decoder)
-        except InvalidArgument:
-            if not (groups := read_groups(signature, message, self.decoder)):
-                raise
-            mixed = from_groups(signature, groups, partial(self._request, http, parameters=parameters))
-            return mixed, ReplyOptions(in_rows, is_single=False)
-        inputs, layout = convert_inputs(signature, arrays)
-        return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows, layout.is_single)
+        make = partial(self._request, http, parameters=parameters)
+        request = read_request(signature, message, self.decoder, make)
+        return request, ReplyOptions(in_rows, request.layout.is_single)
 
     def _tensor_texts(self, name: str, outputs: Answer, index: BatchIndex, is_single: bool) -> list[bytes]:
         """Each request's whole tensor."""

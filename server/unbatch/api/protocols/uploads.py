@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from python_multipart.multipart import parse_options_header
@@ -16,10 +17,9 @@ from unbatch.api.protocols.codec import check_quick, refuse_binary
 from unbatch.api.protocols.multipart import chunks, read_form
 from unbatch.api.protocols.options import COUNTS, read_texts
 from unbatch.api.protocols.tf import Predict, ReplyOptions
-from unbatch.api.protocols.tf_instances import read_instances
+from unbatch.api.protocols.tf_request import read_request
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
-from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.json_text import parse_json
 from unbatch_client.wire.media import is_media_type
@@ -106,9 +106,9 @@ class PredictWithUploads(Predict):
         if len(set(row_counts.values())) > 1:
             raise InvalidArgument(f"The form needs each input once for each row, but has {row_counts}.")
         instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        inputs, layout = convert_inputs(signature, read_instances(signature, instances or [{}], self.decoder))
-        parameters = read_texts(signature, texts, "form")
-        return self._request(http, inputs, layout, parameters), ReplyOptions(in_rows=True, is_single=False)
+        make = partial(self._request, http, parameters=read_texts(signature, texts, "form"))
+        request = read_request(signature, {"instances": instances or [{}]}, self.decoder, make)
+        return request, ReplyOptions(in_rows=True, is_single=False)
 
     def _is_left_blank(self, name: str, contents: list[bytes]) -> bool:
         """A web page sends an empty part for a field that wasn't filled in. Only text can really be empty."""

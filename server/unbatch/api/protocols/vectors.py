@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
@@ -10,8 +11,8 @@ from unbatch.api.http.messages import HttpRequest
 from unbatch.api.protocols.codec import JSON_LENGTH, ReplyOptions, refuse_binary
 from unbatch.api.protocols.packing import pack_values
 from unbatch.api.protocols.tasks import TaskCodec
-from unbatch.api.protocols.tf_instances import read_instances
-from unbatch.models.request import Layout, Request, Values
+from unbatch.api.protocols.tf_request import read_request
+from unbatch.models.request import Request, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
@@ -59,10 +60,8 @@ class VectorCodec(TaskCodec[ReplyOptions]):
         return {cls.input_field: example[name].swapaxes(0, signature.inputs[name].batch_axis).tolist()}
 
     @abstractmethod
-    def _with_options(
-        self, http: HttpRequest, message: dict[str, Any], inputs: dict[str, Values], layout: Layout
-    ) -> tuple[Request, ReplyOptions]:
-        """Reads the fields other than the input."""
+    def _read_options(self, message: dict[str, Any], rows: int) -> tuple[dict[str, Any] | None, ReplyOptions]:
+        """The parameters and the reply's options, from the fields other than the input."""
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         messages = [_parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
@@ -70,18 +69,24 @@ class VectorCodec(TaskCodec[ReplyOptions]):
         packings = self._packings.of({self._input: [(len(own),) for own in texts]})
         inputs: list[dict[str, Values]] = [{} for _ in https]
         pack_values(self._input, packings, texts, inputs)
-        return list(map(self._with_options, https, messages, inputs, [each.layout for each in packings]))
+        asked = map(self._read_options, messages, map(len, texts))
+        return [
+            (self._request(http, own, packing.layout, parameters), options)
+            for http, own, packing, (parameters, options) in zip(https, inputs, packings, asked, strict=True)
+        ]
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         self._check_suitable()
         refuse_binary(http)
         message = parse_object(http.body, self.decoder.max_json_depth)
         value = message.get(self.input_field)
-        if isinstance(value, list) and value and isinstance(value[0], int | list):
-            arrays: dict[str, Any] = self._read_ids(value)
-        else:
-            arrays = {self._input: self._read_texts(value)}
-        return self._with_options(http, message, *convert_inputs(self.signature, arrays))
+        holds_ids = isinstance(value, list) and value and isinstance(value[0], int | list)
+        rows = self._read_ids(value) if holds_ids else self._read_texts(value)
+        parameters, options = self._read_options(message, len(rows))
+        make = partial(self._request, http, parameters=parameters)
+        if holds_ids:
+            return read_request(self.signature, {"instances": rows}, self.decoder, make), options
+        return make(*convert_inputs(self.signature, {self._input: rows})), options
 
     def _read_texts(self, value: object) -> list[str]:
         if not self._takes_text:
@@ -99,14 +104,14 @@ class VectorCodec(TaskCodec[ReplyOptions]):
             f"{self.input_field!r} is {brief(value)}, but must be a string or a list of one or more strings."
         )
 
-    def _read_ids(self, value: list[Any]) -> dict[str, Any]:
+    def _read_ids(self, value: Any) -> list[Any]:
         if self._takes_text:
             raise InvalidArgument(
                 f"{self.input_field!r} holds token arrays, but model {self.signature.name!r} takes text. "
                 "Send the text itself. LangChain's OpenAIEmbeddings does with "
                 "check_embedding_ctx_length=False."
             )
-        return read_instances(self.signature, value if isinstance(value[0], list) else [value], self.decoder)
+        return list(value) if isinstance(value[0], list) else [value]
 
     def _read_parameters(self, message: dict[str, Any]) -> dict[str, Any]:
         signature, parameters = self.signature, super()._read_parameters(message)
