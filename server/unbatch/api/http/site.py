@@ -10,14 +10,15 @@ from unbatch.api.http.budget import Budget
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.settings import ServerSettings
 
-_MANY = 8
-
 
 class Turn:
     """Gathers the requests that are read in one turn of the event loop, and hands them on together.
 
     Python that alternates with system calls finds the processor's caches cold, so every socket that is
     ready is read first. Those sockets were all ready when the turn began, so they share its time.
+
+    It never waits for more. That would merge looping callers into one group, and leave the worker idle
+    whenever that group is on its way back.
     """
 
     handle: Callable[[list[Exchange]], None]
@@ -25,7 +26,6 @@ class Turn:
     def __init__(self) -> None:
         self.began_at = 0.0  # or 0 between turns
         self.exchanges: list[Exchange] = []
-        self._has_waited = False
         self._loop = asyncio.get_running_loop()
 
     def begin(self) -> float:
@@ -37,14 +37,9 @@ class Turn:
 
     def _end(self) -> None:
         self.began_at = 0.0
-        if len(self.exchanges) >= _MANY and not self._has_waited:
-            # More will have come meanwhile, and one more look costs less than handling them apart.
-            self._has_waited = True
-            self._loop.call_soon(self._end)
-            return
         # A client may have gone already.
         exchanges = [exchange for exchange in self.exchanges if exchange.connection]
-        self.exchanges, self._has_waited = [], False
+        self.exchanges = []
         if exchanges:
             self.handle(exchanges)
 
