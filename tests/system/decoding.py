@@ -1,5 +1,6 @@
 """The decoders' one law, shared by the property tests and the fuzzer: a request or a 4xx, for any bytes."""
 
+import itertools
 import json
 from typing import Literal
 
@@ -13,6 +14,7 @@ from unbatch.api.protocols.tei import Embed
 from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.models.definition import definition_of
+from unbatch.models.mixed_request import MixedRequest
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.codec import Decoder
 
@@ -91,9 +93,11 @@ def _is_accepted(codec, http):
         layout = request.layout
         if layout.nbytes > 2**20:
             return False  # too large to try here
-        for name, spec in signature.inputs.items():
-            assert request.array(signature, name).shape == spec.shape(layout.rows, layout.sizes)
-            assert request.array(signature, name).dtype == spec.datatype.dtype
+        parts = request.parts if isinstance(request, MixedRequest) else [request]
+        assert sum(part.layout.rows for part in parts) == layout.rows
+        for part, (name, spec) in itertools.product(parts, signature.inputs.items()):
+            assert part.array(signature, name).shape == spec.shape(part.layout.rows, part.layout.sizes)
+            assert part.array(signature, name).dtype == spec.datatype.dtype
         # A reply repeats parts of its request, which must not be what makes it fail.
         row = {
             name: np.zeros(spec.shape(1, layout.sizes, 1), spec.datatype.dtype)
