@@ -27,6 +27,7 @@ WORKERS = 2
 MEMORY_CAP_BYTES = 3 * 2**30  # of each process's address space
 _ROUND_S = 120  # two hangs and a stalled replacement take most of it
 _NEIGHBOURS = Path(__file__).with_name("neighbours.py")
+_LOG_TAIL_CHARS = 5000
 _SAMPLE_GAP_S = 0.2
 # Wide enough for a shared machine's noise, and for the process that large JSON starts and a kill ends.
 _ALLOWED_CHANGE = {"answers_per_s": -0.2, "server_mib": 0.1, "worker_mib": 0.25, "descriptors": 0.2}
@@ -122,12 +123,16 @@ def main() -> int:
         with ServerProcess(
             file, _NEIGHBOURS, "--workers", WORKERS, command=command, env={"SOAK_FOLDER": folder}
         ) as server:
-            periods = uvloop.run(soak(server, file, tally, period_s, arguments.seed))
-            problems = [*drifts(periods[1], periods[-1]), *problems_at_the_end(server), *tally.problems]
+            try:
+                periods = uvloop.run(soak(server, file, tally, period_s, arguments.seed))
+            except Exception:
+                print(f"The server's log ends:\n{server.log[-_LOG_TAIL_CHARS:]}", file=sys.stderr)
+                raise
+            problems = [*drifts(periods[1], periods[-1]), *problems_at_the_end(server)]
     print_report(tally, periods, period_s)
     for problem in problems[:20]:
         print(problem, file=sys.stderr)
-    return int(bool(problems))
+    return int(bool(problems or tally.problems))
 
 
 if __name__ == "__main__":

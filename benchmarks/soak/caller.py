@@ -5,6 +5,7 @@ import gzip
 import json
 import random
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from benchmarks.soak.model import DROP_ROW, RAISE, WIDTH
 from tests.support.wire import body_of, head, post, post_in_chunks
 
 REPLY_TIMEOUT_S = 70  # a little over the default deadline
+_PROBLEMS_SHOWN = 20
 _INFER = "/v2/models/soak/infer"
 _ROWS_FOR_ANOTHER_PROCESS = 2500  # so much JSON isn't decoded on the event loop
 
@@ -26,6 +28,8 @@ class Tally:
     def add_problem(self, kind: str, detail: str) -> None:
         self.outcomes[kind] += 1
         self.problems.append(f"{kind}: {detail[:500]}")
+        if len(self.problems) <= _PROBLEMS_SHOWN:  # at once, as the run may not reach its end
+            print(self.problems[-1], file=sys.stderr)
 
 
 class Line:

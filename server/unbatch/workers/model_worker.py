@@ -30,6 +30,7 @@ class ModelWorker(WorkerProcess):
         super().__init__(threads, gpu)
         self.index = 0
         self.history = History()
+        self.pool_history: Callable[[], History] = History  # to be probed with, until it has its own
         self.is_being_probed = False  # and so not free, even if its last batch has had its reply
         self.on_probe_end: Callable[[], None] = lambda: None  # for a probe that outlasts that reply
         self._hold_s = _MOST_HOLD_S
@@ -79,6 +80,10 @@ class ModelWorker(WorkerProcess):
         if self._probing:
             await asyncio.wait([self._probing])
 
+    @property
+    def _passed_batches(self) -> History:
+        return self.history or self.pool_history()
+
     def _record(self, recording: Recording, on_reply: OnReply, reply: Any, tensors: dict[str, Array]) -> None:
         if type(reply) is Ran and FAILED_ROWS not in reply.outputs:
             self.history.add(recording, tensors | reply.outputs, self._reply_bytes)
@@ -92,7 +97,7 @@ class ModelWorker(WorkerProcess):
     def _on_failure(self, failure: Failure, on_reply: OnReply | None) -> None:
         is_suspect = failure.site and failure.cause in (Cause.RAISED, Cause.OUT_OF_MEMORY)
         is_due = failure.site not in self._harmless_sites or time.monotonic() >= self._trusted_until
-        if on_reply and is_suspect and is_due and self.history and not self._is_awaited:
+        if on_reply and is_suspect and is_due and self._passed_batches and not self._is_awaited:
             self.is_being_probed = True
             self._probing = self._loop.create_task(self._reply_after_probe(failure, on_reply))
         else:
@@ -110,7 +115,7 @@ class ModelWorker(WorkerProcess):
             self.on_probe_end()
 
     async def _probe(self, failure: Failure) -> None:
-        recording, started_at = self.history.replays[-1], time.monotonic()
+        recording, started_at = self._passed_batches.replays[-1], time.monotonic()
         for _ in range(_PROBES_TO_CONDEMN):
             if not _fails_alike(await self.replay(recording), failure):
                 now = time.monotonic()

@@ -136,6 +136,7 @@ class WorkerPool:
         worker.enter_service(
             may_repeat_requests=settings.isolate_failures, max_compute_micros=settings.max_compute_micros
         )
+        worker.pool_history = self._version.longest_history
         worker.on_exit = partial(self._on_exit, worker)
         worker.on_probe_end = partial(self._free, worker)
         self._ready.add(worker)

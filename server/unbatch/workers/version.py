@@ -92,6 +92,9 @@ class Version:
             await _answers(worker, witness.replays)  # so that it has a history of its own
         return worker
 
+    def longest_history(self) -> History:
+        return max(self._histories.values(), key=len)
+
     def _check_code(self, found: Modules) -> None:
         if changed := changed_modules(self._code, found):
             raise CodeChanged(f"Module {changed[0]!r} has changed on disk.")
