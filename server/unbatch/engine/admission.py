@@ -84,11 +84,8 @@ class Admission:
                 f"A row has {layout.length} elements, which doesn't fit in a batch of "
                 f"max_batch_elements ({settings.max_batch_elements}). Shorten it."
             )
-        queue = scheduler.queue
-        if queue.rows + layout.rows > settings.max_queued_rows:
-            return no_room_error("rows", layout.rows, queue.rows, settings.max_queued_rows)
-        if queue.nbytes + layout.nbytes > settings.max_queued_bytes:
-            return no_room_error("bytes", layout.nbytes, queue.nbytes, settings.max_queued_bytes)
+        if no_room := refusal_to_queue(layout, settings, scheduler.queue.rows, scheduler.queue.nbytes):
+            return no_room
         if self._workers.idle_count or not layout.rows:
             return None
         finish = scheduler.earliest_finish(job, self._running.earliest_end(job.request.arrived_at))
@@ -135,6 +132,17 @@ def refusal_to_run_whole(
             f"{why}, so filler would change the answer. The request has {layout.rows} rows, but must have "
             f"one of allowed_batch_sizes {list(sizes)}."
         )
+    return None
+
+
+def refusal_to_queue(
+    layout: Layout, settings: ModelSettings, queued_rows: int, queued_bytes: int
+) -> UnbatchError | None:
+    """Why a request can't wait behind so much."""
+    if queued_rows + layout.rows > settings.max_queued_rows:
+        return no_room_error("rows", layout.rows, queued_rows, settings.max_queued_rows)
+    if queued_bytes + layout.nbytes > settings.max_queued_bytes:
+        return no_room_error("bytes", layout.nbytes, queued_bytes, settings.max_queued_bytes)
     return None
 
 

@@ -16,7 +16,7 @@ from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import UnevenRows
 from unbatch.core.rendezvous import new_id
 from unbatch.core.rows import BatchIndex
-from unbatch.engine.admission import no_room_error
+from unbatch.engine.admission import refusal_to_queue
 from unbatch.engine.door import Door, Sink, Timing
 from unbatch.engine.pipeline import ServedPipeline
 from unbatch.engine.pipeline_parts import Columns, columns_by_request, joined, stacked
@@ -132,13 +132,7 @@ class _Parts:
         model, layout = self._model, self._whole.layout
         if reason := model.status.unbatched_reason:
             return must_run_whole(model.signature.name, reason)
-        for unit, needed, limit in (
-            ("rows", layout.rows, model.settings.max_queued_rows),
-            ("bytes", layout.nbytes, model.settings.max_queued_bytes),
-        ):
-            if needed > limit:
-                return no_room_error(unit, needed, 0, limit)
-        return None
+        return refusal_to_queue(layout, model.settings, queued_rows=0, queued_bytes=0)
 
     def _answer(self, join: Callable[[], Answer]) -> None:
         try:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any, NamedTuple, cast
 
-from unbatch.engine.admission import hopeless_error, no_room_error
+from unbatch.engine.admission import hopeless_error, refusal_to_queue
 from unbatch.engine.pipeline_pace import Pace
 from unbatch.engine.pipeline_parts import Part, Trip
 from unbatch.models.request import Layout
@@ -56,12 +56,8 @@ class Entrance:
 
     def refusal(self, layout: Layout, queued_rows: int, queued_bytes: int) -> UnbatchError | None:
         """Why a new request can't wait here, behind so much."""
-        settings = self._settings
-        if queued_rows + layout.rows > settings.max_queued_rows:
-            return no_room_error("rows", layout.rows, queued_rows, settings.max_queued_rows)
-        if queued_bytes + layout.nbytes > settings.max_queued_bytes:
-            return no_room_error("bytes", layout.nbytes, queued_bytes, settings.max_queued_bytes)
-        return self._pace.refusal(layout)
+        no_room = refusal_to_queue(layout, self._settings, queued_rows, queued_bytes)
+        return no_room or self._pace.refusal(layout)
 
     def enter_at_once(self, trips: list[Trip], now: float) -> list[Part] | None:
         """The usual case: nobody is waiting, and the steps have room and time for all of these."""
