@@ -12,12 +12,11 @@ from collections import deque
 from typing import cast
 
 from unbatch.api.http.direct_reads import DirectReads
-from unbatch.api.http.exchange import SMALL_BYTES, Exchange
-from unbatch.api.http.messages import error_reply
+from unbatch.api.http.exchange import SMALL_BYTES, Exchange, reply_parts
+from unbatch.api.http.messages import Body, error_reply
 from unbatch.api.http.reader import RequestReader
 from unbatch.api.http.site import Site
 from unbatch_client.errors import Unavailable, UnbatchError
-from unbatch_client.wire.codec import Buffer
 
 _SLOWEST_UPLOAD_BYTES_PER_S = 1024
 _DISCARD_S = 5.0
@@ -106,11 +105,11 @@ class Connection(asyncio.Protocol):
         self._state, self._refusal = State.REFUSING, (self._reader.stop(), error.with_traceback(None))
         self._advance()
 
-    def write_and_go_on(self, exchange: Exchange, parts: list[Buffer]) -> None:
+    def write_and_go_on(self, exchange: Exchange, status: int, header_lines: bytes, body: Body) -> None:
         """For `Exchange.reply`, when there is more to do than `write`."""
         self._site.budget.release(exchange)
         self._current, self._has_progressed, self._has_replied = None, True, True
-        self._transport.writelines(parts)
+        self._transport.writelines(reply_parts(exchange, status, header_lines, body))
         if not exchange.is_last:
             self._advance()
         elif self._state is not State.DISCARDING:

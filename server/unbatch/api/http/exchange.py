@@ -29,10 +29,13 @@ update_date()
 
 
 class Writer(Protocol):
-    @property
-    def write(self) -> Callable[[bytes], None]: ...
+    """An HTTP connection, or a gRPC call."""
 
-    def write_and_go_on(self, exchange: "Exchange", parts: list[Buffer]) -> None: ...
+    @property
+    def write(self) -> Callable[[bytes], None]:
+        """Only for a plain exchange."""
+
+    def write_and_go_on(self, exchange: "Exchange", status: int, header_lines: bytes, body: Body) -> None: ...
 
 
 class Exchange(HttpRequest, gc=False, eq=False):
@@ -83,12 +86,12 @@ def reply_to_each(
             texts.append(_REPLY % (start, lines, nbytes, exchange.label, body))
         else:
             exchange.on_hang_up = None
-            connection.write_and_go_on(exchange, _parts(exchange, start, lines, body))
+            connection.write_and_go_on(exchange, status, lines, body)
     list(map(operator.call, writes, texts))
 
 
-def _parts(exchange: Exchange, start: bytes, header_lines: bytes, body: Body) -> list[Buffer]:
+def reply_parts(exchange: Exchange, status: int, header_lines: bytes, body: Body) -> list[Buffer]:
     parts = [body] if isinstance(body, bytes) else body
     header_lines += exchange.cors_lines + (b"connection: close\r\n" if exchange.is_last else b"")
-    head = _REPLY % (start, header_lines, sum(map(len, parts)), exchange.label, b"")
+    head = _REPLY % (_starts[status], header_lines, sum(map(len, parts)), exchange.label, b"")
     return [head] if exchange.method == b"HEAD" else [head, *parts]
