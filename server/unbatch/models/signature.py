@@ -23,6 +23,9 @@ class Signature:
     platform: str = "python"
     per_row: bool = False  # the model takes one example at a time, though rows still travel in batches
     is_async: bool = False
+    # The server sets these two. A model that was given no versions has just the one, "1".
+    version: str = "1"
+    is_versioned: bool = False
 
     def __post_init__(self) -> None:
         if not self.inputs or not self.outputs:
@@ -43,6 +46,11 @@ class Signature:
         for name in self.varying_outputs:
             if f"{name}_lengths" in self.outputs:
                 raise ValueError(f"The output name '{name}_lengths' is taken by the lengths of {name!r}.")
+
+    @property
+    def address(self) -> str:
+        """Names this very version, in a path or in the log."""
+        return f"{self.name}/versions/{self.version}" if self.is_versioned else self.name
 
     @cached_property
     def input_dims(self) -> tuple[str, ...]:
