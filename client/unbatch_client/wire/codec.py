@@ -25,6 +25,8 @@ _NO_COPY_BYTES = 2**14
 Buffer: TypeAlias = bytes | memoryview
 Scalar: TypeAlias = bool | int | float | str
 Parameter: TypeAlias = Scalar | Sequence[Scalar]
+# As they arrive. MLServer's clients send null for what wasn't given, and an object of `headers`.
+Parameters: TypeAlias = dict[str, Parameter | dict[str, str] | None]
 Data = TypeVar("Data")
 
 
@@ -33,19 +35,20 @@ class Tensor(msgspec.Struct, Generic[Data], gc=False, omit_defaults=True):
     datatype: str
     shape: tuple[int, ...]
     data: Data | None = None
-    parameters: dict[str, Parameter] | None = None
+    parameters: Parameters | None = None
 
 
 class RequestedOutput(msgspec.Struct, gc=False):
     name: str
-    parameters: dict[str, Parameter] | None = None
+    parameters: Parameters | None = None
 
 
 class InferRequest(msgspec.Struct, Generic[Data], gc=False):
     inputs: list[Tensor[Data]]
     outputs: list[RequestedOutput] | None = None
     id: str | None = None
-    parameters: dict[str, Parameter] | None = None
+    parameters: Parameters | None = None
+    model_name: str | None = None  # kserve's client repeats the URL's
 
 
 class InferResponse(msgspec.Struct, Generic[Data], gc=False):
@@ -161,7 +164,7 @@ def _declared(wire_name: str, shape: tuple[int, ...]) -> tuple[Datatype, int]:
 
 def _binary_size(tensor: Tensor[Any], bytes_left: int) -> int | None:
     assert tensor.parameters is not None
-    if "shared_memory_region" in tensor.parameters:
+    if tensor.parameters.get("shared_memory_region"):
         raise ValueError("uses the shared memory extension, which is not supported")
     size = tensor.parameters.get("binary_data_size")
     if size is None:

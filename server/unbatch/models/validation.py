@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,6 +15,8 @@ from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.values import convert
+
+Shape: TypeAlias = tuple[int, ...]
 
 _STRING_OVERHEAD_BYTES = 56  # a Python object and a pointer to it
 _MAX_KNOWN_LAYOUTS = 4096
@@ -32,8 +34,8 @@ def make_request(
 
 def convert_inputs(signature: Signature, inputs: Mapping[str, object]) -> tuple[dict[str, Values], Layout]:
     """The inputs that were given, as arrays of their declared types."""
-    values: dict[str, Values] = {}
-    shapes = []
+    values: dict[str, Any] = {}
+    shapes = {}
     if signature.json_inputs:
         inputs = with_json_examples(inputs, signature.json_inputs, signature.row_ranks)
     for name, value in inputs.items():
@@ -43,8 +45,32 @@ def convert_inputs(signature: Signature, inputs: Mapping[str, object]) -> tuple[
             array = values[name] = convert(value, input_spec(signature, name).datatype)
         except ValueError as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
-        shapes.append((name, array.shape))
-    return values, layout_of(signature, *shapes)
+        shapes[name] = array.shape
+    if (fitted := fit_columns(signature, shapes)) is not shapes:
+        values = {name: array.reshape(fitted[name]) for name, array in values.items()}
+    return values, layout_of(signature, *fitted.items())
+
+
+def fit_columns(signature: Signature, shapes: dict[str, Shape], has_rows: bool = False) -> dict[str, Shape]:
+    """The shapes as the model declares them. A column comes as [rows] or [rows, 1], whichever it takes."""
+    specs = signature.inputs
+    misfits = [name for name, shape in shapes.items() if _is_misfit_column(specs[name], shape)]
+    if not misfits:
+        return shapes
+    # A misfit of [1] or [] is one example, unless the request is known to have rows, or another input has.
+    is_single = not has_rows and all(
+        shape in ((), specs[name].dims) if name in misfits else len(shape) == len(specs[name].dims)
+        for name, shape in shapes.items()
+    )
+    return shapes | {
+        name: specs[name].row_shape({}) if is_single else specs[name].shape(shapes[name][0], {})
+        for name in misfits
+        if is_single or shapes[name]
+    }
+
+
+def _is_misfit_column(spec: TensorSpec, shape: Shape) -> bool:
+    return len(shape) < 2 if spec.dims == (1,) else not spec.dims and shape[1:] == (1,)
 
 
 def example_request(signature: Signature, example: Mapping[str, object]) -> Request:
@@ -60,7 +86,7 @@ def input_spec(signature: Signature, name: str) -> TensorSpec:
     return signature.inputs[name]
 
 
-def layout_of(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) -> Layout:
+def layout_of(signature: Signature, *named_shapes: tuple[str, Shape]) -> Layout:
     """All that follows from the shapes of the inputs that were given. `complete` adds the rest."""
     known = signature.known_layouts
     layout: Layout | None = known.get(named_shapes)
@@ -71,7 +97,7 @@ def layout_of(signature: Signature, *named_shapes: tuple[str, tuple[int, ...]]) 
     return layout
 
 
-def _work_out_layout(signature: Signature, shapes: Mapping[str, tuple[int, ...]]) -> Layout:
+def _work_out_layout(signature: Signature, shapes: Mapping[str, Shape]) -> Layout:
     for name in signature.inputs:
         if name not in shapes and (name not in signature.defaults or not shapes):
             raise InvalidArgument(f"Input {name!r} is missing. {_inputs_text(signature)}")
@@ -152,7 +178,7 @@ def _inputs_text(signature: Signature) -> str:
     return f"Model {signature.name!r} takes {listed}."
 
 
-def _match(name: str, spec: TensorSpec, shape: tuple[int, ...], sizes: dict[str, int]) -> int | None:
+def _match(name: str, spec: TensorSpec, shape: Shape, sizes: dict[str, int]) -> int | None:
     """The rows in `shape`, or None for a single example. Records the sizes of named dimensions."""
     row_shape = list(shape)
     rows = row_shape.pop(spec.batch_axis) if len(shape) == len(spec.dims) + 1 else None

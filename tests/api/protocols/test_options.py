@@ -87,3 +87,29 @@ def test_null_for_an_unnamed_optional_value_is_its_default():
     request, _ = Predict(signature, Decoder()).decode(http_request(b'{"instances": [null, 1]}'))
 
     assert request.array(signature, "x").tolist() == [5, 1]
+
+
+@pytest.mark.parametrize("protocol", BODIES)
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"content_type": "pd", "headers": {"a": "b"}},
+        {"top_k": None, "priority": None, "timeout": None, "binary_data_output": None, "unknown": None},
+        {"sequence_id": 0, "sequence_start": False, "sequence_end": False},
+        {"sequence_id": "", "triton_enable_empty_final_response": True},
+    ],
+)
+def test_the_parameters_that_clients_send_unasked_change_nothing(protocol, parameters):
+    request, plain = decode(protocol, parameters=parameters), decode(protocol)
+
+    assert (request.parameters, request.layout, request.priority) == (plain.parameters, plain.layout, 0)
+
+
+def test_a_model_gets_its_own_parameter_of_a_standard_name():
+    @unbatch.model(inputs={"x": "float32"}, outputs={"y": "float32"})
+    def typed(x, *, content_type: str = ""): ...
+
+    body = json.dumps(BODIES[Predict] | {"parameters": {"content_type": "np"}}).encode()
+    request, _ = Predict(definition_of(typed).signature, Decoder()).decode(http_request(body))
+
+    assert request.parameters == {"content_type": "np"}

@@ -25,7 +25,7 @@ ANSWERS = [
         {"predictions": [[3, 5]]},
     ),
     ("affine/versions/1", {"inputs": [[1, 2]], "signature_name": ""}, {"outputs": [[3, 5]]}),
-    ("affine", {"inputs": {"x": [1, 2]}}, {"outputs": [3, 5]}),
+    ("affine", {"inputs": {"x": [1, 2]}, "signature_name": "predict"}, {"outputs": [3, 5]}),
     ("affine", {"instances": [[1, 2]], "parameters": {"scale": 3, "priority": 1}}, {"predictions": [[4, 7]]}),
     (
         "team/count",
@@ -92,7 +92,7 @@ MISTAKES = [
     ("affine", '{"instances": [[1, 1e999]]}', "too large for float32"),
     ("affine", {"instances": [[1, 10**400]]}, "doesn't fit float32"),
     ("affine", {"inputs": {"x": [[1, 2]], "z": [1]}}, "no input 'z'"),
-    ("affine", {"instances": [[1, 2]], "signature_name": "other"}, "no signature 'other'"),
+    ("affine", {"instances": [[1, 2]], "signature_name": 1}, "'signature_name' is 1"),
     ("affine", {"instances": [[1, 2]], "parameters": {"scael": 1}}, "no parameter 'scael'"),
     ("affine", {"instances": [[1, 2]], "parameters": [1]}, "must be an object"),
     ("affine", {"instances": [[1, 2]], "parameters": {"timeout_micros": -1}}, "timeout_micros is -1"),

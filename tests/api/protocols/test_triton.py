@@ -1,9 +1,13 @@
 """Triton's extensions, through tritonclient. perf_analyzer itself is in tests/slow/clients."""
 
+import time
+
 import numpy as np
 import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
+
+from tests.api.test_tritonclient import as_input
 
 
 @pytest.fixture
@@ -30,6 +34,37 @@ def test_statistics_count_rows_batches_and_requests(client):
     with pytest.raises(InferenceServerException):
         infer([1, 5])
     assert (totals() - before).tolist() == [3, 1, 1, 1]
+
+
+def test_statistics_give_the_last_inference_and_each_batch_size(client):
+    started_ms = int(time.time() * 1000)
+    client.infer("affine", [as_input("x", np.ones((37, 2), np.float32))])
+
+    (stats,) = client.get_inference_statistics("affine")["model_stats"]
+    by_size = {each["batch_size"]: each["compute_infer"] for each in stats["batch_stats"]}
+    assert started_ms <= stats["last_inference"] <= time.time() * 1000 + 1
+    assert by_size[37]["count"] == 1 and by_size[37]["ns"] > 0
+    assert sum(each["count"] for each in by_size.values()) == stats["execution_count"]
+
+
+def test_the_config_writes_a_scalar_as_triton_does_and_that_shape_is_taken(client):
+    (n,) = client.get_model_config("team/count")["input"]
+
+    assert (n["dims"], n["reshape"]) == ([1], {"shape": []})
+    assert client.infer("team/count", [as_input("n", np.int8([[1], [2]]))]).as_numpy("next").tolist() == [
+        2,
+        3,
+    ]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_classification_gives_each_rows_greatest_values(client, binary):
+    texts = as_input("text", np.array([b"banana", b""], object))
+    wanted = triton.InferRequestedOutput("vector", binary, class_count=2)
+
+    classes = client.infer("embed", [texts], outputs=[wanted]).as_numpy("vector")
+
+    assert classes.astype(str).tolist() == [["6.000000:0", "3.000000:1"], ["0.100000:2", "0.000000:0"]]
 
 
 def test_the_index_and_the_statistics_list_every_model(client, http):

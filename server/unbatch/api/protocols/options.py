@@ -1,4 +1,4 @@
-"""Parameters in a URL's query, and options in the wrong place.
+"""Parameters in a URL's query, those that mean nothing to a model, and options in the wrong place.
 
 Proxies and clients add keys of their own to queries and bodies, so a key that means nothing to us is
 ignored. One that was plainly meant to change the answer is refused, as ignoring it would give a wrong one.
@@ -12,15 +12,32 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
+from unbatch.models.parameters import SEQUENCE_PARAMETERS
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, brief
 
 COUNTS = ("timeout_micros", "priority")
+_HINTS = ("content_type", "headers")  # MLServer's. A model's inputs already have their types.
 _KEEP = "surrogateescape"  # bytes that aren't UTF-8 are an error only in a parameter
 _MAX_QUERY_FIELDS = 256
 _MAX_KEYS_COMPARED = 32
 _MAX_NAME_CHARS = 64
 _BOOLEANS = {"true": True, "1": True, "": True, "false": False, "0": False}
+
+
+def without_hints(signature: Signature, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out what clients send unasked, and what asks for nothing: a null, or Triton's "no sequence"."""
+    return {
+        name: value
+        for name, value in parameters.items()
+        if value is not None
+        and (
+            name in signature.parameters
+            or not (
+                name in _HINTS or name.startswith("triton_") or (name in SEQUENCE_PARAMETERS and not value)
+            )
+        )
+    }
 
 
 def read_query(signature: Signature, query: bytes) -> dict[str, Any]:

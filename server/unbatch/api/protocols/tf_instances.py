@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from unbatch.api.protocols.codec import check_quick
 from unbatch.api.protocols.tf_values import read_tensor
 from unbatch.models.signature import Signature
 from unbatch.models.validation import input_spec
@@ -14,13 +15,14 @@ from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_rows import is_bare_object
 from unbatch_client.wire.media import is_b64
 
+ROW_COST_BYTES = 64  # a row that is read by itself takes about as long as this much JSON
 _MAX_FILLED_VALUES = 2**22  # or one long row and many empty ones could ask for any amount of memory
 
 
 def by_name(signature: Signature, value: Any) -> dict[str, Any]:
     """Values that come without a name are for the model's main input."""
-    if type(value) is dict and _is_named(signature, value):
-        return value
+    if is_record(signature, value):
+        return dict(value)
     if signature.main_input is not None:
         return {signature.main_input: value}
     raise InvalidArgument(
@@ -29,20 +31,34 @@ def by_name(signature: Signature, value: Any) -> dict[str, Any]:
     )
 
 
-def _columns_of(signature: Signature, instances: object) -> dict[str, Any]:
-    """Each input's values, from those instances that give it."""
-    if not isinstance(instances, list) or not instances:
-        raise InvalidArgument(f"'instances' is {brief(instances)}, but must be a list of one or more rows.")
-    if type(instances[0]) is not dict or not _is_named(signature, instances[0]):
-        return by_name(signature, instances)
-    columns: dict[str, list[Any]] = {}
-    for at, instance in enumerate(instances):
-        if not isinstance(instance, dict):
-            raise InvalidArgument(f"instances[{at}] is {brief(instance)}, but instances[0] is an object.")
-        for name, value in instance.items():
-            if value is not None or name not in signature.defaults:  # null asks for the default
-                columns.setdefault(name, []).append(value)
-    return columns
+def record_of(signature: Signature, instance: object) -> dict[str, Any]:
+    """The values that one instance gives, by input. Each has the rank that the model declares."""
+    if _is_plain_row(signature, instance):
+        assert isinstance(instance, list)
+        if len(instance) != len(signature.inputs):
+            raise InvalidArgument(
+                f"The instance {brief(instance)} has {len(instance)} values, but a list needs one for each "
+                f"input, in this order: {', '.join(signature.inputs)}. An object can give them by name."
+            )
+        instance = dict(zip(signature.inputs, instance, strict=True))
+    record = {}
+    for name, value in by_name(signature, instance).items():
+        spec = input_spec(signature, name)
+        is_cell = spec.is_column and not spec.datatype.is_json
+        if is_cell and type(value) is list and len(value) == 1 and type(value[0]) is not list:
+            (value,) = value
+        if value is not None or name not in signature.defaults:  # null asks for the default
+            record[name] = [value] if is_cell and spec.dims and type(value) is not list else value
+    return record
+
+
+def is_record(signature: Signature, value: object) -> bool:
+    """Whether it is an object of inputs by name, as opposed to one input's value."""
+    if type(value) is not dict:
+        return False
+    if signature.main_input in signature.json_inputs:
+        return not is_bare_object(value, signature.main_input, signature.inputs)
+    return not is_b64(value) or "b64" in signature.inputs
 
 
 def read_columns(signature: Signature, columns: Mapping[str, Any], decoder: Decoder) -> dict[str, Array]:
@@ -60,13 +76,22 @@ def read_columns(signature: Signature, columns: Mapping[str, Any], decoder: Deco
 
 def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> dict[str, Array]:
     """Whole inputs, in the model's own layout."""
-    if signature.main_input in signature.json_inputs and isinstance(instances, list):
-        instances = [by_name(signature, each) for each in instances]  # any object may be a bare value
-    if signature.main_input in signature.defaults and isinstance(instances, list) and None in instances:
-        instances = [by_name(signature, each) for each in instances]  # so that null can ask for the default
+    if not isinstance(instances, list) or not instances:
+        raise InvalidArgument(f"'instances' is {brief(instances)}, but must be a list of one or more rows.")
+    _check_one_form(signature, instances)
+    if _are_one_input(signature, instances):
+        columns = by_name(signature, instances)
+    else:
+        check_quick(decoder, len(instances) * ROW_COST_BYTES)
+        instances, columns = [record_of(signature, each) for each in instances], {}
+        for record in instances:
+            for name, value in record.items():
+                columns.setdefault(name, []).append(value)
     arrays = {}
-    for name, rows in read_columns(signature, _columns_of(signature, instances), decoder).items():
+    for name, rows in read_columns(signature, columns, decoder).items():
         spec = signature.inputs[name]
+        if spec.is_column and rows.shape[1:] in ((), (1,)):
+            rows = rows.reshape(len(rows), *spec.row_shape({}))
         if not spec.fits_row(rows.shape[1:]):
             hint = " Put a lone instance in a list too." if spec.fits_row(rows.shape) else ""
             raise InvalidArgument(
@@ -88,16 +113,38 @@ def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> di
     return arrays
 
 
-def _is_named(signature: Signature, value: dict[str, Any]) -> bool:
-    if signature.main_input in signature.json_inputs:
-        return not is_bare_object(value, signature.main_input, signature.inputs)
-    return not is_b64(value) or "b64" in signature.inputs
+def _is_plain_row(signature: Signature, instance: object) -> bool:
+    """Whether it lists a value for each input, as opposed to being the main input's value."""
+    if type(instance) is not list or len(signature.inputs) == 1:
+        return False
+    if signature.main_input is None:
+        return True
+    spec = signature.inputs[signature.main_input]
+    return spec.is_column and not spec.datatype.is_json and len(instance) > 1
+
+
+def _are_one_input(signature: Signature, instances: list[Any]) -> bool:
+    """Then they can be read at once, which is much quicker than a row at a time."""
+    main, first = signature.main_input, instances[0]
+    if main is None or main in signature.json_inputs:  # any object may be a record, or a bare value
+        return False
+    asks_for_default = main in signature.defaults and (None in instances or [None] in instances)
+    return not (asks_for_default or is_record(signature, first) or _is_plain_row(signature, first))
+
+
+def _check_one_form(signature: Signature, instances: list[Any]) -> None:
+    if is_record(signature, instances[0]) and signature.main_input not in signature.json_inputs:
+        for at, instance in enumerate(instances):
+            if type(instance) is not dict and not (
+                instance is None and signature.main_input in signature.defaults
+            ):
+                raise InvalidArgument(f"instances[{at}] is {brief(instance)}, but instances[0] is an object.")
 
 
 def _fill_in(signature: Signature, name: str, given: Array, instances: list[dict[str, Any]]) -> Array:
     """Gives an input's default to the instances that left it out."""
     default = signature.defaults.get(name)
-    is_given = [name in each if default is None else each.get(name) is not None for each in instances]
+    is_given = [name in each for each in instances]
     missing = f"Input {name!r} is missing from instances[{is_given.index(False)}]"
     if default is None:
         raise InvalidArgument(f"{missing}.")

@@ -47,7 +47,9 @@ def model_config(
     def tensor(name: str, spec: TensorSpec) -> dict[str, Any]:
         kind = "STRING" if spec.datatype.is_string else spec.datatype.wire_name
         dims = spec.row_shape({}) if is_batch_first else spec.shape(-1, {})
-        return {"name": name, "data_type": f"TYPE_{kind}", "dims": dims}
+        # Triton's tools refuse empty dims, and this is how its configs write a scalar.
+        shape = {"dims": dims} if dims else {"dims": [1], "reshape": {"shape": []}}
+        return {"name": name, "data_type": f"TYPE_{kind}", **shape}
 
     batching: dict[str, Any] = {"preferred_batch_size": settings.allowed_batch_sizes}
     if settings.batch_timeout_micros is not None:
@@ -63,7 +65,9 @@ def model_config(
             for name, spec in signature.inputs.items()
         ],
         "output": [tensor(name, spec) for name, spec in signature.reply_outputs.items()],
-        "instance_group": [{"count": settings.workers}],
+        "instance_group": [
+            {"count": settings.workers, "kind": "KIND_GPU" if settings.backend == "cupy" else "KIND_CPU"}
+        ],
         **({"parameters": unbatched} if unbatched_reason else {"dynamic_batching": batching}),
     }
 

@@ -49,20 +49,32 @@ def _statistics(model: Served) -> dict[str, Any]:
     def duration(count: int, seconds: float = 0.0) -> dict[str, int]:
         return {"count": count, "ns": round(seconds * 1e9)}
 
+    def compute(count: int, seconds: float) -> dict[str, Any]:
+        copying = duration(count)  # to and from the worker, which isn't timed apart
+        return {
+            "compute_input": copying,
+            "compute_infer": duration(count, seconds),
+            "compute_output": copying,
+        }
+
     return {
         "name": model.signature.name,
         "version": VERSION,
+        "last_inference": round(stats.last_success_at * 1000),
         "inference_count": round(stats.batch_rows.total),
         "execution_count": sum(stats.batch_rows.counts),
         "inference_stats": {
             "success": duration(successes, stats.latency_s.total),
             "fail": duration(sum(stats.replies_by_status.values()) - successes),
             "queue": duration(successes, stats.queue_s.total),
-            # Copying to and from the worker isn't timed apart.
-            "compute_input": duration(successes),
-            "compute_infer": duration(successes, stats.request_compute_s),
-            "compute_output": duration(successes),
+            **compute(successes, stats.request_compute_s),
             "cache_hit": duration(0),
             "cache_miss": duration(0),
         },
+        "batch_stats": [
+            {"batch_size": rows, **compute(count, stats.compute_s_by_rows[rows])}
+            for rows, count in sorted(stats.batches_by_rows.items())
+        ],
+        "response_stats": {},
+        "memory_usage": [],
     }
