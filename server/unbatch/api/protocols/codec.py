@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
-from unbatch.api.protocols.options import read_query
+from unbatch.api.protocols.options import read_query, without_hints
 from unbatch.api.protocols.packing import Packings
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
@@ -111,6 +111,8 @@ class Codec(ABC, Generic[ReplyOptions]):
     ) -> Request:
         """`parameters` are the model's own, and perhaps a timeout and a priority. The URL may give more."""
         timeout_micros, priority, checked = None, 0, self._usual_parameters
+        if parameters:
+            parameters = without_hints(self.signature, parameters)
         if http.query:
             parameters = _merged(parameters or {}, self._read_query(http.query))
         if parameters:

@@ -7,18 +7,16 @@ anything doesn't fit, this raises without saying why: the general way then conve
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from unbatch.models.request import Layout, Values
 from unbatch.models.signature import Signature
-from unbatch.models.validation import layout_of
+from unbatch.models.validation import Shape, fit_columns, layout_of
 from unbatch_client.wire.datatypes import Array, Datatype
 from unbatch_client.wire.values import number_packer
-
-Shape: TypeAlias = tuple[int, ...]
 
 
 class NotExact(Exception):
@@ -31,6 +29,7 @@ class Packing(msgspec.Struct, frozen=True):
     layout: Layout
     packers: dict[str, Callable[..., Values]]  # by input. Each takes the values in row-major order.
     nbytes: dict[str, int]  # of each numeric input
+    shapes: dict[str, Shape]  # as the model declares them
 
 
 class Packings:
@@ -39,14 +38,15 @@ class Packings:
         self._max_strings = max_strings
         self._plan_once = lru_cache(maxsize=1024)(self._plan)
 
-    def of(self, shapes: Mapping[str, Sequence[Shape]]) -> list[Packing]:
+    def of(self, shapes: Mapping[str, Sequence[Shape]], has_rows: bool = False) -> list[Packing]:
         """The packing of each request, given each input's shape in every one of them."""
-        return list(map(partial(self._plan_once, tuple(shapes)), *shapes.values()))
+        return list(map(partial(self._plan_once, has_rows, tuple(shapes)), *shapes.values()))
 
-    def _plan(self, names: tuple[str, ...], *shapes: Shape) -> Packing:
+    def _plan(self, has_rows: bool, names: tuple[str, ...], *given: Shape) -> Packing:
+        shapes = fit_columns(self._signature, dict(zip(names, given, strict=True)), has_rows)
         packers: dict[str, Callable[..., Values]] = {}
         nbytes, strings = {}, 0
-        for name, shape in zip(names, shapes, strict=True):
+        for name, shape in shapes.items():
             datatype = self._signature.inputs[name].datatype
             if datatype.name == "str" and min(shape, default=1) > 0:
                 strings += math.prod(shape)
@@ -55,7 +55,7 @@ class Packings:
                 packers[name], nbytes[name] = packer.pack, packer.size
         if len(packers) < len(names) or strings > self._max_strings:
             raise NotExact
-        return Packing(layout_of(self._signature, *zip(names, shapes, strict=True)), packers, nbytes)
+        return Packing(layout_of(self._signature, *shapes.items()), packers, nbytes, shapes)
 
 
 def pack_values(

@@ -7,7 +7,7 @@ form, {"inputs": TENSORS}, is answered with {"outputs": TENSORS}. A lone tensor 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from types import GenericAlias
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import UNSET
@@ -25,11 +25,12 @@ from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
 from unbatch.models.request import Request, Values
 from unbatch.models.signature import Signature
+from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.wire.codec import Buffer, Decoder, Parameter
+from unbatch_client.wire.codec import Buffer, Decoder, Parameters
 from unbatch_client.wire.json_text import parse_object
 
-SIGNATURE_NAME = "serving_default"  # every model has just the one
+SIGNATURE_NAME = "serving_default"  # every model has just the one, so a request may call it anything
 
 _KEYS = ("instances", "inputs", "parameters", "signature_name")
 
@@ -79,7 +80,7 @@ class Predict(Codec[ReplyOptions]):
         shapes, flats = {}, {}
         for name, column in self._columns(tensors, in_rows):
             shapes[name], flats[name] = zip(*map(flatten, column), strict=True)
-        packings = self._packings.of(shapes)
+        packings = self._packings.of(shapes, in_rows)
         inputs: list[dict[str, Values]] = [{} for _ in https]
         for name in flats:
             pack_values(name, packings, flats[name], inputs)
@@ -93,11 +94,14 @@ class Predict(Codec[ReplyOptions]):
 
     def _columns(self, tensors: list[Any], in_rows: bool) -> Iterable[tuple[str, Sequence[Any]]]:
         """Each input's name, with its nested values in each request."""
-        if not isinstance(tensors[0][0] if in_rows else tensors[0], msgspec.Struct):
+        if in_rows and type(tensors[0][0]) is tuple:
+            by_input: Iterable[Any] = [zip(*rows, strict=True) for rows in tensors]
+        elif not isinstance(tensors[0][0] if in_rows else tensors[0], msgspec.Struct):
             return [(self.signature.main_input or "", tensors)]
-        by_input = (
-            [zip(*map(astuple, rows), strict=True) for rows in tensors] if in_rows else map(astuple, tensors)
-        )
+        elif in_rows:
+            by_input = [zip(*map(astuple, rows), strict=True) for rows in tensors]
+        else:
+            by_input = map(astuple, tensors)
         return zip(self.signature.inputs, zip(*by_input, strict=True), strict=True)
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
@@ -109,8 +113,8 @@ class Predict(Codec[ReplyOptions]):
                 "The body needs either 'instances' (a list of rows) or 'inputs' (whole tensors), "
                 f"but has {brief(list(message))}."
             )
-        if (name := message.get("signature_name")) and name != SIGNATURE_NAME:
-            raise InvalidArgument(f"There is no signature {brief(name)}. A model has only {SIGNATURE_NAME}.")
+        if not isinstance(name := message.get("signature_name"), str | None):
+            raise InvalidArgument(f"'signature_name' is {brief(name)}, but must be a string.")
         if not isinstance(parameters := message.get("parameters") or {}, dict):
             raise InvalidArgument(f"'parameters' is {brief(parameters)}, but must be an object.")
         check_unknown_keys(signature, message, _KEYS)
@@ -136,26 +140,30 @@ def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
     """A parser that takes only this model's inputs, nested as deeply as they should be."""
 
     def values_type(batch_axes: int) -> Any:
-        types = {
-            name: _nested(value_type(spec.datatype), len(spec.dims) + batch_axes)
-            for name, spec in signature.inputs.items()
-        }
+        types = {name: _nested(_row_type(spec), batch_axes) for name, spec in signature.inputs.items()}
         # An input's name needn't be one that Python allows.
         json_names = {f"input_{at}": name for at, name in enumerate(types)}
         fields = [(field, types[name]) for field, name in json_names.items()]
         named = msgspec.defstruct("Named", fields, rename=json_names, gc=False, forbid_unknown_fields=True)
-        return named if signature.main_input is None else named | types[signature.main_input]
+        if signature.main_input is not None:
+            return named | types[signature.main_input]
+        return named if batch_axes else named | GenericAlias(tuple, tuple(types.values()))
 
     has_rows_first = not any(spec.batch_axis for spec in signature.inputs.values())
     fields: list[Any] = [
         ("instances", GenericAlias(list, values_type(0)) if has_rows_first else None, UNSET),
         ("inputs", values_type(1), UNSET),
-        ("parameters", dict[str, Parameter] | None, None),
-        ("signature_name", Literal[SIGNATURE_NAME, ""], ""),
+        ("parameters", Parameters | None, None),
+        ("signature_name", str | None, None),
     ]
     return msgspec.json.Decoder(
         msgspec.defstruct("Predict", fields, gc=False, forbid_unknown_fields=True)
     ).decode
+
+
+def _row_type(spec: TensorSpec) -> Any:
+    value = value_type(spec.datatype)
+    return value | _nested(value, 1) if spec.is_column else _nested(value, len(spec.dims))
 
 
 def _nested(item: Any, depth: int) -> Any:

@@ -11,9 +11,11 @@ import msgspec
 import numpy as np
 
 from unbatch.api.http.messages import HttpRequest, Replies
+from unbatch.api.protocols.classification import class_counts, classified
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, Packing, pack_values, value_type
+from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import padded
@@ -38,11 +40,13 @@ from unbatch_client.wire.json_text import parse_json
 from unbatch_client.wire.values import convert
 
 _ASSUMED_TYPES = ASSUMED_TYPES_HEADER.lower().encode()
-_EXTENSIONS_WE_LACK = {"classification": "classification", "shared_memory_region": "shared memory"}
 
 
-class _BinaryParameters(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    binary_data_size: int
+class _InputParameters(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    binary_data_size: int | None = None
+    # MLServer's clients send these with every input.
+    content_type: Literal["np", "str"] | None = None
+    headers: None = None
 
 
 class V2(Codec[ReplyOptions]):
@@ -62,10 +66,14 @@ class V2(Codec[ReplyOptions]):
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
-        return self._writer.write(padded(self.signature, outputs), index, options, body_ids)
+        writer = self._writer
+        if options.class_counts:
+            signature, outputs = classified(self.signature, outputs, options.class_counts)
+            writer = ReplyWriter(signature)
+        return writer.write(padded(self.signature, outputs), index, options, body_ids)
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
-        return (output_name, False) not in options.outputs
+        return (output_name, False) not in options.outputs and not options.class_counts
 
     def needs_padding(self, options: ReplyOptions) -> bool:
         return True
@@ -89,7 +97,11 @@ class V2(Codec[ReplyOptions]):
         )
         inputs: list[dict[str, Values]] = [{} for _ in https]
         for name, column in columns.items():
-            if [tensor for tensor in column if tensor.parameters]:
+            if [
+                tensor
+                for tensor in column
+                if tensor.parameters and tensor.parameters.binary_data_size is not None
+            ]:
                 binaries = self._take_binary(name, column, packings, binaries, inputs)
             else:
                 pack_values(name, packings, [tensor.data for tensor in column], inputs)
@@ -112,7 +124,9 @@ class V2(Codec[ReplyOptions]):
             is_whole = len(raw) == packing.nbytes[name] == tensor.parameters.binary_data_size
             if not is_whole or tensor.datatype != datatype.wire_name or tensor.data:
                 raise NotExact
-            own[name] = raw if isinstance(raw, bytes) else np.ndarray(tensor.shape, datatype.dtype, raw)
+            own[name] = (
+                raw if isinstance(raw, bytes) else np.ndarray(packing.shapes[name], datatype.dtype, raw)
+            )
             rests.append(binary[len(raw) :])
         return rests
 
@@ -126,7 +140,7 @@ class V2(Codec[ReplyOptions]):
         parsed = parse_json(text, self.decoder.max_json_depth)
         message = read_request(parsed)
         check_unknown_keys(self.signature, parsed, InferRequest.__struct_fields__)
-        arrays = self.decoder.arrays("Input", message.inputs, binary)
+        arrays = read_inputs(self.signature, message.inputs, binary, self.decoder)
         return self._with_options(http, message, *convert_inputs(self.signature, arrays))
 
     def _check_assumed_types(self, digest: bytes) -> None:
@@ -146,7 +160,10 @@ class V2(Codec[ReplyOptions]):
             wants_binary = _flag("binary_data_output", parameters.pop("binary_data_output"))
         request = self._request(http, inputs, layout, parameters, message.id)
         if message.outputs:
-            return request, ReplyOptions(self._requested_outputs(message, wants_binary), layout.is_single)
+            outputs = self._requested_outputs(message, wants_binary)
+            return request, ReplyOptions(
+                outputs, layout.is_single, class_counts(self.signature, message.outputs)
+            )
         return request, self._usual_options[wants_binary][layout.is_single]
 
     def _requested_outputs(self, message: InferRequest[Any], binary: bool) -> tuple[tuple[str, bool], ...]:
@@ -158,12 +175,11 @@ class V2(Codec[ReplyOptions]):
                     f"There is no output {brief(output.name)}. Model {signature.name!r} gives {known}."
                 )
             parameters = output.parameters or {}
-            for parameter, extension in _EXTENSIONS_WE_LACK.items():
-                if parameters.get(parameter):
-                    raise InvalidArgument(
-                        f"Output {output.name!r} uses the {extension} extension, which is not supported."
-                    )
-            outputs[output.name] = _flag("binary_data", parameters.get("binary_data", binary))
+            if parameters.get("shared_memory_region"):
+                raise InvalidArgument(
+                    f"Output {output.name!r} uses the shared memory extension, which is not supported."
+                )
+            outputs[output.name] = _flag("binary_data", parameters.get("binary_data"), binary)
         # Without its lengths, a padded output can't be told from its padding.
         for name in signature.varying_outputs:
             if name in outputs:
@@ -201,7 +217,7 @@ def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
             ("datatype", Literal[wire_names]),
             ("shape", tuple[int, ...]),
             ("data", GenericAlias(tuple, (value_type(spec.datatype), ...)) | None, None),
-            ("parameters", _BinaryParameters | None, None),
+            ("parameters", _InputParameters | None, None),
         ]
         known = {"input_name": name}
         tensor_types.append(
@@ -227,7 +243,7 @@ def _text_and_binary(http: HttpRequest) -> tuple[Buffer, Buffer]:
     return (http.body, b"") if json_length is None else cut(http.body, json_length)
 
 
-def _flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool):
+def _flag(name: str, value: object, default: bool = False) -> bool:
+    if not isinstance(value, bool | None):
         raise InvalidArgument(f"Parameter {name!r} is {brief(value)}, but must be true or false.")
-    return value
+    return default if value is None else value

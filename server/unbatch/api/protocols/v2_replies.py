@@ -12,6 +12,7 @@ import msgspec
 
 from unbatch.api.http.exchange import SMALL_BYTES
 from unbatch.api.http.messages import Body, Replies, json_replies
+from unbatch.api.protocols.classification import ClassCounts
 from unbatch.api.protocols.codec import JSON_LENGTH, VERSION
 from unbatch.api.protocols.json_values import numbers_text, template_text
 from unbatch.batching.unbatch import Outputs
@@ -31,6 +32,7 @@ _encode_json = msgspec.json.Encoder().encode
 class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
     outputs: tuple[tuple[str, bool], ...]  # each name, and whether it goes as bytes
     is_single: bool
+    class_counts: ClassCounts = ()
 
 
 class ReplyWriter:
