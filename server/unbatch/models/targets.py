@@ -1,6 +1,5 @@
 """Finds the models in a target. Loading runs the user's code, so only workers do it."""
 
-import importlib
 import pickle
 import sys
 import types
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
+from unbatch.models.model_file import import_as_script, import_file
 from unbatch.models.onnx_model import define_onnx_model
 from unbatch.models.pipeline import model_or_pipeline, with_steps
 
@@ -42,7 +42,8 @@ def load_target(target: str | bytes, source: bytes | None, onnx_provider: str) -
     if place.endswith(".onnx"):
         return [define_onnx_model(Path(place), onnx_provider)]
 
-    module = _run_file(Path(place).resolve(), source) if place.endswith(".py") else _import(place)
+    path = Path(place).resolve()
+    module = import_file(path, source or path.read_bytes()) if place.endswith(".py") else _import(place)
     found = {name: model for name, value in vars(module).items() if (model := model_or_pipeline(value))}
     if not found:
         raise LoadError(f"{place} has no model. Decorate a function or class with @unbatch.model.")
@@ -69,18 +70,8 @@ def _import(name: str) -> types.ModuleType:
         raise LoadError(f"Can't load {name}. {forms}")
     sys.path.insert(0, "")
     try:
-        return importlib.import_module(name)
+        return import_as_script(name)
     except ModuleNotFoundError as error:
         if f"{name}.".startswith(f"{error.name}."):
             raise LoadError(f"There is no module {name}. {forms}") from None
         raise
-
-
-def _run_file(path: Path, source: bytes | None) -> types.ModuleType:
-    sys.path.insert(0, str(path.parent))
-    module = types.ModuleType(f"{path.stem}_model" if path.stem in sys.modules else path.stem)
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    # Not imported: cached bytecode misses an edit made within a second, and a reload must see it.
-    exec(compile(source or path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    return module

@@ -2,11 +2,13 @@
 
 import os
 import sys
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import NamedTuple, TypeAlias
+
+from unbatch.models.model_file import TextLoader
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -68,14 +70,5 @@ class PinnedFinder:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         match self._modules.get(name):
             case ModuleFile(path, bytes(text)):
-                return spec_from_file_location(name, path, loader=_TextLoader(name, path, text))
+                return spec_from_file_location(name, path, loader=TextLoader(name, path, text))
         return None
-
-
-class _TextLoader(SourceFileLoader):
-    def __init__(self, name: str, path: str, text: bytes) -> None:
-        super().__init__(name, path)
-        self._text = text
-
-    def get_code(self, fullname: str) -> CodeType:
-        return self.source_to_code(self._text, self.path)
