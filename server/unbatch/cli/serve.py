@@ -36,7 +36,8 @@ def main(argv: list[str]) -> int:
         "targets",
         nargs="*",
         metavar="TARGET",
-        help="file.py, file.py:attr, package.module:attr or model.onnx. Default: the built-in digits model.",
+        help="file.py, file.py:attr, package.module:attr, model.onnx, or a folder of NAME/VERSION/model.py. "
+        "Default: the built-in digits model.",
     )
     add_model_arguments(parser)
     add_setting_flags(parser, "server settings", ServerSettings)
@@ -63,9 +64,7 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
 
     def on_ready(repository: Repository, url: str) -> None:
         tune_memory()
-        background.append(
-            loop.create_task(reload_when_asked(repository, lambda: read_config(arguments)[0], reload_asked))
-        )
+        background.append(loop.create_task(reload_when_asked(repository, reload_asked)))
         if settings.log_format == "json":
             log.info("Serving %s on %s.", ", ".join(repository.models), url)
         else:

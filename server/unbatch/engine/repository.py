@@ -1,219 +1,205 @@
-"""The models being served: loading them, replacing them with a new version, and stopping them."""
+"""The models being served, and the orders that change them: load, reload, unload and stop."""
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from dataclasses import replace
-from typing import TypeAlias, TypeVar
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakSet
 
-from unbatch.core.timing import Clock
-from unbatch.engine.pipeline import ServedPipeline
-from unbatch.engine.places import Found
+from unbatch.engine.catalog import CONFIGURATION, Catalog, summary
+from unbatch.engine.fleet import Served as Served
+from unbatch.engine.folders import with_a_table_for_each_version
+from unbatch.engine.loading import Loader
 from unbatch.engine.plan import Plan
-from unbatch.engine.served import ServedModel
-from unbatch.engine.stats import Stats
+from unbatch.engine.recovery import Recovery
+from unbatch.engine.update import Update
+from unbatch.engine.versions import is_address_of, split_address
 from unbatch.models.errors import LoadError
-from unbatch.models.settings import ModelSettings
-from unbatch.models.targets import read_source
-from unbatch.models.wiring import PipelineSignature, step_names, without_steps
-from unbatch.workers.gpus import visible_gpus
-from unbatch.workers.messages import Call
-from unbatch.workers.model_worker import ModelWorker
-from unbatch.workers.recipe import Recipe, check_loaded, describe, start_worker
-from unbatch.workers.threads import threads_per_worker
-from unbatch_client.errors import NotFound, Unavailable, brief
+from unbatch_client.errors import InvalidArgument, Unavailable, UnbatchError
 
 log = logging.getLogger("unbatch")
 
-Result = TypeVar("Result")
-Served: TypeAlias = ServedModel | ServedPipeline
+
+@dataclass(frozen=True)
+class ReloadResult:
+    ended_at: float  # in seconds since 1970
+    failures: dict[str, str]  # by address
 
 
-class Repository:
+class Repository(Catalog):
     def __init__(self) -> None:
-        # Both are empty until the first load ends. They are replaced, and never changed.
-        self.models: dict[str, Served] = {}  # those that callers can name
-        self.loaded: dict[str, Served] = {}  # those, and the steps that are not served themselves
-        self._plan = Plan()
-        self._found: Found = {}
-        self._stats: defaultdict[str, Stats] = defaultdict(Stats)
-        self._retiring: dict[Served, asyncio.Task[None]] = {}
-        self._reload_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-
-    @property
-    def is_ready(self) -> bool:
-        return bool(self.models) and all(model.is_ready for model in self.models.values())
-
-    @property
-    def main_models(self) -> list[Served]:
-        """Those served that are not steps of the others."""
-        names = without_steps({name: model.signature for name, model in self.models.items()})
-        return [self.models[name] for name in names]
-
-    def find(self, name: str) -> Served:
-        if model := self.models.get(name):
-            return model
-        if not self.models:
-            raise Unavailable("The server is still loading its models.")
-        raise NotFound(f"There is no model {brief(name)}. The server has {', '.join(self.models)}.")
+        super().__init__()
+        self.last_reload: ReloadResult | None = None
+        self._loader = Loader(self.fleet, self._is_unloaded, Recovery().reload)
+        self._read_plan: Callable[[], Plan] = Plan
+        self._outdated: WeakSet[Served] = WeakSet()  # to start again, though no change in them was seen
+        self._orders: set[asyncio.Task[None]] = set()
+        self._one_order_at_a_time = asyncio.Lock()
+        self._is_closed = False
 
     async def load(self, plan: Plan) -> None:
-        """Loads the plan's models beside the current ones, then switches. A failure changes nothing."""
-        loaded, self._found = await self._start(plan, known={})
-        self._plan = plan
-        self._switch_to(loaded)
+        """The first load. If any model fails, none is left running."""
+        self._read_plan = plan.read_again or (lambda: plan)
+        update = self._watched(Update(self._loader, with_a_table_for_each_version(plan)))
+        try:
+            await update.all_at_once()
+        except BaseException:
+            await asyncio.shield(self.stop())
+            raise
+        self.list_loading, self.has_started = list, True
+
+    def reload(self) -> asyncio.Task[None]:
+        """Reads the plan again, and follows it. Earlier orders are cancelled, so a hang can be corrected."""
+        for order in self._orders:
+            order.cancel()
+        return self._order(self._reload)
+
+    async def load_model(self, name: str) -> None:
+        """Loads or reloads one of the plan's models, with all its versions."""
+        await self._outcome_of(partial(self._reload, name))
+        for address, failure in self.failures.items():
+            if address == CONFIGURATION or is_address_of(name, address):
+                raise InvalidArgument(f"Can't load {name!r}. {summary(failure)}")
+
+    async def unload_model(self, name: str) -> None:
+        """Its accepted requests finish. It stays out until `load_model`, even through a reload."""
+        await self._outcome_of(partial(self._unload, name))
 
     async def drain(self) -> None:
-        await self._for_every_model(self._drain)
+        await self._close()
+        await self.fleet.drain()
 
     async def stop(self) -> None:
-        await self._for_every_model(lambda model: model.stop())
-        await _all(list(self._retiring.values()))
+        await self._close()
+        await self.fleet.stop()
 
-    async def _start(
-        self, plan: Plan, known: Found, only: Collection[str] | None = None
-    ) -> tuple[dict[str, Served], Found]:
-        """Starts the plan's models, or `only` some of them. Targets that are `known` aren't imported."""
-        # What a target holds is known only once a worker imports it. That worker goes on to serve.
-        workers = ModelSettings.check(plan.settings, "Settings").workers * len(plan.all_targets)
-        sources = {target: read_source(target) for target in plan.all_targets if target not in known}
-        importers: dict[str | bytes, ModelWorker] = {}
-        models: dict[str, ServedModel] = {}
+    def _order(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+        async def in_turn() -> None:
+            async with self._one_order_at_a_time:
+                if not self._is_closed:
+                    await work()
+
+        order = asyncio.create_task(in_turn())
+        self._orders.add(order)
+        order.add_done_callback(self._orders.discard)
+        return order
+
+    async def _outcome_of(self, work: Callable[[], Awaitable[None]]) -> None:
+        """The work goes on if its caller leaves, as a load may outlast a client's patience."""
+        if not self.has_started:
+            raise Unavailable("The server is still loading its models.")
+        await asyncio.wait([order := self._order(work)])
+        if order.cancelled() or self._is_closed:
+            raise Unavailable("The server began to reload or to shut down meanwhile.")
+        order.result()
+
+    async def _close(self) -> None:
+        self._is_closed = True
+        for order in self._orders:
+            order.cancel()
+        await asyncio.gather(*self._orders, return_exceptions=True)
+
+    async def _unload(self, name: str) -> None:
+        own = self._addresses_of(name, Plan())
+        self.unloaded |= own
+        self.failures = {address: text for address, text in self.failures.items() if address not in own}
+        self.fleet.remove(own)
+        log.info("Unloaded %s.", name)
+
+    async def _reload(self, name: str = "") -> None:
+        """Of one model, or of all."""
+
+        def concerns(address: str) -> bool:
+            return is_address_of(name, address) if name else not self._is_unloaded(address)
+
+        earlier = {address for address in self.failures if address == CONFIGURATION or concerns(address)}
         try:
-            for target in sources:
-                importers[target] = start_worker(threads_per_worker(workers))
-            described = await _all(
-                describe(importers[target], target, source, plan.init_for(target))
-                for target, source in sources.items()
-            )
-            found = {**known, **dict(zip(sources, described, strict=True))}
-            recipes = plan.resolve(found) if only is None else self._among(plan.resolve(found), only)
-            spare, imported = dict(importers), {}
-            for name, recipe in {recipe.signature.name: recipe for recipe in recipes}.items():
-                if not isinstance(recipe.signature, PipelineSignature):
-                    target = recipe.target
-                    gpus = await _gpus_to_share_out(recipe, importers[target])
-                    recipe = replace(recipe, source=sources[target], gpus=gpus)
-                    models[name] = ServedModel(recipe, self._stats[name], self._reload_changed)
-                    suits = target in spare and spare[target].threads == recipe.threads and not gpus
-                    imported[name] = spare.pop(target) if suits else None
-            loaded = {recipe.signature.name: self._served(recipe, models) for recipe in recipes}
-            starting = [model.start(imported[name]) for name, model in models.items()]
-            await _all([*starting, *(worker.stop() for worker in spare.values())])
-        except BaseException:
-            # Shielded, as being cancelled now would leave processes behind.
-            stopping = [model.stop() for model in models.values()]
-            stopping += [worker.stop() for worker in importers.values()]
-            await asyncio.shield(asyncio.gather(*stopping))
+            plan = with_a_table_for_each_version(self._read_plan())
+            if name:
+                self._addresses_of(name, plan)
+                self.unloaded = {address for address in self.unloaded if not concerns(address)}
+            log.info("Reloading %s.", name) if name else log.info("Reloading.")
+            update = await self._plan_update(plan, concerns, has_failed=bool(earlier))
+            self.failures = {
+                address: text for address, text in self.failures.items() if address not in earlier
+            }
+            await self._watched(update).one_at_a_time(self._on_failure)
+            self._remove_unwanted(update)
+            if update.started or not any(map(concerns, self.failures)):
+                log.info(
+                    "Reloaded %s.", ", ".join(update.started) or "the configuration, and restarted nothing"
+                )
+        except UnbatchError:  # the name was refused
             raise
-        return loaded, found
+        except Exception as error:
+            self._on_failure([CONFIGURATION], error)
+        finally:
+            self.list_loading = list
+        self.last_reload = ReloadResult(time.time(), dict(self.failures))
 
-    def _among(self, recipes: list[Recipe], names: Collection[str]) -> list[Recipe]:
-        """The recipes of these models, and of any steps that their pipelines have gained."""
-        by_name = {recipe.signature.name: recipe for recipe in recipes}
-        for name in names:
-            if name in self.models and name not in by_name:
-                raise LoadError(f"Model {name!r} is no longer in its target. Send SIGHUP to load what is.")
-        kept = [name for name in names if name in by_name]
-        gained = {step for name in kept for step in step_names(by_name[name].signature)} - self.loaded.keys()
-        return [recipe for name, recipe in by_name.items() if name in kept or name in gained]
+    async def _plan_update(self, plan: Plan, concerns: Callable[[str], bool], *, has_failed: bool) -> Update:
+        """It restarts what has changed. If nothing has, there must be a change that we can't see."""
+        models = [self.loaded[each] for each in self.fleet.linked_to(filter(concerns, self.loaded))]
+        changed = await self._loader.changed_on_disk(models)
+        update = Update(self._loader, plan, {*changed, *self._outdated}, concerns)
+        is_same_plan = all(self._loader.origins[model.signature.address].plan == plan for model in models)
+        if has_failed or update.pending() or not is_same_plan:
+            return update
+        self._outdated.update(models)
+        return Update(self._loader, plan, set(self._outdated), concerns)
 
-    def _served(self, recipe: Recipe, new_models: Mapping[str, ServedModel]) -> Served:
-        name = recipe.signature.name
-        if not isinstance(recipe.signature, PipelineSignature):
-            return new_models[name]
-        current = {key: model for key, model in self.loaded.items() if isinstance(model, ServedModel)}
-        models = {**current, **new_models}
-        return ServedPipeline(
-            recipe.target, recipe.signature, recipe.settings, self._stats[name], models, Clock()
+    def _watched(self, update: Update) -> Update:
+        update.on_progress = partial(self._follow_shares, update, update.plan.traffic())
+        self.list_loading = update.pending
+        return update
+
+    def _follow_shares(self, update: Update, traffic: dict[str, dict[str, float]]) -> None:
+        """A model's shares wait until each version that they name is loaded as its table now says."""
+        unversioned = {name: {name: 1.0} for name in update.wanted if name in self.models}
+        tables, origins = update.plan.tables, self._loader.origins
+        for name, shares in (unversioned | traffic).items():
+            if update.concerns(name) and all(
+                each in self.loaded and origins[each].plan.tables.get(each) == tables.get(each)
+                for each in shares
+            ):
+                self.direct_traffic(name, shares)
+
+    def _remove_unwanted(self, update: Update) -> None:
+        """A version that still has traffic stays, since what should take its place has failed."""
+        wanted = {*update.wanted, *filter(update.awaits_import, [*self.loaded, *update.plan.tables])}
+        wanted -= {
+            each for each, model in self.loaded.items() if model.signature.is_versioned
+        } - update.plan.tables.keys()
+        names = {split_address(address)[0] for address in wanted}
+        wanted |= {address for name in names for address in self.traffic_of(name)}
+        unwanted = {
+            each for each, model in self.loaded.items() if model.is_served and update.concerns(each)
+        } - wanted
+        if unwanted:
+            self.fleet.remove(unwanted)
+            log.info("Removed %s.", ", ".join(sorted(unwanted)))
+        for address in self._loader.origins.keys() - self.loaded.keys() - self.unloaded:
+            del self._loader.origins[address]
+
+    def _on_failure(self, addresses: list[str], error: Exception) -> None:
+        self.failures = self.failures | dict.fromkeys(addresses, str(error))
+        log.error(
+            "The reload failed for %s, and what was serving still is. %s",
+            ", ".join(addresses),
+            error,
+            exc_info=not isinstance(error, LoadError | OSError),
         )
 
-    async def _reload_changed(self, model: ServedModel, change: str) -> None:
-        """Replaces all of a model's workers, since a new one would not be like the rest.
+    def _addresses_of(self, name: str, plan: Plan) -> set[str]:
+        """Raises NotFound for any but a configured model's name, so that no caller can name a file."""
+        served = [address for address, origin in self._loader.origins.items() if origin.recipe.is_served]
+        placed = [address for address, table in plan.tables.items() if table.target]
+        known = {*served, *placed, *self.failures, *self.unloaded} - {CONFIGURATION}
+        if split_address(name)[1] and split_address(name)[0] in self.models:
+            raise InvalidArgument("A model is loaded and unloaded whole. Leave the version out.")
+        return {address for address in known if is_address_of(name, address)} or self.refuse(name)
 
-        Its pipelines and their other steps are replaced with it, since they may have changed to match.
-        """
-        name = model.signature.name
-        async with self._reload_locks[min(self._linked_to(model))]:  # several workers may have died at once
-            if self.loaded.get(name) is model:
-                log.warning("Reloading model %r, so that all its workers run one version. %s", name, change)
-                linked = self._linked_to(model)
-                targets = {self.loaded[each].target for each in linked}
-                others = {target: each for target, each in self._found.items() if target not in targets}
-                reloaded, _ = await self._start(self._plan, known=others, only=linked)
-                if self.loaded.get(name) is model:
-                    kept = {
-                        key: each for key, each in self.loaded.items() if key in reloaded or key not in linked
-                    }
-                    self._switch_to(kept | reloaded)
-                    log.info("Reloaded %s.", ", ".join(reloaded))
-                else:  # `load` has finished meanwhile
-                    for each in reloaded.values():
-                        self._retire(each)
-            elif model not in self._retiring:
-                raise LoadError(f"Model {name!r} changed while it was being loaded. {change}")
-        if not model.workers.ready_count:
-            for pipeline in self._pipelines_with(model):
-                pipeline.hand_over(self.loaded.get(pipeline.signature.name))
-            successor = self.loaded.get(name)
-            model.hand_over(successor if isinstance(successor, ServedModel) else None)
-
-    def _linked_to(self, model: ServedModel) -> set[str]:
-        """The names of the model and of all that pipelines join it to, however indirectly."""
-        linked = {model.signature.name}
-        groups = [{name, *step_names(each.signature)} for name, each in self.loaded.items()]
-        while added := {name for group in groups if group & linked for name in group} - linked:
-            linked |= added
-        return linked
-
-    def _pipelines_with(self, model: Served) -> list[ServedPipeline]:
-        everything = [*self.loaded.values(), *self._retiring]
-        return [each for each in everything if isinstance(each, ServedPipeline) and model in each.steps]
-
-    def _switch_to(self, loaded: dict[str, Served]) -> None:
-        replaced, self.loaded = self.loaded, loaded
-        self.models = {name: model for name, model in loaded.items() if model.is_served}
-        for name, model in replaced.items():
-            if loaded.get(name) is not model:
-                self._retire(model)
-
-    def _retire(self, model: Served) -> None:
-        async def finish() -> None:
-            await self._drain(model)
-            await model.stop()
-            del self._retiring[model]
-
-        self._retiring[model] = asyncio.create_task(finish())
-
-    async def _drain(self, model: Served) -> None:
-        """A step stays open until its pipelines have nothing more to send it."""
-        for pipeline in self._pipelines_with(model):
-            await pipeline.drain()
-        await model.drain()
-
-    async def _for_every_model(self, action: Callable[[Served], Awaitable[None]]) -> None:
-        """Including any that is loaded meanwhile in place of another."""
-        done: set[Served] = set()
-        while models := {*self.loaded.values(), *self._retiring} - done:
-            await _all(map(action, models))
-            done |= models
-
-
-async def _gpus_to_share_out(recipe: Recipe, importer: ModelWorker) -> list[str]:
-    if not recipe.needs_gpus_assigned:
-        return []
-    gpus: list[str] = check_loaded(await importer.ask(Call(visible_gpus, ())), "Looking for GPUs")
-    return gpus if len(gpus) > 1 else []
-
-
-async def _all(work: Iterable[Awaitable[Result]]) -> list[Result]:
-    """Like gather, but the first failure cancels the rest, and is raised once they have ended."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        return await asyncio.gather(*tasks)
-    except BaseException:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        raise
+    def _is_unloaded(self, address: str) -> bool:
+        return any(split_address(each)[0] == split_address(address)[0] for each in self.unloaded)

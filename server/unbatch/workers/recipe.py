@@ -58,7 +58,7 @@ class Launch:
         assert self._worker
         self._is_imported, self._worker.index = False, index
         load = Load(recipe.position, recipe.init, recipe.settings.backend, index, recipe.has_own_core)
-        check_loaded(await self._worker.ask(load), f"Loading model {recipe.signature.name!r}")
+        check_loaded(await self._worker.ask(load), f"Loading model {recipe.signature.address!r}")
         return self._worker
 
     async def modules(self) -> Modules:
@@ -68,7 +68,7 @@ class Launch:
         own_file = str(Path(split_target(str(target))[0]).resolve()) if source is not None else None
         found: Modules = check_loaded(
             await self._worker.ask(Call(imported_modules, (own_file,))),
-            f"Loading model {self._recipe.signature.name!r}",
+            f"Loading model {self._recipe.signature.address!r}",
         )
         return found | self.pinned_modules
 
