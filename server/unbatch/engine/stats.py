@@ -1,5 +1,6 @@
 """A model's running totals, in plain numbers because they are updated for every request."""
 
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
@@ -33,10 +34,13 @@ class Stats:
     queue_s: Histogram = field(default_factory=Histogram)
     request_compute_s: float = 0.0
     hang_ups: int = 0
+    last_success_at: float = 0.0  # in seconds since the epoch
 
     # By successful batch.
     compute_s: Histogram = field(default_factory=Histogram)
     batch_rows: Histogram = field(default_factory=lambda: Histogram(_ROWS))
+    batches_by_rows: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
+    compute_s_by_rows: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     elements: int = 0
     padding_elements: int = 0
 
@@ -50,6 +54,7 @@ class Stats:
         self.latency_s.observe(latency_s, count)
         self.queue_s.observe(timing.queue_s, count)
         self.request_compute_s += timing.compute_s * count
+        self.last_success_at = time.time()
 
     def count_error(self, error: UnbatchError) -> None:
         self.replies_by_status[error.status] += 1
@@ -57,6 +62,8 @@ class Stats:
     def count_batch(self, rows: int, elements: int, padding_elements: int, duration_s: float) -> None:
         self.compute_s.observe(duration_s)
         self.batch_rows.observe(rows)
+        self.batches_by_rows[rows] += 1
+        self.compute_s_by_rows[rows] += duration_s
         self.elements += elements
         self.padding_elements += padding_elements
 

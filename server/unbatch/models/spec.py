@@ -33,6 +33,11 @@ class TensorSpec:
         return [dim for dim in self.dims if isinstance(dim, str)]
 
     @cached_property
+    def is_column(self) -> bool:
+        """Whether a row is one value, as in a table's column."""
+        return self.dims in ((), (1,))
+
+    @cached_property
     def _is_plain(self) -> bool:
         return not self.batch_axis and not self.dim_names
 
