@@ -42,7 +42,7 @@ class Dispatcher:
         guard: Guard,
     ) -> None:
         self.scheduler = scheduler = Scheduler(signature, settings)
-        self.open = OpenRequests(signature, scheduler.queue, stats, clock)
+        self.open = OpenRequests(signature, scheduler.queue.remove, stats, clock)
         self.running = RunningBatches(
             settings.max_compute_micros, scheduler.costs, self.open.jobs, clock, workers.has_own_core
         )

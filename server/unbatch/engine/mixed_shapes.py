@@ -137,7 +137,7 @@ class _Parts:
     def _answer(self, join: Callable[[], Answer]) -> None:
         try:
             outputs = join()
-        except MemoryError:
+        except (MemoryError, ValueError):  # NumPy raises the second for a size that no memory could hold
             self._refuse(ModelError("There is not enough memory for the answer. Split the request."))
             return
         if not self._has_ended:

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 from unbatch.batching.assembly import Assembly
 from unbatch.batching.batch import Batch
@@ -18,16 +19,18 @@ from unbatch.engine.door import Sink, Timing
 from unbatch.engine.stats import Stats
 from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
-from unbatch.scheduling.queue import Queue
 from unbatch.workers.messages import FAILED_ROWS, Failure
 from unbatch.workers.process import THREAD_COPY_BYTES
 from unbatch_client.errors import DeadlineExceeded, ModelError, Unavailable, UnbatchError
 
 
 class OpenRequests:
-    def __init__(self, signature: Signature, queue: Queue, stats: Stats, clock: Clock) -> None:
+    def __init__(
+        self, signature: Signature, call_off: Callable[[Any], object], stats: Stats, clock: Clock
+    ) -> None:
+        """`call_off` is given a job that has ended early, and drops the work that remains of it."""
         self._signature = signature
-        self._queue = queue
+        self._call_off = call_off
         self._stats = stats
         self._clock = clock
         self._rendezvous: Rendezvous[Job] = Rendezvous(clock, self._on_expired)
@@ -93,7 +96,7 @@ class OpenRequests:
     def forget_progress(self, job: Job) -> None:
         """Drops whatever is queued of a request, and whatever has come of its answer."""
         self._assemblies.pop(job.id, None)
-        self._queue.remove(job)
+        self._call_off(job)
 
     def close(self) -> None:
         for job in list(self.jobs.values()):

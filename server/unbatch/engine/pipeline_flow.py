@@ -211,13 +211,12 @@ class Flow:
 
 
 class _OpenTrips(OpenRequests):
-    """A pipeline's open requests. What is left of one that ends is in the steps, as well as in a queue."""
+    """A pipeline's open requests. One that expires is told which step it had reached."""
 
     def __init__(
         self, signature: PipelineSignature, stats: Stats, clock: Clock, call_off: Callable[[Trip], None]
     ) -> None:
-        super().__init__(signature, cast(Any, self), stats, clock)
-        self.remove = call_off  # all that is asked of a queue
+        super().__init__(signature, call_off, stats, clock)
         self._step_names = [step.signature.name for step in signature.steps]
 
     def _on_expired(self, job: Job) -> None:
