@@ -15,6 +15,8 @@ from unbatch_client.errors import (
     UnbatchError,
 )
 
+__version__ = "0.1.0"
+
 if TYPE_CHECKING:
     from unbatch_client.async_client import AsyncClient
     from unbatch_client.client import Client

@@ -13,7 +13,7 @@ from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, 
 from unbatch_client.endpoint import DEFAULT_URL, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST
+from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
 from unbatch_client.result import Result
 from unbatch_client.transport.asynchronous import AsyncTransport
 from unbatch_client.wire.codec import Parameter
@@ -70,13 +70,13 @@ class AsyncClient:
         rows_per_request: int = DEFAULT_ROWS_PER_REQUEST,
         concurrency: int = DEFAULT_CONCURRENCY,
         progress: bool = False,
+        keep_going: bool = False,
     ) -> AsyncGenerator[Result, None]:
         """See Client.map. `rows` may also be an async iterable."""
 
-        async def infer(inputs: object) -> Result:
-            deadline = Deadline.within_map(timeout_micros)
-            call = self._calls.infer(model, inputs, parameters, outputs, deadline, always_convert=True)
-            return await self._run_in_turn(call, deadline)
+        async def infer(pack: Pack) -> Answers:
+            call = self._calls.infer_pack(model, pack, parameters, outputs, timeout_micros, keep_going)
+            return await self._run_in_turn(call, Deadline.within_map(timeout_micros))
 
         async def describe() -> ModelMetadata:
             return await self.metadata(model, timeout_micros=timeout_micros)
@@ -84,7 +84,7 @@ class AsyncClient:
         async def keeps_rows_apart() -> bool | None:
             return await self._run(self._calls.keeps_rows_apart(model, Deadline.for_metadata(timeout_micros)))
 
-        stream = RowStream(await describe(), rows_per_request, concurrency, progress)
+        stream = RowStream(await describe(), rows_per_request, concurrency, progress, keep_going)
         async with contextlib.aclosing(
             stream.through_tasks(rows, infer, describe, keeps_rows_apart)
         ) as results:

@@ -6,6 +6,7 @@ call's result. Client and AsyncClient differ only in how they send and how they 
 """
 
 import functools
+import itertools
 import ssl
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -19,6 +20,7 @@ from unbatch_client.errors import (
     ConnectionLost,
     DeadlineExceeded,
     InvalidArgument,
+    ModelError,
     TooLarge,
     Unavailable,
     UnbatchError,
@@ -26,13 +28,14 @@ from unbatch_client.errors import (
 )
 from unbatch_client.metadata import ModelMetadata, has_specs
 from unbatch_client.mixed_shapes import groups_of, join_results
+from unbatch_client.packing import Answers, Pack
 from unbatch_client.replies import read_error, read_result
 from unbatch_client.result import Result
 from unbatch_client.retries import Retries
 from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
 from unbatch_client.wire.codec import Parameter, Scalar, encode_request
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.shape_groups import Group, must_run_whole, whole_error
+from unbatch_client.wire.shape_groups import NAMED_ROW, Group, must_run_whole, whole_error
 
 T = TypeVar("T")
 Call: TypeAlias = Generator[httpx.Request | float, Any, T]
@@ -43,6 +46,8 @@ CONNECT_TIMEOUT_S = 10.0
 # Triton answers 400 until it is ready and 404 until it knows the model. A proxy answers 502.
 NOT_READY_STATUSES = {400, 404, 502, 503, 504}
 NO_SUCH_ROUTE_STATUSES = {403, 404, 405}
+# One row can cause these. Any other error would meet every row.
+ROW_FAULTS = (InvalidArgument, TooLarge, ModelError, DeadlineExceeded)
 
 
 class Calls:
@@ -83,6 +88,34 @@ class Calls:
         if known.is_unbatch and not (yield from self._keeps_rows_apart(model, retries)):
             raise must_run_whole(model)
         return (yield from _send_groups(known, groups, send))
+
+    def infer_pack(
+        self,
+        model: str,
+        pack: Pack,
+        parameters: Mapping[str, Parameter] | None,
+        outputs: Sequence[str] | None,
+        timeout_micros: int | None,
+        keep_going: bool,
+    ) -> Call[Answers]:
+        """With `keep_going`, a pack that fails is sent again in parts, until each bad row is alone."""
+        answers, unsent = [], [pack]
+        while unsent:
+            part = unsent.pop()
+            try:
+                if part.refusal:
+                    raise part.refusal
+                deadline = Deadline.within_map(timeout_micros)
+                call = self.infer(model, part.inputs, parameters, outputs, deadline, always_convert=True)
+                answers.append((part, (yield from call)))
+            except ROW_FAULTS as error:
+                if not keep_going:
+                    raise
+                if part.row_count == 1:
+                    answers.append((part, Result.failed(error)))
+                else:
+                    unsent += reversed(_parts(part, error))
+        return answers
 
     def metadata(self, model: str, deadline: Deadline) -> Call[ModelMetadata]:
         return self._describe(model, Retries(self._retries, deadline))
@@ -228,7 +261,7 @@ class Calls:
                 raise Unavailable(message) from error
             raise ConnectionLost(f"{message} The request may have been computed.") from error
         if response.status_code != httpx.codes.OK:
-            raise read_error(response.status_code, response.content)
+            raise read_error(response.status_code, response.content, response.headers.get("location"))
         response.request = request
         return response
 
@@ -246,6 +279,14 @@ def _send_groups(model: ModelMetadata, groups: Sequence[Group], send: _Send) -> 
         except UnbatchError as error:
             raise whole_error(error, positions, was_computed=bool(results)) from error.__cause__
     return join_results(model, groups, results)
+
+
+def _parts(pack: Pack, error: UnbatchError) -> list[Pack]:
+    """Its halves. A row that the error names goes alone, since each failure may cost a worker."""
+    cuts = {0, pack.row_count // 2, pack.row_count}
+    if (named := NAMED_ROW.search(str(error))) and (row := int(named[1])) < pack.row_count:
+        cuts |= {row, row + 1}
+    return [pack.part(start, stop) for start, stop in itertools.pairwise(sorted(cuts))]
 
 
 def _has_chosen_type(value: object) -> bool:

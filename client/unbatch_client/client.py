@@ -12,7 +12,7 @@ from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, 
 from unbatch_client.endpoint import DEFAULT_URL, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST
+from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
 from unbatch_client.result import Result
 from unbatch_client.transport.blocking import BlockingTransport
 from unbatch_client.wire.codec import Parameter
@@ -21,6 +21,7 @@ from unbatch_client.wire.codec import Parameter
 class Client:
     """Calls a server that speaks the Open Inference Protocol. Threads may share one.
 
+    `url` may end in a path prefix, or be unix:PATH for a Unix socket.
     `api_key` defaults to $UNBATCH_API_KEY. `tls` is for a private authority or a client certificate.
     `retries` caps the further attempts of a call, which otherwise go on until its deadline, if it has one.
     `binary=False` sends JSON, for servers without binary tensors. `transport` replaces the network
@@ -67,18 +68,19 @@ class Client:
         rows_per_request: int = DEFAULT_ROWS_PER_REQUEST,
         concurrency: int = DEFAULT_CONCURRENCY,
         progress: bool = False,
+        keep_going: bool = False,
     ) -> Generator[Result, None, None]:
         """Yields a result for each row, in order. A row is one example, without the batch axis.
 
         `rows` is an iterable of them, a data frame, or a dict of columns.
         At most `concurrency` requests are held at once, so `rows` may be endless.
         `timeout_micros` applies to each request.
+        With `keep_going`, a bad row gives a result with an `error`, and costs no other row.
         """
 
-        def infer(inputs: object) -> Result:
-            deadline = Deadline.within_map(timeout_micros)
+        def infer(pack: Pack) -> Answers:
             return self._run(
-                self._calls.infer(model, inputs, parameters, outputs, deadline, always_convert=True)
+                self._calls.infer_pack(model, pack, parameters, outputs, timeout_micros, keep_going)
             )
 
         def describe() -> ModelMetadata:
@@ -87,7 +89,7 @@ class Client:
         def keeps_rows_apart() -> bool | None:
             return self._run(self._calls.keeps_rows_apart(model, Deadline.for_metadata(timeout_micros)))
 
-        stream = RowStream(describe(), rows_per_request, concurrency, progress)
+        stream = RowStream(describe(), rows_per_request, concurrency, progress, keep_going)
         return stream.through_threads(rows, infer, describe, keeps_rows_apart)
 
     def metadata(self, model: str, *, timeout_micros: int | None = None) -> ModelMetadata:

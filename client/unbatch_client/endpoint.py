@@ -7,17 +7,25 @@ from urllib.parse import quote
 
 import httpx
 
+from unbatch_client import __version__
 from unbatch_client.errors import brief
 from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+USER_AGENT = f"unbatch-client/{__version__}"
 
 
 class Endpoint:
     def __init__(self, url: str, api_key: str | None = None, tls: ssl.SSLContext | None = None) -> None:
-        self._base = _parse_url(url)
-        self._headers = {"Host": self._base.netloc.decode(), **_authorization(api_key)}
+        self.unix_socket, http_url = _split_unix_socket(url)
+        self._base = _parse_url(http_url)
+        self._shown = url if self.unix_socket else str(self._base).rstrip("/")
+        self._headers = {
+            "Host": self._base.netloc.decode(),
+            "User-Agent": USER_AGENT,
+            **_authorization(api_key),
+        }
         self._url_of = functools.lru_cache(self._resolve)  # parsing a URL takes as long as a small call
         is_https = self._base.scheme == "https"
         if tls and not is_https:
@@ -27,7 +35,7 @@ class Endpoint:
         self.port = self._base.port or (443 if is_https else 80)
 
     def __str__(self) -> str:
-        return str(self._base).rstrip("/")
+        return self._shown
 
     def get(self, path: str) -> httpx.Request:
         return httpx.Request("GET", self._url_of(path), headers=self._headers)
@@ -47,7 +55,7 @@ class Endpoint:
         return request
 
     def _resolve(self, path: str) -> httpx.URL:
-        return httpx.URL(f"{self}{path}")
+        return httpx.URL(str(self._base).rstrip("/") + path)
 
 
 def model_path(model: str) -> str:
@@ -55,6 +63,16 @@ def model_path(model: str) -> str:
     if {"", ".", ".."} & set(model.split("/")):
         raise ValueError(f"{brief(model)} is not a model's name.")
     return f"/v2/models/{quote(model)}"
+
+
+def _split_unix_socket(url: str) -> tuple[str | None, str]:
+    """The socket in unix:PATH or unix:PATH:/PREFIX, as nginx writes them, and the URL to ask it for."""
+    if not url.startswith("unix:"):
+        return None, url
+    path, _, prefix = url.removeprefix("unix:").removeprefix("//").partition(":/")
+    if not path:
+        raise ValueError(f"{brief(url)} names no socket. Write unix:/run/unbatch.sock, for example.")
+    return path, f"http://localhost/{prefix}"
 
 
 def _parse_url(url: str) -> httpx.URL:

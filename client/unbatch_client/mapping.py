@@ -2,6 +2,7 @@
 
 Whatever goes wrong, with a row, a request or the source itself, is raised only after the rows
 before it have been yielded. A caller that counts results therefore knows where to resume.
+With `keep_going`, a row's own error is its result instead.
 
 A row that doesn't fit the model is refused only once the model has been described afresh, since it
 may have been reloaded with other types.
@@ -29,17 +30,18 @@ from typing import Any
 
 from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import Pack, RowStacker, unpack
+from unbatch_client.packing import Answers, Pack, RowStacker, unpack
 from unbatch_client.result import Result
 from unbatch_client.tables import rows_of
-from unbatch_client.wire.datatypes import Array
 
 DEFAULT_CONCURRENCY = 8
 ASK_AGAIN_AFTER_S = 0.25
 
 
 class RowStream:
-    def __init__(self, model: ModelMetadata, rows_per_request: int, concurrency: int, progress: bool) -> None:
+    def __init__(
+        self, model: ModelMetadata, rows_per_request: int, concurrency: int, progress: bool, keep_going: bool
+    ) -> None:
         if concurrency < 1:
             raise ValueError(f"concurrency is {concurrency}. Give 1 or more.")
         self._model = model
@@ -49,13 +51,14 @@ class RowStream:
         self._has_to_ask = model.is_unbatch and rows_per_request > 1
         self._concurrency = concurrency
         self._progress = progress
-        self._window: deque[tuple[Pack, Future[Result] | asyncio.Future[Result]]] = deque()
+        self._keep_going = keep_going
+        self._window: deque[tuple[Pack, Future[Answers] | asyncio.Future[Answers]]] = deque()
         self._source_error: Exception | None = None
 
     def through_threads(
         self,
         rows: Iterable[object],
-        infer: Callable[[dict[str, Array]], Result],
+        infer: Callable[[Pack], Answers],
         describe: Callable[[], ModelMetadata],
         keeps_rows_apart: Callable[[], bool | None],
     ) -> Generator[Result, None, None]:
@@ -64,7 +67,7 @@ class RowStream:
         try:
             with self._progress_bar(rows) as advance:
                 for pack in self._packs(rows, describe, keeps_rows_apart):
-                    self._window.append((pack, threads.submit(infer, pack.inputs)))
+                    self._window.append((pack, threads.submit(infer, pack)))
                     while self._oldest_is_due():
                         yield from self._take_oldest(advance)
                 while self._window:
@@ -77,7 +80,7 @@ class RowStream:
     async def through_tasks(
         self,
         rows: Iterable[object] | AsyncIterable[object],
-        infer: Callable[[dict[str, Array]], Awaitable[Result]],
+        infer: Callable[[Pack], Awaitable[Answers]],
         describe: Callable[[], Awaitable[ModelMetadata]],
         keeps_rows_apart: Callable[[], Awaitable[bool | None]],
     ) -> AsyncGenerator[Result, None]:
@@ -86,7 +89,7 @@ class RowStream:
         try:
             with self._progress_bar(rows) as advance:
                 async for pack in self._async_packs(rows, describe, keeps_rows_apart):
-                    self._window.append((pack, asyncio.ensure_future(infer(pack.inputs))))
+                    self._window.append((pack, asyncio.ensure_future(infer(pack))))
                     while self._oldest_is_due():
                         for result in await self._await_oldest(advance):
                             yield result
@@ -152,7 +155,12 @@ class RowStream:
 
     def _add_under(self, model: ModelMetadata, row: object) -> Iterator[Pack]:
         yield from self._stacker.switch_to(model)
-        yield from self._stacker.add(row)
+        try:
+            yield from self._stacker.add(row)
+        except InvalidArgument as refusal:
+            if not self._keep_going:
+                raise
+            yield from self._stacker.add_refused(refusal)
 
     def _oldest_is_due(self) -> bool:
         return bool(self._window) and (len(self._window) >= self._concurrency or self._window[0][1].done())
@@ -164,7 +172,7 @@ class RowStream:
     def _take_oldest(self, advance: Callable[[int], object]) -> list[Result]:
         pack, answer = self._window.popleft()
         try:
-            results = unpack(pack, answer.result())
+            results = [row for part, result in answer.result() for row in unpack(part, result)]
         except UnbatchError as error:
             error.add_note(f"The request held {pack}, counting from 0.")
             raise

@@ -12,6 +12,7 @@ from unbatch_client.tables import named_values, unnamed_values
 from unbatch_client.wire.assumed_types import types_digest
 from unbatch_client.wire.datatypes import DATATYPES, WIRE_DATATYPES, Array, Datatype
 from unbatch_client.wire.json_rows import is_bare_object, json_example, with_json_examples
+from unbatch_client.wire.shape_groups import RowSpec
 from unbatch_client.wire.spec import BATCH, read_spec, write_spec
 from unbatch_client.wire.values import convert
 
@@ -75,11 +76,28 @@ class ModelMetadata:
     def is_batched(self) -> bool:
         return all(tensor.batch_axis is not None for tensor in self.inputs.values())
 
+    @property
+    def row_specs(self) -> dict[str, RowSpec]:
+        tensors = self.inputs.items()
+        return {name: RowSpec(each.datatype, each.row_dims, each.batch_axis or 0) for name, each in tensors}
+
+    @property
+    def optional_inputs(self) -> list[str]:
+        return [name for name, tensor in self.inputs.items() if tensor.optional]
+
     @cached_property
     def assumed_types(self) -> str | None:
         """For the header of that name. Other servers need none, as they take only the declared types."""
         types = {name: tensor.datatype for name, tensor in self.inputs.items()}
         return types_digest(types) if self.is_unbatch else None
+
+    @cached_property
+    def input_dims(self) -> set[str]:
+        return {dim for tensor in self.inputs.values() for dim in tensor.row_dims if isinstance(dim, str)}
+
+    def has_own_dim(self, output: str) -> bool:
+        """Whether it has a dimension that no input names, and which therefore varies by row."""
+        return any(isinstance(dim, str) for dim in set(self.outputs[output].row_dims) - self.input_dims)
 
     def by_name(self, inputs: object) -> Mapping[str, object]:
         """A bare value stands for the only input, or for the only one that is required."""

@@ -11,16 +11,18 @@ from unbatch_client.packing import Pack, unpack
 from unbatch_client.result import Result
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.padding import check_padded_size, lengths_from_inputs, pad_value
-from unbatch_client.wire.shape_groups import Group, RowSpec, positions_by_shape, rows_in, stack_group
+from unbatch_client.wire.shape_groups import Group, positions_by_shape, rows_in, stack_group
 
 
 def groups_of(model: ModelMetadata, inputs: object) -> list[Group]:
-    """One for each shape. There are none unless the rows differ in shape, and the model lets them."""
-    if not model.is_batched or not _input_dims(model):
+    """Sorts the rows by their shapes, and by the optional inputs that they give. Empty if all are alike."""
+    specs, optional = model.row_specs, model.optional_inputs
+    if not model.is_batched or not (optional or model.input_dims):
         return []
-    tensors = model.inputs.items()
-    specs = {name: RowSpec(each.datatype, each.row_dims, each.batch_axis or 0) for name, each in tensors}
-    rows = rows_in(model.by_name(inputs), specs, [name for name, each in tensors if each.optional])
+    rows = [
+        {name: value for name, value in row.items() if value is not None or name not in optional}
+        for row in rows_in(model.by_name(inputs), specs, optional)
+    ]
     alike = positions_by_shape(rows, specs)
     return [stack_group(rows, positions, specs) for positions in alike] if len(alike) > 1 else []
 
@@ -44,22 +46,14 @@ def join_results(model: ModelMetadata, groups: Sequence[Group], results: Sequenc
         else:
             shapes = np.array([value.shape for value in values], np.int64)
             joined[name] = _padded(tensor, values, shapes.max(axis=0).tolist())
-            lengths[name] = lengths_from_inputs(shapes, tensor.row_dims, _input_dims(model))
+            lengths[name] = lengths_from_inputs(shapes, tensor.row_dims, model.input_dims)
     for name, own in lengths.items():
         # The metadata lists the lengths of a dimension that only the output names. These replace them.
-        is_models_own = f"{name}_lengths" in model.outputs and not _has_own_dim(model, name)
+        is_models_own = f"{name}_lengths" in model.outputs and not model.has_own_dim(name)
         if own is not None and not is_models_own:
             joined[f"{name}_lengths"] = own
     vars(joined).update(_figures(results))
     return joined
-
-
-def _input_dims(model: ModelMetadata) -> set[str]:
-    return {dim for tensor in model.inputs.values() for dim in tensor.row_dims if isinstance(dim, str)}
-
-
-def _has_own_dim(model: ModelMetadata, output: str) -> bool:
-    return any(isinstance(dim, str) for dim in set(model.outputs[output].row_dims) - _input_dims(model))
 
 
 def _padded(tensor: TensorMetadata, rows: list[Array], row_shape: list[int]) -> Array:

@@ -1,6 +1,7 @@
 """Single rows into requests, and answers back into single rows."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,14 @@ class Pack:
     first_row: int
     row_count: int
     inputs: dict[str, Array]
+    refusal: InvalidArgument | None = None  # of a row that doesn't fit the model, and so is not sent
+
+    def part(self, start: int, stop: int) -> "Pack":
+        inputs = {
+            name: array.take(range(start, stop), self.model.inputs[name].batch_axis)
+            for name, array in self.inputs.items()
+        }
+        return Pack(self.model, self.first_row + start, stop - start, inputs)
 
     @property
     def size_in_bytes(self) -> int:
@@ -27,6 +36,9 @@ class Pack:
     def __str__(self) -> str:
         last_row = self.first_row + self.row_count - 1
         return f"row {last_row}" if self.row_count == 1 else f"rows {self.first_row} to {last_row}"
+
+
+Answers: TypeAlias = list[tuple[Pack, Result]]  # for the parts in which a pack was sent, in order
 
 
 class RowStacker:
@@ -44,11 +56,11 @@ class RowStacker:
         self._rows: list[dict[str, Array]] = []
         self._bytes = 0
         self._packed_rows = 0
-        self._rows_per_pack = _rows_per_pack(model, max_rows)
+        self._rows_per_pack = rows_per_pack(model, max_rows)
 
     def limit_to(self, max_rows: int) -> list[Pack]:
         """Changes the most rows in a pack, for those that are waiting too. Gives the packs that they fill."""
-        self._max_rows, self._rows_per_pack = max_rows, _rows_per_pack(self._model, max_rows)
+        self._max_rows, self._rows_per_pack = max_rows, rows_per_pack(self._model, max_rows)
         return self.flush() if len(self._rows) >= self._rows_per_pack else []
 
     def add(self, row: object) -> list[Pack]:
@@ -64,10 +76,16 @@ class RowStacker:
             packs += self.flush()
         return packs
 
+    def add_refused(self, refusal: InvalidArgument) -> list[Pack]:
+        """Gives a row that `add` refused its place in the order."""
+        packs = [*self.flush(), Pack(self._model, self._packed_rows, 1, {}, refusal)]
+        self._packed_rows += 1
+        return packs
+
     def switch_to(self, model: ModelMetadata) -> list[Pack]:
         """Checks later rows against `model`. Gives the pack of those before."""
         packs = self.flush()
-        self._model, self._rows_per_pack = model, _rows_per_pack(model, self._max_rows)
+        self._model, self._rows_per_pack = model, rows_per_pack(model, self._max_rows)
         return packs
 
     def flush(self) -> list[Pack]:
@@ -87,19 +105,26 @@ class RowStacker:
 
 def row_arrays(model: ModelMetadata, row: object) -> dict[str, Array]:
     """One example, checked against the model. It is copied, since a reader may reuse its buffer."""
-    arrays = model.arrays(row, rounded=False, is_one_example=True)
+    arrays = fit_shapes(model, model.arrays(row, rounded=False, is_one_example=True), has_rows=False)
+    return {name: array.copy() for name, array in arrays.items()}
+
+
+def fit_shapes(model: ModelMetadata, arrays: dict[str, Array], *, has_rows: bool) -> dict[str, Array]:
+    """Checks that no input is missing, and that each row has its shape. Any rows are on the first axis."""
+    fitted = {}
     for name, tensor in model.inputs.items():
         if name in arrays:
-            arrays[name] = _fit_row(tensor, arrays[name]).copy()
+            array = arrays[name]
+            fitted[name] = array.reshape(array.shape[:has_rows] + _row_shape(tensor, array.shape[has_rows:]))
         elif not tensor.optional:
             raise InvalidArgument(f"Input {name!r} is missing.")
-    return arrays
+    return fitted
 
 
 def unpack(pack: Pack, answer: Result) -> list[Result]:
     """Each row's own result, as if it had been sent alone."""
     model = pack.model
-    if not model.is_batched:
+    if answer.error or not model.is_batched:
         return [answer]
     results = [Result() for _ in range(pack.row_count)]
     for name, array in answer.items():
@@ -115,7 +140,7 @@ def unpack(pack: Pack, answer: Result) -> list[Result]:
     return results
 
 
-def _rows_per_pack(model: ModelMetadata, max_rows: int) -> int:
+def rows_per_pack(model: ModelMetadata, max_rows: int) -> int:
     return min(max_rows, model.max_request_rows or max_rows) if model.is_batched else 1
 
 
@@ -126,29 +151,28 @@ def _stack(rows: list[Array], axis: int) -> Array:
 
 
 def _trim_padding(model: ModelMetadata, row: Result) -> None:
-    input_dims = {dim for tensor in model.inputs.values() for dim in tensor.dims}
     for name, tensor in model.outputs.items():
         lengths = row.get(f"{name}_lengths")
         if name in row and isinstance(lengths, np.ndarray) and tensor.row_dims:
-            own_dims = [dim for dim in tensor.row_dims if isinstance(dim, str) and dim not in input_dims]
+            own_dims = [
+                dim for dim in tensor.row_dims if isinstance(dim, str) and dim not in model.input_dims
+            ]
             length_of: dict[int | str, int] = dict(zip(own_dims, lengths.ravel().tolist(), strict=False))
             row[name] = row[name][*(slice(length_of.get(dim)) for dim in tensor.row_dims), ...]
 
 
-def _fit_row(tensor: TensorMetadata, array: Array) -> Array:
+def _row_shape(tensor: TensorMetadata, shape: tuple[int, ...]) -> tuple[int, ...]:
     dims, axis = tensor.row_dims, tensor.batch_axis
-    if array.ndim == 0 and dims == (1,):  # how Triton declares a scalar
-        return array.reshape(1)
-    if axis is not None and array.ndim == len(dims) + 1 and array.shape[axis] == 1:
-        array = array.squeeze(axis)
-    if array.ndim != len(dims) or any(
-        isinstance(dim, int) and dim != size for dim, size in zip(dims, array.shape, strict=True)
+    if not shape and dims == (1,):  # how Triton declares a scalar
+        return (1,)
+    if axis is not None and len(shape) == len(dims) + 1 and shape[axis] == 1:
+        shape = shape[:axis] + shape[axis + 1 :]
+    if len(shape) != len(dims) or any(
+        isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=True)
     ):
         wanted = ", ".join(map(str, dims))
-        raise InvalidArgument(
-            f"Input {tensor.name!r} has shape {list(array.shape)}, but one row is [{wanted}]."
-        )
-    return array
+        raise InvalidArgument(f"Input {tensor.name!r} has shape {list(shape)}, but one row is [{wanted}].")
+    return shape
 
 
 def _shapes(row: dict[str, Array]) -> dict[str, tuple[int, ...]]:

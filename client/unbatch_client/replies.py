@@ -25,6 +25,7 @@ ERRORS_BY_STATUS = {
 
 _SERVER_TIMING = re.compile(rb"queue;dur=([\d.]+), compute;dur=([\d.]+), batch;desc=(\d+)")
 _DECODER = Decoder()
+_MAX_URL_CHARS = 500
 
 
 def read_server_timing(header: bytes) -> tuple[float, float, int] | None:
@@ -53,11 +54,16 @@ def read_result(response: httpx.Response) -> Result:
     return result
 
 
-def read_error(status: int, body: bytes) -> errors.UnbatchError:
+def read_error(status: int, body: bytes, location: str | None = None) -> errors.UnbatchError:
     try:
         message = str(json.loads(body)["error"])
     except (ValueError, KeyError, TypeError):  # a proxy's page, most likely
         message = f"The server answered {status}: {errors.brief(body.decode(errors='replace'))}"
+    if location and 300 <= status < 400:
+        message = (
+            f"The server answered {status}, a redirect to {location[:_MAX_URL_CHARS]!r}. "
+            "Redirects are not followed, since they could take the API key elsewhere. Use that server's URL."
+        )
     error = ERRORS_BY_STATUS.get(status, errors.UnbatchError)(message)
     error.status = status
     return error

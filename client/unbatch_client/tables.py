@@ -6,6 +6,8 @@ Iterating over a frame or a dict gives its column names, which a text model woul
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
+import numpy as np
+
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.values import as_list
 
@@ -88,12 +90,20 @@ def _column_names(frame: Any) -> list[Any]:
     return list(getattr(frame, "column_names", frame.columns))  # Arrow's `columns` are the values
 
 
+def _with_nones(column: Any) -> list[Any]:
+    """pandas marks a missing value with NA, NaT or NaN. Only in a column of NumPy's floats is NaN a value."""
+    dtype = getattr(column, "dtype", None)
+    if not hasattr(column, "isna") or (isinstance(dtype, np.dtype) and dtype.kind in "fiub"):
+        return as_list(column)
+    return [None if is_missing else value for value, is_missing in zip(column, column.isna(), strict=True)]
+
+
 def _columns(frame: Any) -> dict[str, list[Any]]:
     names = _column_names(frame)
     if len(set(names)) < len(names):
         raise InvalidArgument(f"The data frame has columns of the same name: {brief(names)}.")
     try:
-        return {name: as_list(frame[name]) for name in names}
+        return {name: _with_nones(frame[name]) for name in names}
     except TypeError:
         raise InvalidArgument(
             f"The columns of this {type(frame).__name__} can't be read. Give its rows as dicts."

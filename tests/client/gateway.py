@@ -23,6 +23,7 @@ class Gateway(ThreadingHTTPServer):
         self.config = None  # a status and a body, to answer the config route with
         self.posts = []  # the JSON part of each
         self.client_ports = set()
+        self.user_agents = set()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.005]).start()
@@ -50,6 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         json_length = int(self.headers.get(JSON_LENGTH_HEADER, len(self.body)))
         self.server.posts.append(json.loads(self.body[:json_length]))
         self.server.client_ports.add(self.client_address[1])
+        self.server.user_agents.add(self.headers["User-Agent"])
         with contextlib.suppress(ConnectionError):
             getattr(self, self.server.script.pop(0) if self.server.script else "pass_on")()
 
@@ -61,6 +63,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def bad_gateway(self):
         self.reply(502, {"Content-Length": 20}, b"<h1>Bad Gateway</h1>")
+
+    def redirect(self):
+        self.reply(308, {"Location": "https://models.example/v2", "Content-Length": 0}, b"")
 
     def hang_up(self):
         self.close_connection = True

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from unbatch_client import AsyncClient, InvalidArgument, ModelError, mapping
+from unbatch_client import AsyncClient, InvalidArgument, ModelError, UnbatchError, mapping
 
 
 def firsts(results):
@@ -104,6 +104,26 @@ def test_a_failed_request_names_its_rows(client):
     assert firsts(itertools.islice(results, 2)) == [1, 3]
     with pytest.raises(ModelError, match="rows 2 to 3"):
         next(results)
+
+
+def test_a_bad_row_can_be_a_result_that_costs_no_other_row(client):
+    rows = [[n, 0] for n in range(9)]
+    rows[0], rows[4], rows[7] = "words", [-13, 0], [-13, 0]
+
+    results = list(client.map("affine", rows, keep_going=True))
+
+    errors = {at: type(result.error) for at, result in enumerate(results) if result.error}
+    assert errors == {0: InvalidArgument, 4: ModelError, 7: ModelError}
+    assert firsts(result for result in results if not result.error) == [3, 5, 7, 11, 13, 17]
+    with pytest.raises(ModelError, match="unlucky"):
+        results[4]["y"]
+
+
+def test_an_error_that_is_no_rows_fault_ends_the_stream_all_the_same(connect, gateway):
+    gateway.script = ["bad_gateway"]
+
+    with pytest.raises(UnbatchError, match="502"):
+        list(connect(gateway.url).map("affine", [[0, 0]], keep_going=True))
 
 
 def test_the_progress_bar_counts_rows(client, capsys):

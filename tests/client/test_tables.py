@@ -91,6 +91,7 @@ def test_none_asks_for_an_optional_inputs_default(client):
     assert client.infer("weighted", {"x": [1, 2], "weight": None})["y"].tolist() == [10, 20]
     assert ys(client.map("weighted", [{"x": 1, "weight": None}, {"x": 2, "weight": 3}])) == [10, 6]
     assert ys(client.map("weighted", Frame(x=[1, 2], weight=[None, 3]))) == [10, 6]
+    assert client.infer("weighted", Frame(x=[1, 2], weight=[None, 3]))["y"].tolist() == [10, 6]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_none_asks_for_an_optional_inputs_default(client):
     [
         ("weighted", {"x": None}),
         ("weighted", {"x": Column([1, None])}),
-        ("weighted", Frame(x=[1, 2], weight=[None, 3])),
+        ("weighted", Frame(x=[None, 2], weight=[1, 3])),
         ("affine", Frame(left=[1], right=[None])),
     ],
 )

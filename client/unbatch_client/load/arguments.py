@@ -4,12 +4,12 @@ import argparse
 from dataclasses import dataclass
 from pathlib import Path
 
+from unbatch_client.commands import add_access_arguments, add_charset_argument
+from unbatch_client.files.reader import INPUT_FORMATS
 from unbatch_client.load import argument_types as types
 from unbatch_client.load.arrivals import ARRIVALS
 from unbatch_client.load.generated import Range
 from unbatch_client.wire.codec import Parameter
-
-STANDARD_OUTPUT = Path("-")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Options:
     max_connections: int
 
     inputs: Path | None
+    charset: str | None
     example: bool
     dims: list[tuple[str, Range]]
     values: list[tuple[str, Range]]
@@ -98,11 +99,11 @@ def _conflict(options: Options) -> str | None:
 
 # fmt: off
 def _add_server(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("server").add_argument
+    group = parser.add_argument_group("server")
+    add = group.add_argument
     add("url", metavar="URL", nargs="?", default="", help="such as http://127.0.0.1:8000")
     add("--model", metavar="NAME", default="", help="the model to call")
-    add("--api-key", metavar="KEY", help="default: $UNBATCH_API_KEY, which other users can't see")
-    add("--ca-file", metavar="FILE", type=Path, help="certificates to trust, for a private authority")
+    add_access_arguments(group)
     add("--timeout", metavar="S", dest="timeout_s", type=types.positive, default=30.0,
         help="give up on a request after this many seconds (default: %(default)g)")
 
@@ -130,9 +131,11 @@ def _add_load(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_inputs(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("inputs").add_argument
+    group = parser.add_argument_group("inputs")
+    add = group.add_argument
     add("--inputs", metavar="PATH", type=Path,
-        help=".npy, .npz, JSON Lines, or a folder of files such as images (default: random values)")
+        help=f"{INPUT_FORMATS} (default: random values)")
+    add_charset_argument(group)
     add("--example", action="store_true",
         help="send the model's own example (the default if it refuses random values)")
     add("--dim", metavar="NAME=LOW:HIGH", dest="dims", type=types.named_range(types.count),

@@ -6,15 +6,14 @@ from pathlib import Path
 import msgspec
 import uvloop
 
+from unbatch_client.commands import COULD_NOT_RUN, FAILED, INTERRUPTED, PASSED, STANDARD_OUTPUT
 from unbatch_client.errors import UnbatchError
 from unbatch_client.load import arguments, results, thresholds, workload
-from unbatch_client.load.arguments import STANDARD_OUTPUT, Options
+from unbatch_client.load.arguments import Options
 from unbatch_client.load.errors import LoadError
 from unbatch_client.load.results import Results
 from unbatch_client.load.session import Session
 from unbatch_client.load.terminal import Terminal
-
-PASSED, FAILED, COULD_NOT_RUN, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: list[str]) -> int:

@@ -8,8 +8,8 @@ import httpx
 
 from unbatch_client.endpoint import Endpoint, model_path
 from unbatch_client.errors import InvalidArgument
+from unbatch_client.files.json_lines import name_values, read_values
 from unbatch_client.load.errors import LoadError
-from unbatch_client.load.files import name_values, read_values
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.transport.blocking import BlockingTransport
 from unbatch_client.wire.codec import Parameter
@@ -21,7 +21,10 @@ class ExampleRows:
     def __init__(self, endpoint: Endpoint, name: str, model: ModelMetadata, timeout_s: float) -> None:
         body = _fetch(endpoint, name, timeout_s)
         self.parameters: dict[str, Parameter] = body.get("parameters", {})
-        self._rows = [read_values(model, name_values(model, instance)) for instance in body["instances"]]
+        self._rows = [
+            {name: array[0, ...] for name, array in read_values(model, [row]).items()}
+            for row in name_values(model, body["instances"])
+        ]
 
     def __str__(self) -> str:
         return "the model's example"

@@ -3,19 +3,19 @@
 import contextlib
 import itertools
 import math
-import ssl
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from tqdm import tqdm
 
 from unbatch_client.client import Client
+from unbatch_client.commands import takes_binary, trusting
 from unbatch_client.endpoint import Endpoint
 from unbatch_client.errors import InvalidArgument, ModelError, UnbatchError
+from unbatch_client.files.reader import InputFile
 from unbatch_client.load.arguments import Options
 from unbatch_client.load.errors import LoadError, NeedsRealInputs
 from unbatch_client.load.example import ExampleRows
-from unbatch_client.load.files import FileRows
 from unbatch_client.load.generated import RandomRows
 from unbatch_client.load.verify import Outputs, Verifier
 from unbatch_client.metadata import ModelMetadata
@@ -54,12 +54,12 @@ def prepare(options: Options) -> Workload:
 
 
 def _prepare(options: Options) -> Workload:
-    tls = _trusting(options)
     try:
+        tls = trusting(options.ca_file)
         endpoint = Endpoint(options.url, options.api_key, tls)
         with Client(options.url, api_key=options.api_key, tls=tls, retries=2) as client:
             model = client.metadata(options.model)
-            encoding = options.encoding or _best_encoding(client)
+            encoding = options.encoding or ("binary" if takes_binary(client) else "json")
     except ValueError as error:
         raise LoadError(str(error)) from None
     example = ExampleRows(endpoint, options.model, model, options.timeout_s) if options.example else None
@@ -81,31 +81,16 @@ def _prepare(options: Options) -> Workload:
     return Workload(endpoint, requests, [pack.row_count for pack in packs], encoding, description, verifier)
 
 
-def _trusting(options: Options) -> ssl.SSLContext | None:
-    try:
-        return ssl.create_default_context(cafile=options.ca_file) if options.ca_file else None
-    except OSError as error:
-        raise LoadError(f"--ca-file {options.ca_file} can't be read as PEM certificates: {error}.") from None
-
-
-def _best_encoding(client: Client) -> str:
-    try:
-        extensions = client.server_metadata().get("extensions") or []
-    except UnbatchError:
-        extensions = []  # a gateway may pass on only a model's own routes
-    return "binary" if "binary_tensor_data" in extensions else "json"
-
-
 def _samples(options: Options, model: ModelMetadata, example: ExampleRows | None) -> tuple[list[Pack], str]:
     most_rows = model.max_request_rows if model.is_batched else 1
     if most_rows and options.rows > most_rows:
         raise LoadError(
             f"--rows is {options.rows}, but {model.name!r} takes at most {most_rows} in a request."
         )
-    source: FileRows | ExampleRows | RandomRows
+    source: InputFile | ExampleRows | RandomRows
     rows: Iterable[object]
     if options.inputs:
-        source = rows = FileRows(options.inputs, model)
+        source = rows = InputFile(options.inputs, model, charset=options.charset)
         count = options.samples or FILE_SAMPLES
     else:
         source = example or RandomRows(model, dict(options.dims), dict(options.values), options.seed)

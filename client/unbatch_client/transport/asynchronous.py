@@ -29,8 +29,10 @@ class AsyncConnection(asyncio.Protocol):
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(timeout_s):
-                _, connection = await loop.create_connection(
-                    cls, endpoint.host, endpoint.port, ssl=endpoint.tls
+                _, connection = await (
+                    loop.create_unix_connection(cls, endpoint.unix_socket)
+                    if endpoint.unix_socket
+                    else loop.create_connection(cls, endpoint.host, endpoint.port, ssl=endpoint.tls)
                 )
         except OSError as error:
             raise httpx.ConnectError(str(error) or type(error).__name__) from error

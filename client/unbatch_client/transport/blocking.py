@@ -18,10 +18,7 @@ READ_BYTES = 1 << 16
 class BlockingConnection:
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         try:
-            self._socket = socket.create_connection((endpoint.host, endpoint.port), timeout_s)
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            if endpoint.tls:
-                self._socket = endpoint.tls.wrap_socket(self._socket, server_hostname=endpoint.host)
+            self._socket = _connect(endpoint, timeout_s)
         except OSError as error:
             raise httpx.ConnectError(str(error)) from error
         self._reader = ReplyReader()
@@ -59,6 +56,17 @@ class BlockingConnection:
         if remaining_s <= 0:
             raise TimeoutError
         self._socket.settimeout(remaining_s)
+
+
+def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
+    if endpoint.unix_socket:
+        with socket.socket(socket.AF_UNIX) as local:  # closed if it can't connect
+            local.settimeout(timeout_s)
+            local.connect(endpoint.unix_socket)
+            return local.dup()
+    plain = socket.create_connection((endpoint.host, endpoint.port), timeout_s)
+    plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    return endpoint.tls.wrap_socket(plain, server_hostname=endpoint.host) if endpoint.tls else plain
 
 
 class BlockingTransport(httpx.BaseTransport):

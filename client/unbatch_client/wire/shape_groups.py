@@ -13,7 +13,7 @@ from unbatch_client.errors import DeadlineExceeded, InvalidArgument, Unavailable
 from unbatch_client.wire.datatypes import Array, Datatype
 from unbatch_client.wire.values import as_list, convert
 
-_NAMED_ROW = re.compile(r"\bRow (\d+): ")
+NAMED_ROW = re.compile(r"\bRow (\d+): ")
 
 Row: TypeAlias = Mapping[str, Any]  # one example's values, by input
 Read: TypeAlias = Callable[[Any, Datatype], Array]  # raises a ValueError, as `convert` does
@@ -93,7 +93,7 @@ def with_request_row(error: UnbatchError, positions: Sequence[int]) -> str:
     text = str(error)
     if len(positions) == 1:
         return f"Row {positions[0]}: {text}" if error.status in (400, 500) else text
-    if (named := _NAMED_ROW.search(text)) and len(named[1]) < 10 and int(named[1]) < len(positions):
+    if (named := NAMED_ROW.search(text)) and len(named[1]) < 10 and int(named[1]) < len(positions):
         return f"{text[: named.start()]}Row {positions[int(named[1])]}: {text[named.end() :]}"
     return text
 

@@ -10,6 +10,7 @@ from unbatch.cli.signals import hold_signals
 _COMMANDS = {
     "serve": ("unbatch.cli.serve", "serve models over HTTP"),
     "check": ("unbatch.cli.check", "test whether a model is safe to batch, and what batching gains"),
+    "score": ("unbatch_client.score.cli", "run every row of a file through a served model"),
     "load": ("unbatch_client.load.cli", "load test a server"),
 }
 

@@ -28,9 +28,9 @@ from unbatch.models.samples import sample_example
 from unbatch.models.signature import Signature
 from unbatch.models.validation import example_request
 from unbatch.workers.model_worker import ModelWorker
+from unbatch_client.commands import add_charset_argument
 from unbatch_client.errors import InvalidArgument
-from unbatch_client.load.errors import LoadError as UnreadableInputs
-from unbatch_client.load.files import FileRows
+from unbatch_client.files.reader import INPUT_FORMATS, InputFile, UnreadableFile
 from unbatch_client.metadata import ModelMetadata
 
 _MAX_FILE_ROWS = 32
@@ -51,8 +51,8 @@ _ADVICE = {
 def main(argv: list[str]) -> int:
     arguments = _parser().parse_intermixed_args(argv)
     try:
-        findings = uvloop.run(_check_all(read_config(arguments)[0], arguments.inputs))
-    except (LoadError, UnreadableInputs) as error:
+        findings = uvloop.run(_check_all(read_config(arguments)[0], arguments.inputs, arguments.charset))
+    except (LoadError, UnreadableFile) as error:
         print(error, file=sys.stderr)
         return _UNCHECKED
     except KeyboardInterrupt:
@@ -75,20 +75,20 @@ def _parser() -> argparse.ArgumentParser:
         "--inputs",
         type=Path,
         metavar="PATH",
-        help=f"A .npy, .npz or JSON Lines file, or a folder of files such as images. Its first "
-        f"{_MAX_FILE_ROWS} rows are the samples. "
+        help=f"{INPUT_FORMATS}. Its first {_MAX_FILE_ROWS} rows are the samples. "
         "Default: the model's example, or rows made up from its spec.",
     )
+    add_charset_argument(parser)
     add_model_arguments(parser)
     return parser
 
 
-async def _check_all(plan: Plan, inputs: Path | None) -> list[Finding]:
+async def _check_all(plan: Plan, inputs: Path | None, charset: str | None) -> list[Finding]:
     repository = Repository()
     # Without these, loading would run the check already.
     await repository.load(replace(plan, overrides={"check_independence": False, "workers": 1}))
     try:
-        samples = await _given_samples(repository, inputs)
+        samples = await _given_samples(repository, inputs, charset)
         return [
             await _check(model, *samples.get(name, ([], "its example")))
             for name, model in repository.loaded.items()
@@ -98,12 +98,14 @@ async def _check_all(plan: Plan, inputs: Path | None) -> list[Finding]:
         await repository.stop()
 
 
-async def _given_samples(repository: Repository, inputs: Path | None) -> dict[str, tuple[list[Request], str]]:
+async def _given_samples(
+    repository: Repository, inputs: Path | None, charset: str | None
+) -> dict[str, tuple[list[Request], str]]:
     """Rows and their source, by model. A step gets what its pipeline makes of the file or the example."""
     samples: dict[str, tuple[list[Request], str]] = {}
     for model in repository.main_models:
         signature = model.signature
-        rows, source = _read_rows(inputs, signature) if inputs else ([], "its pipeline's example")
+        rows, source = _read_rows(inputs, charset, signature) if inputs else ([], "its pipeline's example")
         if not isinstance(model, ServedPipeline):
             samples |= {signature.name: (rows, source)} if inputs else {}
             continue
@@ -137,14 +139,12 @@ async def _check_on(worker: ModelWorker, model: ServedModel, given: list[Request
     return verdict.finding
 
 
-def _read_rows(path: Path, signature: Signature) -> tuple[list[Request], str]:
+def _read_rows(path: Path, charset: str | None, signature: Signature) -> tuple[list[Request], str]:
     """The first rows of the file, with the example's parameters, and the file's description."""
     parameters = signature.parameters_in(sample_example(signature))
-    file = FileRows(path, ModelMetadata.from_json(model_metadata(signature)))
+    file = InputFile(path, ModelMetadata.from_json(model_metadata(signature)), charset=charset)
     try:
         rows = [example_request(signature, row | parameters) for row in islice(file, _MAX_FILE_ROWS)]
-    except OSError as error:
-        raise LoadError(f"Can't read {path}: {error.strerror}.") from None
     except InvalidArgument as error:
         raise LoadError(f"{path}: {error}") from None
     if not rows:

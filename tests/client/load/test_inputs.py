@@ -1,13 +1,13 @@
 """Generated inputs, and files as people save them."""
 
+import gzip
 import itertools
 
 import numpy as np
 import pytest
 
 from unbatch_client import Client
-from unbatch_client.load.errors import LoadError
-from unbatch_client.load.files import FileRows
+from unbatch_client.files.reader import InputFile, UnreadableFile
 from unbatch_client.load.generated import RandomRows
 
 ROWS = [[1, 2, 3, 4], [5, 6, 7, 8.5]]
@@ -22,10 +22,9 @@ def models(server):
 
 @pytest.fixture
 def read(models):
-    def read(path, model="faulty"):
-        return [
-            {name: array.tolist() for name, array in row.items()} for row in FileRows(path, models[model])
-        ]
+    def read(path, model="faulty", charset=None):
+        rows = InputFile(path, models[model], charset=charset)
+        return [{name: array.tolist() for name, array in row.items()} for row in rows]
 
     return read
 
@@ -78,7 +77,7 @@ def test_text_keeps_its_line_separators_and_null_leaves_out_an_optional_input(re
 def test_a_bad_line_is_named_with_its_cause(read, tmp_path, bad_line, cause):
     (path := tmp_path / "rows.jsonl").write_text(f"{LINES}\n{bad_line}\n")
 
-    with pytest.raises(LoadError, match=f"rows.jsonl, line 4: {cause}"):
+    with pytest.raises(UnreadableFile, match=f"rows.jsonl, line 4: {cause}"):
         read(path)
 
 
@@ -103,6 +102,30 @@ def test_a_numpy_file_may_hold_a_single_example(read, tmp_path):
     assert read(path) == [{"x": ROWS[0]}]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_table_is_read_in_the_encoding_that_it_was_saved_in(read, tmp_path, encoding):
+    text, charset = "Grüße aus Köln für 5 €", None if "utf" in encoding else encoding
+    (path := tmp_path / "rows.csv").write_text(f"IDs;Mask;Text\n[1];[true];{text}\n", encoding=encoding)
+
+    if charset:
+        with pytest.raises(UnreadableFile, match=r"line 2: .* give its --charset"):
+            read(path, "mixed")
+    assert read(path, "mixed", charset) == [{"ids": [1], "mask": [True], "text": text}]
+
+
+def test_the_header_that_pandas_gives_an_array_is_not_taken_for_a_row(read, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("0,1,2,3\n1,2,3,4\n")
+
+    with pytest.raises(UnreadableFile, match="header that pandas writes"):
+        read(path)
+
+
+def save_corrupt_archive(path):
+    np.savez_compressed(path, ids=np.arange(1000))
+    whole = path.read_bytes()
+    path.write_bytes(whole[:100] + bytes(40) + whole[140:])
+
+
 @pytest.mark.parametrize(
     ("name", "save", "cause"),
     [
@@ -116,14 +139,17 @@ def test_a_numpy_file_may_hold_a_single_example(read, tmp_path):
             lambda path: np.savez(path, ids=[[1], [1.5]], mask=[[1], [1]], text=["a", "b"]),
             "row 1.*1.5",
         ),
-        ("a.jsonl", lambda path: path.write_text(LINES, encoding="utf-16"), "not UTF-8"),
-        ("a.csv", lambda path: path.write_text("1,2"), "not a .npy, .npz or JSON Lines"),
+        ("a.npz", save_corrupt_archive, "doesn't hold plain NumPy arrays"),
+        ("a.jsonl", lambda path: path.write_bytes(gzip.compress(LINES.encode())), "not text"),
+        ("a.csv", lambda path: path.write_text("a,b\n1,2"), "No column is named 'ids'"),
+        ("a.xlsx", lambda path: path.write_text(""), "Save a workbook as CSV"),
+        ("a.csv", lambda path: None, "Can't read .*a.csv: No such file"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(read, tmp_path, name, save, cause):
     save(tmp_path / name)
 
-    with pytest.raises(LoadError, match=cause):
+    with pytest.raises(UnreadableFile, match=cause):
         read(tmp_path / name, "mixed")
 
 
@@ -167,7 +193,7 @@ def test_a_line_may_hold_base64_of_any_dialect(read, tmp_path):
     assert read(path, "photo") == [{"image": b"\xfb\xff"}] * 2
 
     path.write_text('{"b64": "a"}')
-    with pytest.raises(LoadError, match="line 1: Input 'image' holds the b64 value 'a'"):
+    with pytest.raises(UnreadableFile, match="line 1: Input 'image' holds the b64 value 'a'"):
         read(path, "photo")
 
 
