@@ -4,6 +4,9 @@ import json
 import logging
 from datetime import UTC, datetime
 
+from unbatch.core.log_text import quoted
+from unbatch.workers.process import MODELS_LOG
+
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -14,13 +17,21 @@ class _JsonFormatter(logging.Formatter):
         }
         if request_id := getattr(record, "request_id", None):
             entry["request_id"] = request_id
-        return json.dumps(entry)
+        return json.dumps(entry | getattr(record, "fields", {}))
 
 
-def set_up_logging(log_format: str) -> None:
+class _TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        text = record.message
+        if (model := record.name.removeprefix(f"{MODELS_LOG.name}.")) != record.name:
+            text = f"[{model}] {quoted(text)}"
+        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname} {text}"
+
+
+def set_up_logging(log_format: str, log_level: str = "info") -> None:
     handler = logging.StreamHandler()
-    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
-    handler.setFormatter(_JsonFormatter() if log_format == "json" else text)
-    logging.basicConfig(handlers=[handler])
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
+    level = logging.getLevelNamesMapping()[log_level.upper()]
+    logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING))  # for our libraries
     logging.captureWarnings(True)
-    logging.getLogger("unbatch").setLevel(logging.INFO)
+    logging.getLogger("unbatch").setLevel(level)

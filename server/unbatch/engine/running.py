@@ -2,11 +2,11 @@
 
 A batch that is well past its expected time is overdue. Its worker is killed once nobody is waiting
 for it any more, so slow work that would meet its deadline is left alone. A stated
-max_compute_micros replaces both conditions.
+max_compute_micros replaces both conditions. Time in a debugger doesn't count.
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 import msgspec
 
@@ -19,6 +19,7 @@ from unbatch.workers.process import WorkerProcess
 
 _QUICK_BATCH_S = 0.0003
 _RECHECK_S = 0.25
+_GRACE_AFTER_PAUSE_S = 1.0
 
 
 class RunningBatch(msgspec.Struct):
@@ -28,6 +29,10 @@ class RunningBatch(msgspec.Struct):
     started_at: float
     expected_s: float
     check_at: float  # for a hang
+
+
+# Each is told of every batch in this process that ends, and of the time.
+batch_watchers: list[Callable[[RunningBatch, float], None]] = []
 
 
 class RunningBatches:
@@ -56,6 +61,7 @@ class RunningBatches:
         if not worker.batches_run:
             limit_s = max(limit_s, first_batch_overdue_after_s(self._first_batch_s))
         worker.batches_run += 1
+        worker.on_pause = self._excuse
         check_at = now + (self._stated_limit_s or limit_s)
         self._by_worker[worker] = RunningBatch(attempt, batch, size, now, expected_s, check_at)
         if check_at < self._alarm.due_at:
@@ -69,6 +75,8 @@ class RunningBatches:
         self._stay_awake.clear()
         if self._first_batch_s is None and worker.is_alive:
             self._first_batch_s = now - running.started_at
+        for watcher in batch_watchers:
+            watcher(running, now)
         return running
 
     def earliest_end(self, now: float) -> float:
@@ -93,6 +101,12 @@ class RunningBatches:
     def close(self) -> None:
         self._alarm.close()
         self._stay_awake.close()
+
+    def _excuse(self, worker: WorkerProcess, paused_s: float) -> None:
+        """As if the batch had started later. Or the scheduler would expect the next to take as long."""
+        if running := self._by_worker.get(worker):
+            running.started_at += paused_s
+            running.check_at = max(running.check_at + paused_s, self._clock.now() + _GRACE_AFTER_PAUSE_S)
 
     def _kill_hung(self) -> None:
         now = self._clock.now()

@@ -1,4 +1,4 @@
-"""A worker process: python -m unbatch.workers SERVER_PID SIGNAL_SOCKET INCOMING OUTGOING."""
+"""A worker process, as `WorkerProcess` starts it."""
 
 import contextlib
 import ctypes
@@ -8,14 +8,18 @@ import signal
 import socket
 import sys
 
+from unbatch.workers.breakpoints import TerminalInput
 from unbatch.workers.channel import Channel
 from unbatch.workers.host import Host
+from unbatch.workers.own_logging import join_log
+from unbatch.workers.own_metrics import MetricsOffer
+from unbatch.workers.side_channel import WorkerEnd
 
 _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    server_pid, signal_socket, incoming, outgoing = map(int, sys.argv[1:])
+    server_pid, signal_socket, incoming, outgoing, side_socket, log_level = map(int, sys.argv[1:])
     del sys.argv[1:]  # a model's file may parse its own arguments
     if sys.platform == "linux":
         # A worker stuck in its model would never notice that the server had been killed.
@@ -35,6 +39,12 @@ def main() -> None:
             channel.close()
             for descriptor in (signal_socket, incoming, outgoing):
                 os.close(descriptor)
+
+    server = WorkerEnd(side_socket)
+    if log_level:
+        join_log(server, log_level)
+    sys.meta_path.insert(0, MetricsOffer(server))
+    TerminalInput(server).install()
 
     host = Host(channel)
     os.register_at_fork(before=host.protect_inputs, after_in_child=close_channel)

@@ -13,7 +13,8 @@ from functools import partial
 from typing import Any
 
 from unbatch.workers.history import History, Recording
-from unbatch.workers.messages import FAILED_ROWS, Cause, Failure, Ran
+from unbatch.workers.messages import FAILED_ROWS, Cause, Command, Failure, Ran
+from unbatch.workers.monitor import Monitor
 from unbatch.workers.process import OnReply, WorkerProcess, Write
 from unbatch_client.wire.datatypes import Array
 
@@ -29,6 +30,7 @@ class ModelWorker(WorkerProcess):
     def __init__(self, threads: int, gpu: str | None = None) -> None:
         super().__init__(threads, gpu)
         self.index = 0
+        self.monitor = Monitor(self, is_in_trial=lambda: self._is_awaited)
         self.history = History()
         self.pool_history: Callable[[], History] = History  # to be probed with, until it has its own
         self.is_being_probed = False  # and so not free, even if its last batch has had its reply
@@ -40,6 +42,7 @@ class ModelWorker(WorkerProcess):
         self._trusted_until = 0.0
 
     def enter_service(self, *, may_repeat_requests: bool, max_compute_micros: int | None) -> None:
+        self.monitor.on_ready()
         if may_repeat_requests:
             self.history.expect_callers()
         else:
@@ -52,6 +55,10 @@ class ModelWorker(WorkerProcess):
             recording = Recording(nbytes)
             write, on_reply = partial(recording.capture, write), partial(self._record, recording, on_reply)
         super().send(write, nbytes, on_reply)
+
+    async def ask(self, command: Command, nbytes: int = 0) -> Any:
+        with self.monitor.during(command):
+            return await super().ask(command, nbytes)
 
     async def exchange(self, write: Write, nbytes: int) -> tuple[Any, dict[str, Array]]:
         """Its failures bring no probe: the caller is trying the model out, and will judge them."""

@@ -9,11 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from unbatch.core.timing import Alarm
 from unbatch.models.errors import LoadError
 from unbatch.workers.messages import Failure
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.process import WorkerProcess
 from unbatch.workers.recipe import CodeChanged, Launch, ModelChanged, Recipe
+from unbatch.workers.terminal import terminal_lock
 from unbatch.workers.version import Version
 
 log = logging.getLogger("unbatch")
@@ -54,6 +56,11 @@ class WorkerPool:
     def ready_count(self) -> int:
         """The workers that are loaded and warmed up, whether idle or busy."""
         return len(self._ready)
+
+    @property
+    def ready(self) -> list[ModelWorker]:
+        """To look at. Only `take` and `borrow` give the right to use one."""
+        return sorted(self._ready, key=lambda worker: worker.index)
 
     def take(self) -> ModelWorker:
         """An idle worker, which the caller must give back."""
@@ -128,7 +135,7 @@ class WorkerPool:
                     break
             await self._version.add(worker, await launch.modules())
             if not worker.is_alive:
-                raise LoadError(f"A worker of model {self._recipe.signature.name!r} died during warm-up.")
+                raise LoadError(f"A worker of model {self._recipe.signature.address!r} died during warm-up.")
         except BaseException:
             await launch.stop()
             raise
@@ -151,7 +158,7 @@ class WorkerPool:
         self._spawn(self._replace(worker))
 
     async def _replace(self, lost: ModelWorker) -> None:
-        name, end = self._recipe.signature.name, await lost.wait()
+        name, end = self._recipe.signature.address, await lost.wait()
         log.warning("Replacing worker %d of model %r. %r", lost.index, name, end.message)
         backoff_s, limit_s = _FIRST_BACKOFF_S, self._load_limit_s
         while True:
@@ -188,14 +195,22 @@ class WorkerPool:
                 outcomes = [await other.replay(each) for each in other.history.replays[-1:]]
             if any(not isinstance(outcome, Failure) for outcome in outcomes):
                 raise LoadError(
-                    f"A new worker of model {self._recipe.signature.name!r} fails what the others pass."
+                    f"A new worker of model {self._recipe.signature.address!r} fails what the others pass."
                 )
         return worker
 
 
 async def _within(limit_s: float, loading: Awaitable[None]) -> None:
+    def give_up() -> None:
+        if terminal_lock.locked():  # it may be at a breakpoint
+            alarm.set(time.monotonic() + limit_s)
+        else:
+            timeout.reschedule(0)
+
     try:
-        async with asyncio.timeout(limit_s):
-            await loading
+        with contextlib.closing(alarm := Alarm(give_up)):
+            async with asyncio.timeout(None) as timeout:
+                alarm.set(time.monotonic() + limit_s)
+                await loading
     except TimeoutError:
         raise TimeoutError(f"Loading took longer than {limit_s:.0f} s, and was given up.") from None

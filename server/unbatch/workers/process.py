@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import logging
 import os
 import signal
 import socket
@@ -17,8 +18,11 @@ from unbatch.workers.channel import Channel, Place
 from unbatch.workers.gpus import GPU_VARIABLE
 from unbatch.workers.messages import Cause, Command, Failure
 from unbatch.workers.shared_file import create_file
+from unbatch.workers.side_channel import ServerEnd
 from unbatch.workers.threads import worker_environment
 from unbatch_client.wire.datatypes import Array
+
+MODELS_LOG = logging.getLogger("unbatch.models")  # what a model logs goes to its child of this
 
 # Copying more than this would hold up other requests, so a thread does it.
 THREAD_COPY_BYTES = 2**23
@@ -30,6 +34,7 @@ _BETWEEN_RELEASES_S = 0.02
 
 Write: TypeAlias = Callable[[Channel], Command]
 OnReply: TypeAlias = Callable[[Any, dict[str, Array]], None]
+OnPause: TypeAlias = Callable[["WorkerProcess", float], None]  # it has spent more seconds in a debugger
 
 
 class WorkerProcess:
@@ -41,6 +46,7 @@ class WorkerProcess:
         self.batches_run = 0
         self.started_at = time.monotonic()
         self.on_exit: Callable[[], None] | None = None
+        self.on_pause: OnPause = lambda worker, paused_s: None
         self._loop = asyncio.get_running_loop()
         self._on_reply: OnReply | None = None
         self._reply_bytes = 0
@@ -63,23 +69,33 @@ class WorkerProcess:
 
         lifeline = [owned(end) for end in os.pipe()]
         to_worker, from_worker = owned(create_file()), owned(create_file())
+        side_socket, far_side_socket = map(descriptors.enter_context, socket.socketpair())
+        self.side_channel = ServerEnd(side_socket, self._loop)
+        descriptors.callback(self.side_channel.close)
         near_socket, far_socket = socket.socketpair()
         self._channel = Channel(near_socket, to_worker, from_worker)
         descriptors.callback(self._channel.close)
-        passed = (far_socket.fileno(), to_worker, from_worker)
-        with far_socket:
+        passed = (far_socket.fileno(), to_worker, from_worker, far_side_socket.fileno())
+        # If this program has set up no logging, the model's own is left as it is.
+        log_level = max(1, MODELS_LOG.getEffectiveLevel()) if MODELS_LOG.hasHandlers() else 0
+        with far_socket, far_side_socket:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "unbatch.workers", *map(str, (os.getpid(), *passed))],
+                [sys.executable, "-P", "-m", "unbatch.workers", *map(str, (os.getpid(), *passed, log_level))],
                 pass_fds=passed,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 process_group=0,  # Ctrl-C must reach only the server, which then drains
             )
-        _kill_group_on_close(lifeline, self._process.pid)
+        self.pid = self._process.pid
+        _kill_group_on_close(lifeline, self.pid)
 
     @property
     def is_alive(self) -> bool:
         return self._end is None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._on_reply is not None
 
     def send(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
         """`write` lays out about `nbytes` and returns the command. `on_reply` owns what it is given."""
@@ -107,14 +123,14 @@ class WorkerProcess:
         self._end = self._end or Failure(Cause.CRASHED, reason)
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # the group: the model's children too
+                os.killpg(self.pid, signal.SIGKILL)  # the group: the model's children too
 
     async def stop(self) -> None:
         """Lets an idle worker exit by itself, so that its model can clean up, and kills a busy one."""
         self.on_exit = None
         self._end = self._end or Failure(Cause.CRASHED, "The worker was stopped.")
         try:
-            if not self._on_reply:
+            if not self.is_busy:
                 with contextlib.suppress(OSError, TimeoutError):
                     self._channel.signal_socket.shutdown(socket.SHUT_WR)
                     async with asyncio.timeout(_EXIT_GRACE_S):
@@ -193,7 +209,7 @@ class WorkerProcess:
             on_reply(failure, {})
 
     def _release_spare_memory(self) -> None:
-        self._must_release = self._on_reply is not None  # if busy, _reply tries again
+        self._must_release = self.is_busy  # if busy, _reply tries again
         if not self._must_release and self._channel.release_spare_memory():
             self._release_alarm.set(time.monotonic() + _BETWEEN_RELEASES_S)
 

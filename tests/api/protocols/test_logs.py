@@ -32,7 +32,7 @@ def test_a_json_log_has_one_object_a_line_and_names_the_failed_request(server):
     entries = [json.loads(line) for line in server.log.splitlines()]
     (failure,) = (entry for entry in entries if entry.get("request_id") == 'quoted"id')
 
-    assert entries[0]["message"].startswith("Serving ")
+    assert any(entry["message"].startswith("Serving ") for entry in entries)
     assert {entry["level"] for entry in entries} <= {"info", "warning", "error"}
     assert failure["level"] == "error"
     assert "RuntimeError: fail" in failure["message"]

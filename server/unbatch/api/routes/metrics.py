@@ -1,9 +1,10 @@
 """/metrics. Requests only add to plain numbers (engine/stats.py), which a scrape turns into series.
 
-The only labels are a served model's name and fixed words, so callers can't add series.
+The only labels are a served model's name, version and worker, and fixed words, so callers can't add series.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Annotated
 
@@ -14,11 +15,14 @@ from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from unbatch.api.routes.dependencies import Service
+from unbatch.api.routes.dependencies import Service, TheService
+from unbatch.api.routes.worker_metrics import own_metrics, usage_metrics
 from unbatch.core.log_relay import dropped_lines
 from unbatch.engine.repository import Served
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Histogram, Stats
+from unbatch.workers.model_worker import ModelWorker
+from unbatch.workers.monitor import model_labels
 
 _OUTCOMES = {
     200: "ok",
@@ -34,10 +38,14 @@ router = APIRouter(tags=["Monitoring"])
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(request: Request, accept: Annotated[str, Header(include_in_schema=False)] = "") -> Response:
+async def metrics(
+    request: Request, service: TheService, accept: Annotated[str, Header(include_in_schema=False)] = ""
+) -> Response:
     """Prometheus metrics."""
     encode, content_type = choose_encoder(accept)
-    return Response(encode(request.app.state.metrics), media_type=content_type)
+    families = list(request.app.state.metrics.collect())
+    families += await own_metrics(_workers_of(service), families)
+    return Response(encode(_Collected(families)), media_type=content_type)
 
 
 def create_registry(service: Service) -> CollectorRegistry:
@@ -47,18 +55,25 @@ def create_registry(service: Service) -> CollectorRegistry:
     return registry
 
 
+@dataclass
+class _Collected(Collector):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
 class _ServerCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._reported_busy_s: dict[str, float] = {}
 
     def collect(self) -> Iterator[Metric]:
-        service, loaded = self._service, self._service.repository.loaded
+        service, loaded = self._service, self._service.repository.loaded.values()
         yield self._requests()
         yield from _of_requests(_Series(loaded))
-        yield from self._of_workers(
-            _Series({name: m for name, m in loaded.items() if isinstance(m, ServedModel)})
-        )
+        yield from self._of_workers(_Series(model for model in loaded if isinstance(model, ServedModel)))
+        yield from usage_metrics(_workers_of(service))
         yield self._refusals()
         yield CounterMetricFamily("unbatch_dropped_log_lines", "Output that nobody read.", dropped_lines())
         yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
@@ -85,14 +100,16 @@ class _ServerCollector(Collector):
         yield counter("checking_seconds", "Time in running live rows again.", lambda m: m.stats.checking_s)
 
     def _requests(self) -> Metric:
-        family = CounterMetricFamily("unbatch_requests", "Requests that ended.", labels=["model", "outcome"])
-        for name, model in self._service.repository.loaded.items():
+        family = CounterMetricFamily("unbatch_requests", "Requests that ended.")
+        for model in self._service.repository.loaded.values():
             # Every outcome is there from the start, or rate() would miss its first occurrence.
             counts = dict.fromkeys(_OUTCOMES.values(), 0) | {"hung_up": model.stats.hang_ups}
             for status, count in model.stats.replies_by_status.items():
                 counts[_OUTCOMES.get(status, "model_error")] += count
             for outcome, count in counts.items():
-                family.add_metric([name, outcome], count)
+                family.add_sample(
+                    "unbatch_requests_total", model_labels(model.signature) | {"outcome": outcome}, count
+                )
         return family
 
     def _refusals(self) -> Metric:
@@ -104,7 +121,7 @@ class _ServerCollector(Collector):
         return family
 
     def _busy_s(self, model: Served) -> float:
-        name, busy_s = model.signature.name, model.status.busy_s
+        name, busy_s = model.signature.address, model.status.busy_s
         # A reload hides the old version's batches until they end, and a dip would read as a reset.
         self._reported_busy_s[name] = max(busy_s, self._reported_busy_s.get(name, 0.0))
         return self._reported_busy_s[name]
@@ -113,30 +130,33 @@ class _ServerCollector(Collector):
 class _Series:
     """Makes metrics that have a series for each of these models."""
 
-    def __init__(self, models: Mapping[str, Served]) -> None:
-        self._models = models
+    def __init__(self, models: Iterable[Served]) -> None:
+        self._models = [(model, model_labels(model.signature)) for model in models]
 
     def counter(self, name: str, text: str, read: Callable[[Served], float]) -> Metric:
-        return self._by_model(CounterMetricFamily(f"unbatch_{name}", text, labels=["model"]), read)
+        return self._by_model(CounterMetricFamily(f"unbatch_{name}", text), "_total", read)
 
     def gauge(self, name: str, text: str, read: Callable[[Served], float]) -> Metric:
-        return self._by_model(GaugeMetricFamily(f"unbatch_{name}", text, labels=["model"]), read)
+        return self._by_model(GaugeMetricFamily(f"unbatch_{name}", text), "", read)
 
-    def _by_model(
-        self, family: CounterMetricFamily | GaugeMetricFamily, read: Callable[[Served], float]
-    ) -> Metric:
-        for name, model in self._models.items():
-            family.add_metric([name], read(model))
+    def _by_model(self, family: Metric, suffix: str, read: Callable[[Served], float]) -> Metric:
+        for model, labels in self._models:
+            family.add_sample(family.name + suffix, labels, read(model))
         return family
 
     def histogram(self, name: str, text: str, read: Callable[[Stats], Histogram]) -> Metric:
-        family = HistogramMetricFamily(f"unbatch_{name}", text, labels=["model"])
-        for model_name, model in self._models.items():
+        family = HistogramMetricFamily(f"unbatch_{name}", text, labels=["model", "version"])
+        for model, labels in self._models:
             histogram = read(model.stats)
             bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
             buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
-            family.add_metric([model_name], buckets, histogram.total)
+            family.add_metric(list(labels.values()), buckets, histogram.total)
         return family
+
+
+def _workers_of(service: Service) -> list[ModelWorker]:
+    models = service.repository.loaded.values()
+    return [worker for model in models if isinstance(model, ServedModel) for worker in model.workers.ready]
 
 
 def _of_requests(series: _Series) -> Iterator[Metric]:
