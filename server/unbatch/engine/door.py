@@ -4,7 +4,7 @@ A caller submits many requests at once, each under an id of its own, together wi
 a request is withdrawn, the sink hears of its end exactly once, perhaps before `submit_many` returns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import msgspec
@@ -46,3 +46,25 @@ class Door(Protocol):
 
     def count_refusal(self, error: UnbatchError) -> None:
         """For the metrics: a request was refused before it could be submitted."""
+
+
+class ChunkSink(Protocol):
+    """Hears a stream's chunks in order, and then its end or its error, once. Neither method may raise."""
+
+    def on_chunks(self, chunks: Answer, index: BatchIndex, ends: Mapping[int, Timing]) -> None:
+        """The next chunk of each stream in `index`, as the outputs of a batch for `signature.chunk`.
+
+        The streams in `ends` are complete. One may end without a chunk, so `index` may be empty.
+        """
+
+    def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None: ...
+
+
+class StreamDoor(Door, Protocol):
+    """The door of a model whose `signature.streams`. `submit_many` still gives whole replies."""
+
+    def open_streams(self, requests: Sequence[Request], sink: ChunkSink) -> None:
+        """Each request must be one row. `withdraw` ends its stream."""
+
+    def set_paused(self, id: int, is_paused: bool) -> None:
+        """The caller is behind in reading, or has caught up. One more chunk may be on its way."""

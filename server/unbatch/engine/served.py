@@ -5,11 +5,16 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import asdict
+
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.stats import Stats
+from unbatch.engine.stream_loop import StreamLoop
 from unbatch.scheduling.job import Job
+from unbatch.scheduling.queue import Queue
+from unbatch.scheduling.seats import StreamJob
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.pool import WorkerPool
 from unbatch.workers.recipe import Recipe
@@ -31,7 +36,7 @@ class Status:
 
 
 class ServedModel:
-    """It is a Door. Everything else here is for the repository and for the routes that describe it."""
+    """It is a Door, or a StreamDoor. All else here is for the repository and the routes that describe it."""
 
     def __init__(
         self, recipe: Recipe, stats: Stats, reload: Callable[["ServedModel", str], Awaitable[None]]
@@ -46,7 +51,16 @@ class ServedModel:
         self._successor: ServedModel | None = None
         self._clock = Clock()
         self._guard = Guard(self.signature, settings, self.workers, stats)
-        self._dispatcher = Dispatcher(self.signature, settings, stats, self._clock, self.workers, self._guard)
+        parts = self.signature, settings, stats, self._clock, self.workers, self._guard
+        self._dispatcher: Dispatcher | StreamLoop
+        if self.signature.streams:
+            self._dispatcher = loop = StreamLoop(*parts)
+            self._queue: Queue = loop.queue
+            self._admit = loop.admit
+            self.open_streams = partial(loop.submit_many, is_streamed=True)
+        else:
+            self._dispatcher = dispatcher = Dispatcher(*parts)
+            self._queue, self._admit = dispatcher.scheduler.queue, dispatcher.admission.admit
         self.submit_many = self._dispatcher.submit_many
         self.count_refusal = stats.count_error
 
@@ -56,14 +70,14 @@ class ServedModel:
 
     @property
     def status(self) -> Status:
-        queue = self._dispatcher.scheduler.queue
+        queue = self._queue
         busy_s = self.stats.busy_s + self._dispatcher.running.elapsed_s(self._clock.now())
         reason, is_dependent = self._guard.unbatched_reason, self._guard.is_dependent
         return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
 
     @property
     def queued_rows(self) -> int:
-        return self._dispatcher.scheduler.queue.rows
+        return self._queue.rows
 
     def started_at(self, id: int) -> float:
         """When the model first saw any of an open request. Zero if it hasn't yet."""
@@ -75,8 +89,16 @@ class ServedModel:
         if self._successor:
             self._successor.withdraw(id)
 
+    def set_paused(self, id: int, is_paused: bool) -> None:
+        assert isinstance(self._dispatcher, StreamLoop)
+        self._dispatcher.set_paused(id, is_paused)
+        if self._successor:
+            self._successor.set_paused(id, is_paused)
+
     def hand_over(self, successor: "ServedModel | None") -> None:
         """Moves the open requests to the next version, when this one has no worker left to finish them."""
+        if self.signature.streams:
+            self.workers.on_idle()  # the loop then sees that its workers are gone, and ends what had begun
         open_requests = self._dispatcher.open
         if successor and successor.signature.is_interchangeable_with(self.signature):
             self._successor = successor
@@ -92,7 +114,9 @@ class ServedModel:
 
     def _adopt(self, job: Job) -> None:
         fresh = Job(job.request, job.id, job.layout, job.deadline, job.sink, started_at=job.started_at)
-        self._dispatcher.admission.admit([fresh], self._clock.now())
+        if isinstance(job, StreamJob):
+            fresh = StreamJob(**asdict(fresh), is_streamed=job.is_streamed, is_paused=job.is_paused)
+        self._admit([fresh], self._clock.now())
         self._clock.call_soon(self.workers.on_idle)
 
     async def start(self, imported: ModelWorker | None) -> None:

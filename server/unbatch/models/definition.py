@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
+from unbatch.models.chunks import as_streaming
 from unbatch.models.errors import LoadError
 from unbatch.models.json_types import schema_of
 from unbatch.models.parameters import ParameterSpec, declared_type
@@ -112,10 +113,12 @@ def model(
         model_name = check_model_name(name or implementation.__name__.lower().strip("<>"))
         try:
             input_specs = {key: _read_spec(spec, is_input=True) for key, spec in inputs.items()}
-            if per_row and (pad or ragged):
-                raise ValueError("A per_row model gets each row at its own size, so remove pad and ragged.")
+            streams = _streams(implementation, per_row=per_row)
+            if (per_row or streams) and (pad or ragged):
+                kind = "per_row" if per_row else "streaming"
+                raise ValueError(f"A {kind} model gets each row at its own size, so remove pad and ragged.")
             parameters, wants_lengths = _read_call(implementation, input_specs, bool(pad or ragged))
-            pad_values = _padding_in_transit(input_specs) if per_row else pad or {}
+            pad_values = _padding_in_transit(input_specs) if per_row or streams else pad or {}
             signature = Signature(
                 model_name,
                 input_specs,
@@ -125,8 +128,10 @@ def model(
                 {key: value.item() for key, value in _read_values("pad", pad_values, input_specs).items()},
                 ragged,
                 per_row=per_row,
-                is_async=inspect.iscoroutinefunction(_call_of(implementation)),
+                is_async=_is_async(implementation),
             )
+            if streams:
+                signature = as_streaming(signature)
             if example is not None:
                 signature = _with_example(signature, example)
         except ValueError as error:
@@ -170,11 +175,47 @@ def _padding_in_transit(inputs: Mapping[str, TensorSpec]) -> dict[str, Any]:
 
 
 def _call_of(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """The function that takes the inputs."""
     if not inspect.isclass(implementation):
         return implementation
+    if _has_steps(implementation):
+        return cast(Callable[..., Any], cast(Any, implementation).start)
     if not any("__call__" in vars(base) for base in implementation.__mro__):
-        raise ValueError("The class needs a __call__ method that takes the inputs.")
+        raise ValueError(
+            "The class needs a __call__ method that takes the inputs, or start and step to stream."
+        )
     return implementation.__call__
+
+
+def _has_steps(implementation: Any) -> bool:
+    """Beside a __call__, start and step are mere helpers, unless that comes from a base like nn.Module."""
+    bases = implementation.__mro__ if inspect.isclass(implementation) else ()
+    nearest = next(filter(None, (vars(base).keys() & {"__call__", "step"} for base in bases)), None)
+    return nearest == {"step"} and hasattr(implementation, "start")
+
+
+def _streams(implementation: Callable[..., Any], *, per_row: bool) -> bool:
+    if _has_steps(implementation):
+        if per_row:
+            raise ValueError("step takes all the running streams together, so remove per_row.")
+        return True
+    call = _call_of(implementation)
+    is_generator = any(
+        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
+        for each in (call, inspect.unwrap(call))
+    )
+    if is_generator and not per_row:
+        raise ValueError(
+            "A generator streams one example, so add per_row=True. "
+            "To batch each step, write a class with start and step."
+        )
+    return is_generator
+
+
+def _is_async(implementation: Any) -> bool:
+    call = _call_of(implementation)
+    calls = [call, implementation.step] if _has_steps(implementation) else [call]
+    return any(map(inspect.iscoroutinefunction, calls)) or inspect.isasyncgenfunction(inspect.unwrap(call))
 
 
 def _named_arguments(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -23,6 +23,8 @@ class Signature:
     platform: str = "python"
     per_row: bool = False  # the model takes one example at a time, though rows still travel in batches
     is_async: bool = False
+    # Of one chunk, if the model streams. `outputs` are then those of a whole reply.
+    chunk_outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
     # The server sets these two. A model that was given no versions has just the one, "1".
     version: str = "1"
     is_versioned: bool = False
@@ -51,6 +53,15 @@ class Signature:
     def address(self) -> str:
         """Names this very version, in a path or in the log."""
         return f"{self.name}/versions/{self.version}" if self.is_versioned else self.name
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.chunk_outputs)
+
+    @cached_property
+    def chunk(self) -> "Signature":
+        """As if a streaming model gave just one chunk. A codec made for this encodes chunks."""
+        return replace(self, outputs=self.chunk_outputs, chunk_outputs={})
 
     @cached_property
     def input_dims(self) -> tuple[str, ...]:
@@ -137,7 +148,7 @@ class Signature:
         """Whether a request made for one, with its defaults filled in, would suit the other."""
         return _contents(self.defaults) == _contents(other.defaults) and all(
             repr(getattr(self, part)) == repr(getattr(other, part))
-            for part in ("inputs", "outputs", "parameters", "pad", "ragged", "per_row")
+            for part in ("inputs", "outputs", "parameters", "pad", "ragged", "per_row", "chunk_outputs")
         )
 
 

@@ -13,6 +13,7 @@ from unbatch.models.targets import load_target
 from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.files import recorder
+from unbatch.workers.generators import GeneratorStepper
 from unbatch.workers.json_inputs import read_json_batch
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.messages import (
@@ -26,10 +27,14 @@ from unbatch.workers.messages import (
     Load,
     Ran,
     Run,
+    Step,
+    Stepped,
 )
 from unbatch.workers.modules import PinnedFinder
 from unbatch.workers.outputs import OutputReader
 from unbatch.workers.per_row import RowRunner
+from unbatch.workers.stream_trial import run_trial
+from unbatch.workers.streams import ClassStepper, Streams
 from unbatch.workers.user_code import UserCode
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.datatypes import Array
@@ -90,6 +95,8 @@ class Host:
         match command:
             case Run():
                 return self._run(command, tensors)
+            case Step():
+                return self._step(command)
             case Call():
                 return self._call(command)
             case Describe():
@@ -118,15 +125,35 @@ class Host:
         recorder.end_loading([self._target, *command.init.values()])
         self._json_inputs = {name: JsonType(spec) for name, spec in self._definition.json_inputs.items()}
         json_outputs = {name: JsonType(spec) for name, spec in self._definition.json_outputs.items()}
-        self._outputs = OutputReader(signature, self._backend, json_outputs)
+        self._outputs = OutputReader(
+            signature.chunk if signature.streams else signature, self._backend, json_outputs
+        )
         self._rows = RowRunner(
             self._model, signature, self._backend, self._json_inputs, self._outputs, self._user_code
         )
+        if signature.streams:
+            parts = self._model, self._outputs, self._user_code
+            stepper = (
+                GeneratorStepper(*parts, signature, self._rows.describe)
+                if signature.per_row
+                else ClassStepper(*parts)
+            )
+            self._streams = Streams(stepper, self._rows, self._json_inputs)
+
+    def _step(self, command: Step) -> Stepped | Failure:
+        stepped = self._streams.carry_out(command)
+        if command.ids and self._is_time_for_a_probe(is_fruitless=len(stepped.failures) == len(command.ids)):
+            return Failure.of_rows(stepped.failures)
+        return stepped
 
     def _run(self, command: Run, tensors: dict[str, Array]) -> Ran | Failure:
         signature, lengths = self._definition.signature, tensors.pop(LENGTHS, None)
         others: dict[str, Any] = {}
-        if signature.per_row:
+        if signature.streams:
+            rows = self._rows.examples(command, tensors, self._rows.row_sizes(command, lengths))
+            if isinstance(outputs := run_trial(signature, self._streams, list(rows)), Failure):
+                return outputs
+        elif signature.per_row:
             outputs, failures = self._rows.run(command, tensors, lengths)
             if self._is_time_for_a_probe(is_fruitless=len(failures) == command.rows):
                 return Failure.of_rows(failures)

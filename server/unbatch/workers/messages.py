@@ -48,6 +48,23 @@ class Run(Struct, tag=True, array_like=True):
     plain_arguments: dict[str, Any]  # strings and parameters
 
 
+class Newcomer(Struct):
+    """A stream that has yet to start."""
+
+    id: int
+    inputs: dict[str, Any]  # arrays of one row
+    sizes: Mapping[str, int]
+    parameters: Mapping[str, Any]
+
+
+class Step(Struct):
+    """Run one step of a streaming model. The result is a Stepped. After a Failure, those states are gone."""
+
+    ids: list[int]  # of the streams that take it, the newcomers included
+    newcomers: list[Newcomer]
+    dropped: list[int]  # streams to forget first
+
+
 class Call(Struct):
     """Run one of the server's own functions, which is too slow for its event loop."""
 
@@ -55,7 +72,7 @@ class Call(Struct):
     arguments: tuple[Any, ...]
 
 
-Command: TypeAlias = Describe | Load | Run | Call
+Command: TypeAlias = Describe | Load | Run | Step | Call
 
 
 class Description(Struct, frozen=True):
@@ -79,6 +96,15 @@ class Ran(Struct, tag=True, array_like=True):
     finished_at: float
 
 
+class Stepped(Struct):
+    """A stream may have given no chunk, whether or not it goes on."""
+
+    outputs: dict[str, Any] = {}  # a row for each of `ids`
+    ids: list[int] = []  # of the streams that gave a chunk
+    ended: list[int] = []
+    failures: dict[int, "Failure"] = {}  # by id, for streams that failed and spoilt no other
+
+
 class Cause(enum.Enum):
     RAISED = enum.auto()
     INVALID_ARGUMENT = enum.auto()
@@ -92,7 +118,7 @@ class Failure(Struct, frozen=True):
     message: str
     traceback: str = ""
     site: str = ""  # the exception's type, and the line that raised it
-    rows: Mapping[int, "Failure"] = {}  # the rows of the batch that are to blame, if they are known
+    rows: Mapping[int, "Failure"] = {}  # the batch's rows or the step's ids that are to blame, if known
 
     @classmethod
     def of_rows(cls, rows: Mapping[int, "Failure"]) -> "Failure":

@@ -39,11 +39,11 @@ class RowRunner:
         self, command: Run, tensors: dict[str, Array], lengths: Array | None
     ) -> tuple[dict[str, Any], dict[int, Failure]]:
         """The batch's outputs, with blanks for the rows that failed, and those rows' failures."""
-        sizes = [sizes_of_row(self._signature, command.sizes, lengths, at) for at in range(command.rows)]
+        sizes = self.row_sizes(command, lengths)
         answers: dict[int, dict[str, Array]] = {}
         failures: dict[int, Failure] = {}
         pending = {}
-        for at, arguments in enumerate(self._examples(command, tensors, sizes)):
+        for at, arguments in enumerate(self.examples(command, tensors, sizes)):
             try:
                 if self._json_inputs:
                     arguments |= read_json_row(self._json_inputs, arguments)
@@ -53,13 +53,13 @@ class RowRunner:
                 else:
                     answers[at] = self._outputs.read_one(returned, sizes[at])
             except Exception as error:
-                failures[at] = self._describe(error, command)
+                failures[at] = self.describe(error, command.plain_arguments)
         if pending:
             for at, task in zip(pending, self._user_code.finish_all(list(pending.values())), strict=True):
                 try:
                     answers[at] = result_of(task)
                 except Exception as error:
-                    failures[at] = self._describe(error, command)
+                    failures[at] = self.describe(error, command.plain_arguments)
 
         rows = [answers.get(at, {}) for at in range(command.rows)]
         outputs = {
@@ -68,7 +68,10 @@ class RowRunner:
         }
         return outputs, failures
 
-    def _examples(
+    def row_sizes(self, command: Run, lengths: Array | None) -> list[dict[str, int]]:
+        return [sizes_of_row(self._signature, command.sizes, lengths, at) for at in range(command.rows)]
+
+    def examples(
         self, command: Run, tensors: dict[str, Array], sizes: list[dict[str, int]]
     ) -> Iterator[dict[str, Any]]:
         """The arguments of each row's call."""
@@ -101,8 +104,9 @@ class RowRunner:
     async def _read_when_done(self, call: Any, sizes: dict[str, int]) -> dict[str, Array]:
         return self._outputs.read_one(await call, sizes)
 
-    def _describe(self, error: Exception, command: Run) -> Failure:
-        failure = describe_failure(error, self._backend, list(command.plain_arguments.values()))
+    def describe(self, error: Exception, arguments: Mapping[str, Any]) -> Failure:
+        """For a failure that is one row's alone."""
+        failure = describe_failure(error, self._backend, list(arguments.values()))
         if failure.lost_worker:  # its device is ruined, so the other rows' answers can't be trusted either
             raise error
         return failure
