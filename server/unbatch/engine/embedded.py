@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from unbatch.core.futures import WithdrawingFuture
 from unbatch.core.rendezvous import new_id
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
 from unbatch.engine.door import Door, Timing
+from unbatch.engine.embedded_streams import ChunkIterators
 from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
@@ -34,6 +35,7 @@ class Engine:
         self._plan = Plan.from_python([model], init, settings)
         self._repository = Repository()
         self._sink = FutureSink()
+        self._chunks = ChunkIterators()
 
     async def __aenter__(self) -> Self:
         await self._repository.load(self._plan)
@@ -47,6 +49,7 @@ class Engine:
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         try:
             if error_type is None:
+                self._chunks.close()
                 await self._repository.drain()
         finally:
             await self._repository.stop()
@@ -60,6 +63,27 @@ class Engine:
         priority: int = 0,
     ) -> Result:
         """The model's outputs for these rows. Don't change the input arrays until it returns."""
+        return await self._sink.submit(*self._prepare(inputs, parameters, timeout_micros, priority))
+
+    def stream(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        parameters: Mapping[str, Any] | None = None,
+        timeout_micros: int | None = None,
+        priority: int = 0,
+    ) -> AsyncIterator[Result]:
+        """A streaming model's chunks for one example. The timeout covers the wait for the first."""
+        _, request = self._prepare(inputs, parameters, timeout_micros, priority)
+        return self._chunks.stream(self._repository.models[self._name], request)
+
+    def _prepare(
+        self,
+        inputs: Mapping[str, Any],
+        parameters: Mapping[str, Any] | None,
+        timeout_micros: int | None,
+        priority: int,
+    ) -> tuple[Door, Request]:
         arrived_at = time.monotonic()
         if not self._repository.models:
             raise Unavailable("The engine has not started. Use it with `async with`.")
@@ -77,7 +101,7 @@ class Engine:
             timeout_micros=None if timeout_micros is None else check_count("timeout_micros", timeout_micros),
             priority=check_count("priority", priority),
         )
-        return await self._sink.submit(model, request)
+        return model, request
 
 
 class FutureSink:

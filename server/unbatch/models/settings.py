@@ -97,6 +97,9 @@ class ModelSettings(Settings):
     max_queued_bytes: PositiveInt = 2**30
     """Bytes of tensors that may wait for a batch."""
 
+    max_stream_chunks: PositiveInt = 100_000
+    """A stream that goes on for longer ends in an error."""
+
     workers: PositiveInt = 1
     """Model processes."""
 

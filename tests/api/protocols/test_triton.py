@@ -97,7 +97,6 @@ def test_an_extension_that_we_lack_is_refused_by_name(client, method, arguments,
 @pytest.mark.parametrize(
     ("path", "feature"),
     [
-        ("/v2/models/embed/generate", "The generate extension"),
         ("/v1/models/affine:classify", "The classify API"),
         ("/v1/models/affine/versions/1:regress", "The regress API"),
         ("/v1/chat/completions", "Text generation"),

@@ -9,14 +9,17 @@ import asyncio
 import enum
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
+from unbatch.api.http.chunked import ChunkedReply
 from unbatch.api.http.direct_reads import DirectReads
 from unbatch.api.http.exchange import SMALL_BYTES, Exchange, reply_parts
 from unbatch.api.http.messages import Body, error_reply
 from unbatch.api.http.reader import RequestReader
 from unbatch.api.http.site import Site
 from unbatch_client.errors import Unavailable, UnbatchError
+from unbatch_client.wire.codec import Buffer
 
 _SLOWEST_UPLOAD_BYTES_PER_S = 1024
 _DISCARD_S = 5.0
@@ -36,6 +39,8 @@ class State(enum.Enum):
 
 
 class Connection(asyncio.Protocol):
+    _on_backlog: Callable[[bool], None] | None = None  # while a reply is streamed
+
     def __init__(self, site: Site, open_connections: "set[Connection]") -> None:
         self._site = site
         self._turn = site.turn
@@ -68,6 +73,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._open_connections.discard(self)
         self._reader.close()
+        self._on_backlog = None
         self._count_unsent(0)
         exchanges = [self._current, *self._waiting] if self._current else [*self._waiting]
         self._state, self._current, self._refusal = State.DISCARDING, None, None
@@ -107,9 +113,20 @@ class Connection(asyncio.Protocol):
 
     def write_and_go_on(self, exchange: Exchange, status: int, header_lines: bytes, body: Body) -> None:
         """For `Exchange.reply`, when there is more to do than `write`."""
+        self._write_last(exchange, reply_parts(exchange, status, header_lines, body))
+
+    def open_stream(
+        self, exchange: Exchange, header_lines: bytes, on_backlog: Callable[[bool], None]
+    ) -> ChunkedReply:
+        self._on_backlog = on_backlog
+        has_chunks = not exchange.is_last or self._reader.http_version == "1.1"
+        return ChunkedReply(exchange, header_lines, self._transport, self._write_last, has_chunks=has_chunks)
+
+    def _write_last(self, exchange: Exchange, parts: list[Buffer]) -> None:
         self._site.budget.release(exchange)
         self._current, self._has_progressed, self._has_replied = None, True, True
-        self._transport.writelines(reply_parts(exchange, status, header_lines, body))
+        self._on_backlog = None
+        self._transport.writelines(parts)
         if not exchange.is_last:
             self._advance()
         elif self._state is not State.DISCARDING:
@@ -164,6 +181,8 @@ class Connection(asyncio.Protocol):
     def _count_unsent(self, nbytes: int) -> None:
         self._site.budget.recount(self._unsent_bytes, nbytes)
         self._unsent_bytes = nbytes
+        if self._on_backlog:
+            self._on_backlog(nbytes > 0)
 
     def _idle_limit_s(self) -> float:
         if self._state is State.DISCARDING:

@@ -28,6 +28,14 @@ def update_date() -> None:
 update_date()
 
 
+class ReplyStream(Protocol):
+    """A reply that has begun, with status 200."""
+
+    def write(self, body: Body) -> None: ...
+
+    def end(self, body: Body, *, is_complete: bool) -> None: ...
+
+
 class Writer(Protocol):
     """An HTTP connection, or a gRPC call."""
 
@@ -36,6 +44,11 @@ class Writer(Protocol):
         """Only for a plain exchange."""
 
     def write_and_go_on(self, exchange: "Exchange", status: int, header_lines: bytes, body: Body) -> None: ...
+
+    def open_stream(
+        self, exchange: "Exchange", header_lines: bytes, on_backlog: Callable[[bool], None]
+    ) -> ReplyStream:
+        """`on_backlog` hears when the client falls behind in reading, and when it has caught up."""
 
 
 class Exchange(HttpRequest, gc=False, eq=False):
@@ -92,6 +105,24 @@ def reply_to_each(
 
 def reply_parts(exchange: Exchange, status: int, header_lines: bytes, body: Body) -> list[Buffer]:
     parts = [body] if isinstance(body, bytes) else body
-    header_lines += exchange.cors_lines + (b"connection: close\r\n" if exchange.is_last else b"")
-    head = _REPLY % (_starts[status], header_lines, sum(map(len, parts)), exchange.label, b"")
+    head = _REPLY % (
+        _starts[status],
+        header_lines + _own_lines(exchange),
+        sum(map(len, parts)),
+        exchange.label,
+        b"",
+    )
     return [head] if exchange.method == b"HEAD" else [head, *parts]
+
+
+def streamed_head(exchange: Exchange, header_lines: bytes) -> bytes:
+    return b"%b%b%bx-request-id: %b\r\n\r\n" % (
+        _starts[200],
+        header_lines,
+        _own_lines(exchange),
+        exchange.label,
+    )
+
+
+def _own_lines(exchange: Exchange) -> bytes:
+    return exchange.cors_lines + (b"connection: close\r\n" if exchange.is_last else b"")

@@ -63,6 +63,11 @@ class RequestReader:
         self._parse: Callable[[Buffer], None]
         self._start_parser()
 
+    @property
+    def http_version(self) -> str:
+        """Of the latest request."""
+        return self._parser.get_http_version()
+
     def feed(self, data: Buffer) -> None:
         if not self._turn.began_at:
             self._turn.begin()

@@ -11,8 +11,10 @@ from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import Reply, decoded_path
 from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, continue_in_task
+from unbatch.api.inference.streams import StreamingEndpoint
 from unbatch.api.protocols.addressing import only_suitable, read_model_name
 from unbatch.api.protocols.codec import QUICK_JSON_BYTES, VERSION, Codec
+from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
 from unbatch.api.protocols.rerank import RERANK_PATHS, Rerank
 from unbatch.api.protocols.tasks import TaskCodec
@@ -24,7 +26,12 @@ from unbatch.engine.repository import Repository
 from unbatch_client.errors import NotFound, brief
 
 # The protocols whose path names the model.
-PATHS: dict[type[Codec[Any]], str] = {PredictWithUploads: "/v1/models/{}:predict", V2: "/v2/models/{}/infer"}
+PATHS: dict[type[Codec[Any]], str] = {
+    PredictWithUploads: "/v1/models/{}:predict",
+    V2: "/v2/models/{}/infer",
+    Generate: "/v2/models/{}/generate",
+    GenerateStream: "/v2/models/{}/generate_stream",
+}
 # The protocols whose body may name it.
 TASKS: dict[str, type[TaskCodec[Any]]] = {
     EMBEDDINGS_PATH: Embeddings,
@@ -69,7 +76,7 @@ class Router:
         for name, model in self._models.items():
             for protocol in _PROTOCOLS:
                 codec = protocol(model.signature, self._large.quick_decoder)
-                endpoint = Endpoint(
+                endpoint = (StreamingEndpoint if model.signature.streams else Endpoint)(
                     model, codec, self._large, partial(self._still_serves, name, model), self._reroute
                 )
                 self._endpoints[protocol, name] = endpoint

@@ -35,12 +35,6 @@ _refuse(
     "GET,POST /v2/models/{model:path}/trace/setting",
 )
 _refuse("The logging extension", "Start the server with --log-format.", "GET,POST /v2/logging")
-_refuse(
-    "The generate extension",
-    "Use /infer.",
-    "POST /v2/models/{model:path}/generate",
-    "POST /v2/models/{model:path}/generate_stream",
-)
 _refuse("The classify API", "Use :predict.", "POST /v1/models/{model:path}:classify")
 _refuse("The regress API", "Use :predict.", "POST /v1/models/{model:path}:regress")
 _refuse("The explain API", "Use :predict.", "POST /v1/models/{model:path}:explain")
