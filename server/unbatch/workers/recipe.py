@@ -57,6 +57,7 @@ class Launch:
             await self._import(index)
         assert self._worker
         self._is_imported, self._worker.index = False, index
+        self._worker.monitor.name_after_model(recipe.signature, index)
         load = Load(recipe.position, recipe.init, recipe.settings.backend, index, recipe.has_own_core)
         check_loaded(await self._worker.ask(load), f"Loading model {recipe.signature.address!r}")
         return self._worker
