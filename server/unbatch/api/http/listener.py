@@ -15,7 +15,6 @@ from unbatch.api.http.connection import Connection
 from unbatch.api.http.exchange import update_date
 from unbatch.api.http.site import Site
 from unbatch.api.http.tls import TlsAdapter
-from unbatch.api.settings import ServerSettings
 from unbatch.models.errors import LoadError
 
 log = logging.getLogger("unbatch")
@@ -27,19 +26,7 @@ _LEAST_SPARE_DESCRIPTORS = 128
 _LEAST_BACKLOG = 2048  # beyond the backlog, a client waits for seconds instead of being refused
 
 
-def bind(settings: ServerSettings) -> socket.socket:
-    _raise_descriptor_limit(settings.max_connections)
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    try:
-        return socket.create_server((settings.host, settings.port), family=family)
-    except OSError as error:
-        raise LoadError(
-            f"Can't listen on {settings.host} port {settings.port}: {error.strerror}. "
-            "Try another --host or --port."
-        ) from None
-
-
-def _raise_descriptor_limit(max_connections: int) -> None:
+def raise_descriptor_limit(max_connections: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 2 * max_connections + _SPARE_DESCRIPTORS  # refusing a connection takes one too
     needed = max_connections + _LEAST_SPARE_DESCRIPTORS
