@@ -84,7 +84,8 @@ def test_a_body_declared_too_large_is_refused_before_it_is_sent(wire, headers):
     ids=["unknown", "not gzip", "cut short", "trailing bytes"],
 )
 def test_bad_compression(wire, encoding, body):
-    assert_refused(wire.send(post(ECHO, body, {"content-encoding": encoding})).reply(), 400, "gzip")
+    status = 400 if encoding == "gzip" else 415
+    assert_refused(wire.send(post(ECHO, body, {"content-encoding": encoding})).reply(), status, "gzip")
 
 
 LONG = "a" * MAX_HEADER_BYTES

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from unbatch.api.http.listener import Listener, bind
+from unbatch.api.http.addresses import bind
+from unbatch.api.http.listener import Listener, raise_descriptor_limit
 from unbatch.api.http.site import Site
 from unbatch.api.inference.large import LargeMessages
 from unbatch.api.inference.router import Router
@@ -27,9 +28,8 @@ async def serve(
     site, repository = Site(settings), Repository()
     large = LargeMessages(settings, site.budget)
     async with contextlib.AsyncExitStack() as stack:
-        listening = stack.enter_context(bind(settings))
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        url = f"{site.scheme}://{host}:{listening.getsockname()[1]}"
+        raise_descriptor_limit(settings.max_connections)
+        sockets, url = stack.enter_context(bind(settings, site.scheme))
         stack.push_async_callback(large.stop)
 
         loading = asyncio.create_task(repository.load(plan))
@@ -43,7 +43,7 @@ async def serve(
         site.turn.handle = Router(repository, large, partial(answer, app)).handle
         listener = Listener(site, app)
         # Liveness is answered while the models load, which may take minutes.
-        stack.push_async_callback(_stop_listening, listener, asyncio.create_task(listener.serve([listening])))
+        stack.push_async_callback(_stop_listening, listener, asyncio.create_task(listener.serve(sockets)))
         stack.push_async_callback(repository.stop)
         await asyncio.wait([loading, stop], return_when=asyncio.FIRST_COMPLETED)
         if not loading.done():

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -35,12 +36,26 @@ def _check_origins(origins: tuple[str, ...]) -> tuple[str, ...]:
     return origins
 
 
+def _check_root_path(path: str) -> str:
+    """With a slash before it, and none after."""
+    plain = f"/{path.strip('/')}".rstrip("/")
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*", plain, re.ASCII):
+        raise ValueError(f"{path!r} is not a plain path. Give one like /ml")
+    return plain
+
+
 class ServerSettings(Settings):
     host: str = "127.0.0.1"
-    """The address to listen on. 0.0.0.0 opens the server to the network."""
+    """The address to listen on. 0.0.0.0 opens the server to the network, and :: to IPv6 as well."""
 
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     """0 picks a free port."""
+
+    unix_socket: Path | None = None
+    """A socket's file to listen on. The server then opens no port, unless host or port is set too."""
+
+    root_path: Annotated[str, AfterValidator(_check_root_path)] = ""
+    """The path under which a proxy serves the API, such as /ml. The proxy may strip it or not."""
 
     api_key: SecretStr | None = None
     """A bearer token that every route but health requires. Prefer UNBATCH_API_KEY to the flag."""

@@ -1,6 +1,7 @@
 """What a request's head may hold."""
 
 from unbatch.api.http.access import is_probe
+from unbatch.api.http.addresses import without_root
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.site import Site
 from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
@@ -30,7 +31,8 @@ class HeadRules:
         self.max_bytes = site.settings.max_header_bytes
         self.is_closing = False  # the next request is the last
         self.no_room: UnbatchError | None = None  # the refusal for any request but a health probe
-        self.apply_to_plain = site.access.api_key is not None
+        self.apply_to_plain = site.access.api_key is not None or bool(site.settings.root_path)
+        self._root_path = site.settings.root_path.encode()
         self._access = site.access
 
     def close_after_next(self, no_room: UnbatchError | None = None) -> None:
@@ -38,7 +40,9 @@ class HeadRules:
         self.no_room = self.no_room or no_room
 
     def check(self, exchange: Exchange) -> None:
-        """Raises if the request may not go on."""
+        """Raises if the request may not go on. It takes root_path off the URL first."""
+        if self._root_path:
+            exchange.url = without_root(exchange.url, self._root_path)
         if self.no_room and not is_probe(exchange):
             raise self.no_room
         self._access.check(exchange)
