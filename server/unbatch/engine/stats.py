@@ -2,25 +2,42 @@
 
 import time
 from bisect import bisect_left
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from unbatch.engine.door import Timing
 from unbatch_client.errors import UnbatchError
 
 _SECONDS = (*(step / 10**power for power in range(4, -1, -1) for step in (1, 2.5, 5)), 10.0, 30.0, 60.0)
 _ROWS = tuple(2**power for power in range(11))
+_LATENCY_PARTS = 16  # a percentile read from these is within a tenth of the truth
+_FAILURES_KEPT = 5  # of each status, so that a flood of refusals can't hide a model's one error
 
 
 class Histogram:
-    def __init__(self, bounds: Sequence[float] = _SECONDS) -> None:
+    """Each bucket may be cut into equal `parts`, for finer percentiles than Prometheus is given."""
+
+    def __init__(self, bounds: Sequence[float] = _SECONDS, parts: int = 1) -> None:
         self.bounds = bounds
-        self.counts = [0] * (len(bounds) + 1)  # not cumulative; the last is above every bound
+        self.part_bounds = [
+            high - (high - low) * parts_left / parts
+            for low, high in pairwise((0, *bounds))
+            for parts_left in reversed(range(parts))
+        ]
+        self.part_counts = [0] * (len(self.part_bounds) + 1)
         self.total = 0.0
+        self._parts = parts
+
+    @property
+    def counts(self) -> list[int]:
+        """By bucket, and not cumulative. The last is above every bound."""
+        counts, parts = self.part_counts, self._parts
+        return counts if parts == 1 else [sum(counts[at : at + parts]) for at in range(0, len(counts), parts)]
 
     def observe(self, value: float, count: int = 1) -> None:
-        self.counts[bisect_left(self.bounds, value)] += count
+        self.part_counts[bisect_left(self.part_bounds, value)] += count
         self.total += value * count
 
 
@@ -30,11 +47,15 @@ class Stats:
 
     # By request. The histograms count successes.
     replies_by_status: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))
-    latency_s: Histogram = field(default_factory=Histogram)
+    latency_s: Histogram = field(default_factory=lambda: Histogram(parts=_LATENCY_PARTS))
     queue_s: Histogram = field(default_factory=Histogram)
     request_compute_s: float = 0.0
     hang_ups: int = 0
     last_success_at: float = 0.0  # in seconds since the epoch
+    # The time and request id of the latest failures. Their messages may quote inputs, so none is kept.
+    failures_by_status: defaultdict[int, deque[tuple[float, bytes]]] = field(
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=_FAILURES_KEPT))
+    )
 
     # By successful batch.
     compute_s: Histogram = field(default_factory=Histogram)
@@ -56,8 +77,9 @@ class Stats:
         self.request_compute_s += timing.compute_s * count
         self.last_success_at = time.time()
 
-    def count_error(self, error: UnbatchError) -> None:
+    def count_error(self, error: UnbatchError, request_id: bytes = b"") -> None:
         self.replies_by_status[error.status] += 1
+        self.failures_by_status[error.status].append((time.time(), request_id))
 
     def count_batch(self, rows: int, elements: int, padding_elements: int, duration_s: float) -> None:
         self.compute_s.observe(duration_s)
