@@ -44,7 +44,7 @@ class Door(Protocol):
     def withdraw(self, id: int) -> None:
         """The caller has left. If its request is still open, it is dropped, and the sink hears nothing."""
 
-    def count_refusal(self, error: UnbatchError) -> None:
+    def count_refusal(self, error: UnbatchError, request_id: bytes = b"") -> None:
         """For the metrics: a request was refused before it could be submitted."""
 
 
