@@ -31,7 +31,7 @@ class OpenStreams(OpenRequests):
     def __init__(
         self, signature: Signature, settings: ModelSettings, queue: Queue, stats: Stats, clock: Clock
     ) -> None:
-        super().__init__(signature, queue, stats, clock)
+        super().__init__(signature, queue.remove, stats, clock)
         self._settings = settings
 
     def hand_out(self, streams: Mapping[int, Stream], stepped: Stepped, now: float) -> None:
