@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: serve test test-clients test-deployment test-examples test-lowest lint constraints
+.PHONY: serve test test-clients test-deployment test-examples test-lowest test-ui lint constraints
 
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
@@ -41,6 +41,14 @@ test-examples: .peers/examples/installed
 	.peers/examples/bin/pip install --quiet --editable . torch==2.13.0 'transformers>=5' pillow psutil pytest pytest-asyncio
 	touch $@
 
+# /ui and /docs in a real browser. It needs chromium on the PATH: apt install chromium
+test-ui: .venv/browser-installed
+	$(BIN)/pytest tests/slow/ui $(ARGS)
+
+.venv/browser-installed: | .venv/dev-installed
+	$(BIN)/pip install --quiet playwright
+	touch $@
+
 # Needs Debian, micromamba and root: it installs packages, and builds and runs the image.
 test-deployment: .venv/dev-installed
 	tests/slow/deployment/install.sh .peers/deployment
@@ -53,7 +61,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # These need Linux, wrk and a C compiler. They install each server under .peers/, or the folder named in PEER_VENVS.
-BENCHMARKS := $(addprefix bench-,client gpu load-tester pipelines replicas responsiveness scaling scheduling)
+BENCHMARKS := $(addprefix bench-,client gpu load-tester pipelines replicas responsiveness scaling scheduling ui)
 .PHONY: bench $(BENCHMARKS) soak
 
 bench: .venv/dev-installed
@@ -61,6 +69,8 @@ bench: .venv/dev-installed
 
 $(BENCHMARKS): bench-%: .venv/dev-installed
 	$(BIN)/python -m benchmarks.$(subst -,_,$*) $(ARGS)
+
+bench-ui: .venv/browser-installed
 
 # Ten minutes, or as in: make soak ARGS="--minutes 2"
 soak: .venv/dev-installed

@@ -52,8 +52,9 @@ def test_every_route_but_health_needs_the_key(server):
         for path in documented
         for method in documented[path]
     ]
+    routes += [("GET", path) for path in ("/openapi.json", "/nowhere", "/v2/health/live/../../../metrics")]
     routes += [
-        ("GET", path) for path in ("/docs", "/openapi.json", "/nowhere", "/v2/health/live/../../../metrics")
+        ("GET", f"/ui/{path}") for path in ("report", "form/echo", "libraries/chart.js", "files/../report")
     ]
 
     open_routes = set()

@@ -57,8 +57,8 @@ class AnyShapes:
         else:
             self._model.withdraw(id)
 
-    def count_refusal(self, error: UnbatchError) -> None:
-        self._model.count_refusal(error)
+    def count_refusal(self, error: UnbatchError, request_id: bytes = b"") -> None:
+        self._model.count_refusal(error, request_id)
 
 
 class _Parts:
@@ -146,7 +146,7 @@ class _Parts:
 
     def _refuse(self, error: UnbatchError) -> None:
         """For an error that the model hasn't counted."""
-        self._model.count_refusal(error)
+        self._model.count_refusal(error, self._whole.header_id)
         self._fail(error)
 
     def _fail(self, error: UnbatchError) -> None:

@@ -144,7 +144,7 @@ class OpenRequests:
         if job.started_at and isinstance(error, Unavailable):
             # Clients and proxies take a 503 for a promise that nothing was computed.
             error = DeadlineExceeded(f"{error} Part of it was computed.")
-        self._stats.count_error(error)
+        self._stats.count_error(error, job.request.header_id)
         job.sink.on_error(job.id, error, _timing(job, self._clock.now()))
 
     def _on_expired(self, job: Job) -> None:

@@ -71,6 +71,10 @@ class ServedPipeline:
         reason = next((f"Step {name!r}: {why}" for name, why in reasons.items() if why), None)
         return Status(self._entrance.rows, self._entrance.nbytes, 0, 0.0, reason, False)
 
+    @property
+    def step_row_s(self) -> list[float]:
+        return self._pace.step_row_s
+
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
         default_micros, trips = self.settings.timeout_micros, []
         for request in requests:

@@ -108,6 +108,13 @@ class Pace:
         self._learned_at = -math.inf
 
     @property
+    def step_row_s(self) -> list[float]:
+        """By position: the time that a row needs of each step, at its full rate."""
+        return [
+            step.uses * step.time_for_s(step.round_rows) / (step.round_rows or 1) for step in self.by_position
+        ]
+
+    @property
     def is_idle(self) -> bool:
         return not any(step.owed_rows for step in self._windows)
 
@@ -129,7 +136,7 @@ class Pace:
         for step in self._windows:
             step.learn()
         passed_after_s: list[float] = []
-        self.row_s = 0.0
+        self.row_s = max(self.step_row_s)
         for step, earlier in zip(self.by_position, self._earlier_steps, strict=True):
             round_s = step.time_for_s(step.round_rows)
             lead_s = max([passed_after_s[at] for at in earlier], default=0.0)
@@ -138,7 +145,6 @@ class Pace:
             passed_after_s.append(lead_s + lingers_s + 2 * round_s + _HAND_OVER_S)
             rounds = 2 * step.uses + (lead_s / round_s if round_s else len(earlier))
             self._windows[step] = rounds * step.round_rows
-            self.row_s = max(self.row_s, step.uses * round_s / step.round_rows)
         sizes = [min(step.batch_rows, step.max_rows_queued // step.uses) or 1 for step in self._windows]
         self.part_rows = min(sizes) if all(step.may_split for step in self._windows) else math.inf
 

@@ -49,7 +49,7 @@ class Endpoint:
     def refuse(self, exchange: Exchange, error: BaseException) -> None:
         """Answers a request that the engine never saw."""
         explained = exchange.explain(error)
-        self._model.count_refusal(explained)
+        self._model.count_refusal(explained, exchange.label)
         self._send_error(exchange, explained, _NEVER_RAN)
 
     def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
