@@ -58,9 +58,15 @@ class InferResponse(msgspec.Struct, Generic[Data], gc=False):
 class Decoder:
     """Reads bodies within limits. It is picklable, so a large body can be read in another process."""
 
-    def __init__(self, max_json_depth: int = MAX_JSON_DEPTH, max_strings: int = sys.maxsize) -> None:
+    def __init__(
+        self,
+        max_json_depth: int = MAX_JSON_DEPTH,
+        max_strings: int = sys.maxsize,
+        max_body_bytes: int = sys.maxsize,
+    ) -> None:
         self.max_json_depth = max_json_depth
         self.max_strings = max_strings
+        self.max_body_bytes = max_body_bytes
 
     def response(self, body: Buffer, json_length: int | None) -> dict[str, Array]:
         """A response's output arrays. BYTES elements are `bytes`, unless marked as text or JSON."""
@@ -98,6 +104,8 @@ class Decoder:
                 if tensor.parameters and (size := _binary_size(tensor, len(binary) - offset)) is not None:
                     array = read_binary(binary[offset : offset + size], datatype, tensor.shape)
                     offset += size
+                elif isinstance(tensor.data, bytes | memoryview):  # from gRPC, as is an array
+                    array = read_binary(tensor.data, datatype, tensor.shape)
                 else:
                     array = _read_json(tensor, datatype, count)
             except ValueError as error:
@@ -183,7 +191,7 @@ def _read_json(tensor: Tensor[Any], datatype: Datatype, count: int) -> Array:
     data = tensor.data
     if data is None:
         raise ValueError("has neither data nor binary_data_size")
-    array = from_json(data, datatype)
+    array = convert(data, datatype) if isinstance(data, np.ndarray) else from_json(data, datatype)
     if array.size != count:
         raise ValueError(f"has {array.size} values, but its shape {list(tensor.shape)} needs {count}")
     if array.ndim > 1 and array.shape != tensor.shape and count:

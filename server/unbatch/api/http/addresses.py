@@ -22,7 +22,7 @@ def bind(settings: ServerSettings, scheme: str) -> Iterator[tuple[list[socket.so
         if settings.unix_socket:
             sockets.append(stack.enter_context(_bind_unix(settings.unix_socket)))
         if not settings.unix_socket or settings.model_fields_set & {"host", "port"}:
-            sockets.append(stack.enter_context(_bind_tcp(settings.host, settings.port)))
+            sockets.append(stack.enter_context(bind_tcp(settings.host, settings.port)))
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             url = f"{scheme}://{host}:{sockets[-1].getsockname()[1]}"
         yield sockets, url
@@ -34,7 +34,7 @@ def without_root(url: bytes, root_path: bytes) -> bytes:
     return url[len(root_path) :] if has_root else url
 
 
-def _bind_tcp(host: str, port: int) -> socket.socket:
+def bind_tcp(host: str, port: int, flag: str = "--port") -> socket.socket:
     is_ipv6 = ":" in host
     try:
         return socket.create_server(
@@ -44,7 +44,7 @@ def _bind_tcp(host: str, port: int) -> socket.socket:
         )
     except OSError as error:
         raise LoadError(
-            f"Can't listen on {host} port {port}: {error.strerror}. Try another --host or --port."
+            f"Can't listen on {host} port {port}: {error.strerror}. Try another --host or {flag}."
         ) from None
 
 

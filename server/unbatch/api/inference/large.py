@@ -53,8 +53,10 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop itself doesn't keep them ali
 class LargeMessages:
     def __init__(self, settings: ServerSettings, budget: Budget) -> None:
         self.reserve_answer = budget.reserve_answer
-        self.quick_decoder = QuickDecoder(settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS))
-        self._decoder = Decoder(settings.max_json_depth, settings.max_strings)
+        self.quick_decoder = QuickDecoder(
+            settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS), settings.max_body_bytes
+        )
+        self._decoder = Decoder(settings.max_json_depth, settings.max_strings, settings.max_body_bytes)
         self._max_body_bytes = settings.max_body_bytes
         self._budget = budget
         self._decompressing = asyncio.Lock()

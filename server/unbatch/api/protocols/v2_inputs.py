@@ -13,6 +13,8 @@ from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.media import from_b64
 from unbatch_client.wire.values import to_json
 
+_WITHOUT_NULLS = (type(None), np.ndarray)  # gRPC's typed values are arrays
+
 
 def read_inputs(
     signature: Signature, tensors: list[Tensor[Any]], binary: Buffer, decoder: Decoder
@@ -31,7 +33,11 @@ def read_inputs(
 def _with_defaults(signature: Signature, tensor: Tensor[Any]) -> Tensor[Any]:
     """In an optional column, null asks for the default."""
     default = signature.defaults.get(tensor.name)
-    if default is None or not signature.inputs[tensor.name].is_column or tensor.data is None:
+    if (
+        default is None
+        or not signature.inputs[tensor.name].is_column
+        or isinstance(tensor.data, _WITHOUT_NULLS)
+    ):
         return tensor
     try:
         shape, cells = flatten(tensor.data)

@@ -68,6 +68,7 @@ def model_config(
         "instance_group": [
             {"count": settings.workers, "kind": "KIND_GPU" if settings.backend == "cupy" else "KIND_CPU"}
         ],
+        **({"model_transaction_policy": {"decoupled": True}} if signature.streams else {}),
         **({"parameters": unbatched} if unbatched_reason else {"dynamic_batching": batching}),
     }
 
