@@ -18,9 +18,9 @@ _MAX_PRINTED_CHARS = 1000
 
 def banner(repository: Repository, settings: ServerSettings, url: str) -> str:
     signatures = [model.signature for model in repository.models.values()]
-    lines = [f"Unbatch is serving on {url} (API docs: {url}/docs)", ""]
-    lines += map(_described, signatures)
     reachable = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    lines = [f"Unbatch is serving on {url}", "", *map(_described, signatures), ""]
+    lines += [f"Live page: {reachable}/ui", f"API docs:  {reachable}/docs"]
     command = _curl_command(settings, reachable, repository.main_models[0].signature)
     return "\n".join([*lines, "", "Try it:", "", f"  {command}", ""])
 

@@ -10,9 +10,9 @@ from unbatch.api.settings import ServerSettings
 PAGE, HERE = "https://app.example", "127.0.0.1:8000"
 
 
-async def status_of(headers, method="POST", **settings):
+async def status_of(headers, method="POST", path="/", **settings):
     lines = "".join(f"{name}: {value}\r\n" for name, value in {"Host": HERE, **headers}.items())
-    caller = Caller(echoing_site(**settings)).send(f"{method} / HTTP/1.1\r\n{lines}\r\n".encode())
+    caller = Caller(echoing_site(**settings)).send(f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode())
     await settle()
     return caller.replies[0][0]
 
@@ -47,7 +47,7 @@ async def test_another_sites_page_is_refused(headers, method):
         {"Origin": "https://models.example", "Host": "models.example"},
         {"Origin": "https://models.example", "Sec-Fetch-Site": "same-origin"},
     ],
-    ids=["curl", "proxy", "Node", "/docs", "localhost", "IPv6", "TLS proxy", "proxy that changes Host"],
+    ids=["curl", "proxy", "Node", "/ui", "localhost", "IPv6", "TLS proxy", "proxy that changes Host"],
 )
 async def test_other_clients_and_our_own_pages_pass(headers):
     assert await status_of(headers) == 200
@@ -96,3 +96,19 @@ def test_an_allowed_page_gets_its_preflight_without_the_key_and_can_read_every_r
     assert {reply.headers["access-control-allow-origin"] for reply in replies} == {PAGE}
     assert preflight.headers["access-control-allow-headers"] == "authorization"
     assert (foreign.status_code, "access-control-allow-origin" in foreign.headers) == (403, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "headers", "status"),
+    [
+        ("GET /ui", {}, 200),
+        ("GET /docs?from=banner", {}, 200),
+        ("GET /ui/files/live.js", {"Origin": "http://models.example", "Host": "models.example"}, 200),
+        ("GET /ui", {"Content-Length": 10**6}, 401),
+        ("POST /ui", {}, 401),
+        ("GET /ui/report?/ui", {}, 401),
+    ],
+)
+async def test_a_page_loads_without_the_key_but_its_data_does_not(line, headers, status):
+    method, path = line.split()
+    assert await status_of(headers, method, path, api_key="k") == status

@@ -6,6 +6,7 @@ in the Origin header. Other clients send no Origin, and the rules for pages don'
 
 import hmac
 import ipaddress
+import re
 import socket
 from urllib.parse import urlsplit
 
@@ -14,7 +15,9 @@ from unbatch.api.http.messages import Reply
 from unbatch.api.settings import ServerSettings
 from unbatch_client.errors import Unauthenticated, UnbatchError, brief
 
-_OPEN_PATHS = (b"/v2/health/live", b"/v2/health/ready", b"/v2/health/serving", b"/health")
+_OPEN_PATHS = (b"/v2/health/live", b"/v2/health/ready", b"/v2/health/serving", b"/health", b"/ping")
+# A page has to load before it can ask for the key. These files are small, and hold no data.
+_PAGE_FILE = re.compile(rb"/(docs|ui/?|ui/files/[\w.]+)(\?.*)?")
 _CORS_LINES = (
     b"access-control-allow-origin: %b\r\nvary: origin\r\n"
     b"access-control-expose-headers: *\r\ntiming-allow-origin: %b\r\n"
@@ -38,6 +41,8 @@ class Access:
     def check(self, exchange: Exchange) -> None:
         """Raises if the request may not go on. It looks only at the head."""
         headers = exchange.headers
+        if exchange.method == b"GET" and _PAGE_FILE.fullmatch(exchange.url) and not _has_body(exchange):
+            return
         if origin := headers.get(b"origin", b"").rstrip():
             self._check_origin(exchange, origin)
         elif _is_another_sites_fetch(exchange) and b"*" not in self._allowed_origins:
@@ -61,7 +66,7 @@ class Access:
             )
 
     def _is_own_page(self, headers: dict[bytes, bytes], origin: str) -> bool:
-        """Whether the page came from this server, as /docs does."""
+        """Whether the page came from this server, as /ui does."""
         try:
             url = urlsplit(origin)
         except ValueError:

@@ -1,4 +1,4 @@
-"""The FastAPI application: its routes, their errors, and /docs."""
+"""The FastAPI application: its routes, and their errors."""
 
 from importlib.metadata import version
 
@@ -13,18 +13,22 @@ from unbatch.api.routes import examples, metrics, openai, tei, tf, triton, unsup
 from unbatch.api.routes.asgi import call_asgi
 from unbatch.api.routes.dependencies import Service
 from unbatch.api.routes.openapi import describe_api
+from unbatch.api.routes.ui import files, form, report
 from unbatch_client.errors import InvalidArgument, UnbatchError, brief
 
 
 def create_app(service: Service) -> FastAPI:
     # tritonclient doesn't follow redirects, and takes only {"error": text} for an error.
-    app = FastAPI(title="Unbatch", version=version("unbatch"), redirect_slashes=False, redoc_url=None)
+    app = FastAPI(
+        title="Unbatch", version=version("unbatch"), redirect_slashes=False, docs_url=None, redoc_url=None
+    )
     app.state.service = service
     app.state.metrics = metrics.create_registry(service)
+    app.state.reporter = report.Reporter(service)
     # The order matters: a model's name may hold slashes, so v2's metadata route matches any below it.
-    for module in (unsupported, examples, tf, openai, tei, triton, v2, metrics):
+    for module in (report, form, files, unsupported, examples, tf, openai, tei, triton, v2, metrics):
         app.include_router(module.router)
-    app.openapi = lambda: describe_api(app, service.repository)  # type: ignore[method-assign]
+    app.openapi = lambda: describe_api(app, service)  # type: ignore[method-assign]
 
     @app.exception_handler(RequestValidationError)
     async def on_invalid_request(_: Request, error: RequestValidationError) -> Response:

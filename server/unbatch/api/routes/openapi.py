@@ -12,9 +12,9 @@ from unbatch.api.protocols.rerank import Rerank
 from unbatch.api.protocols.tei import Embed
 from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
+from unbatch.api.routes.dependencies import Service
 from unbatch.api.routes.json_schemas import PredictSchemas
 from unbatch.api.routes.upload_schemas import upload_bodies
-from unbatch.engine.repository import Repository
 
 _JSON = "application/json"
 # Inference doesn't pass through FastAPI, so its routes are described here.
@@ -39,15 +39,14 @@ _TASK_TEXTS = {
 }
 
 
-def describe_api(app: FastAPI, repository: Repository) -> dict[str, Any]:
+def describe_api(app: FastAPI, service: Service) -> dict[str, Any]:
     schema = get_openapi(title=app.title, version=app.version, routes=app.routes)
-    signatures = {name: model.signature for name, model in repository.models.items()}
+    signatures = {name: model.signature for name, model in service.repository.models.items()}
     for operation in (operation for path in schema["paths"].values() for operation in path.values()):
         operation["responses"].pop("422", None)  # FastAPI's own validation error, which we never send
         for parameter in operation.get("parameters", ()):
             if parameter["name"] == "model":
                 parameter["schema"]["enum"] = list(signatures)
-    schema.pop("components", None)
 
     inference = {
         path.format(name): _post(tag, f"Run {name}", description, {name: example_of(signature)})
@@ -61,8 +60,11 @@ def describe_api(app: FastAPI, repository: Repository) -> dict[str, Any]:
         # The first is the one that the page shows.
         operation["requestBody"]["content"] = upload_bodies(signature) | operation["requestBody"]["content"]
         operation["responses"]["200"]["content"][_JSON]["schema"] = schemas.reply(signature)
-    if schemas.components:
-        schema["components"] = {"schemas": schemas.components}
+    schema["servers"] = [{"url": "."}]  # beside the schema, under whatever prefix a proxy adds
+    schema["components"] = {"schemas": schemas.components}
+    if service.site.access.api_key:
+        schema["components"]["securitySchemes"] = {"api_key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"api_key": []}]
     for path, task in TASKS.items():
         examples = {name: task.example_body(each) for name, each in signatures.items() if task.suits(each)}
         tag, description = _TASK_TEXTS[task]

@@ -1,0 +1,61 @@
+"""The fields of the form that tries a model, filled from the first row of its example."""
+
+import json
+from typing import Literal
+
+import msgspec
+from fastapi import APIRouter, Response
+
+from unbatch.api.protocols.tf_metadata import example_body
+from unbatch.api.protocols.uploads import file_inputs
+from unbatch.api.routes.dependencies import TheModel
+from unbatch.models.parameters import ParameterSpec
+from unbatch.models.signature import Signature
+
+router = APIRouter(include_in_schema=False)
+
+
+class Field(msgspec.Struct):
+    name: str
+    hint: str
+    kind: Literal["file", "text", "json"]
+    value: str  # JSON stays text all the way, since a browser would round an int64
+    is_parameter: bool = False
+
+
+@router.get("/ui/form/{model:path}")
+async def form(model: TheModel) -> Response:
+    return Response(msgspec.json.encode(form_fields(model.signature)), media_type="application/json")
+
+
+def form_fields(signature: Signature) -> list[Field]:
+    body = example_body(signature)
+    row, files = body["instances"][0], file_inputs(signature)
+    if len(signature.inputs) == 1 and not signature.json_inputs:
+        row = dict.fromkeys(signature.inputs, row)
+    fields = []
+    for name, spec in signature.inputs.items():
+        if name in files:
+            has_example = signature.example is not None or name in signature.defaults
+            fields.append(Field(name, str(spec), "file", _as_json(row[name]) if has_example else ""))
+        else:
+            fields.append(_field(name, str(spec), row[name], is_text=str(spec) == "str"))
+    for name, parameter in signature.parameters.items():
+        value = body.get("parameters", {}).get(name, parameter.default)
+        is_text = not parameter.is_list and (parameter.kind is str or isinstance(value, str))
+        fields.append(_field(name, type_text(parameter), value, is_text=is_text, is_parameter=True))
+    return fields
+
+
+def type_text(parameter: ParameterSpec) -> str:
+    item = parameter.kind.__name__ if parameter.kind else " | ".join(map(str, parameter.choices))
+    return f"list[{item}]" if parameter.is_list else item
+
+
+def _field(name: str, hint: str, value: object, *, is_text: bool, is_parameter: bool = False) -> Field:
+    text = "" if is_parameter and value is None else str(value) if is_text else _as_json(value)
+    return Field(name, hint, "text" if is_text else "json", text, is_parameter)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
