@@ -52,7 +52,7 @@ class Admission:
         settings, queue = self._settings, self._scheduler.queue
         queued_rows = queue.rows + rows
         return (
-            not self._outage()
+            not outage(self._workers, is_open=self.is_open)
             and not settings.max_batch_elements
             and queued_rows <= settings.max_queued_rows
             and queue.nbytes + nbytes <= settings.max_queued_bytes
@@ -65,17 +65,10 @@ class Admission:
             )
         )
 
-    def _outage(self) -> Unavailable | None:
-        if not self.is_open:
-            return Unavailable("The server is shutting down.")
-        if self._workers.is_failing_to_load and not self._workers.ready_count:
-            return Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
-        return None
-
     def _refusal(self, job: Job, now: float) -> UnbatchError | None:
         """Unavailable if the request could run later or elsewhere, and another error if it shouldn't."""
         settings, scheduler, layout = self._settings, self._scheduler, job.layout
-        if error := self._culprits.screen(job, now) or self._outage():
+        if error := self._culprits.screen(job, now) or outage(self._workers, is_open=self.is_open):
             return error
         if settings.max_batch_elements and not scheduler.packer.rows_that_fit(
             layout.length, settings.max_rows
@@ -90,6 +83,14 @@ class Admission:
             return None
         finish = scheduler.earliest_finish(job, self._running.earliest_end(job.request.arrived_at))
         return hopeless_error(job) if finish > job.deadline else None
+
+
+def outage(workers: WorkerPool, *, is_open: bool) -> Unavailable | None:
+    if not is_open:
+        return Unavailable("The server is shutting down.")
+    if workers.is_failing_to_load and not workers.ready_count:
+        return Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
+    return None
 
 
 def hopeless_error(job: Job) -> Unavailable:
