@@ -2,20 +2,34 @@
 
 import ctypes
 import gc
+import threading
+import time
 
 # Requests make no reference cycles, so frequent collections would find nothing.
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _KEPT_FREE_BYTES = 2**26
 _LARGEST_REUSED_BYTES = 2**24
+_HEAPS = 2  # each keeps free bytes of its own, and every thread would get one
+_BETWEEN_TRIMS_S = 10
 
 
 def tune_memory() -> None:
     """Call it once start-up has ended."""
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    # glibc would return each batch's bodies to the kernel, and fresh pages cost more than filling them.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # only glibc has it
+        # It would return each batch's bodies to the kernel, and fresh pages cost more than filling them.
+        libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)
+        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
+        libc.mallopt(_M_ARENA_MAX, _HEAPS)
+        threading.Thread(target=_keep_trimming, args=(libc,), name="unbatch-trim", daemon=True).start()
+
+
+def _keep_trimming(libc: ctypes.CDLL) -> None:
+    """Unasked, glibc returns only the end of a heap, so the gaps that large messages leave would stay."""
+    while True:
+        time.sleep(_BETWEEN_TRIMS_S)
+        libc.malloc_trim(0)
