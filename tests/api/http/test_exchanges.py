@@ -131,3 +131,57 @@ async def test_no_body_can_pass_for_a_head(seed):
     await settle()
 
     assert [(each.url, each.label, bytes(each.body)) for each in site.seen] == sent
+
+
+USUAL_LINES = [
+    b"Host: a",
+    b"user-agent: b",
+    b"Accept: */*",
+    b"Connection: keep-alive",
+    b"Content-Type: application/json",
+    b"Authorization: Bearer key",
+    b"X-Request-ID: mine",
+]
+UNUSUAL_LINES = [
+    b"authorization: Bearer wrong",
+    b"x-request-id: two words",
+    b"Connection: close",
+    b"Content-Length: 2",
+    b"Transfer-Encoding: chunked",
+    b"Timeout-Micros: 5",
+    b"Origin: http://elsewhere",
+    b"Via: a\x00b",
+    b"Via: a\nExpect: 100-continue",
+    b" folded",
+]
+
+
+@pytest.mark.parametrize("api_key", [None, "key"])
+async def test_the_shortcut_reads_as_the_reader_does(api_key):
+    rng, shortcuts = random.Random(0), 0
+    for _ in range(300):
+        packets = []
+        for number in range(3):
+            lines = [line for line in USUAL_LINES if rng.random() < 0.9] + [b"Content-Length: 3"]
+            if rng.random() < 0.2:
+                lines.insert(rng.randrange(len(lines)), rng.choice(UNUSUAL_LINES))
+            text = b"POST /%d HTTP/1.1\r\n%b\r\n\r\nabc" % (number, b"\r\n".join(lines))
+            cut = rng.choice([0, 0, -3, -3, -1, 20])
+            packets += [text[:cut], text[cut:]] if cut else [text]
+        at = rng.randrange(len(packets))
+        packets[at : at + 2] = [b"".join(packets[at : at + 2])]
+
+        outcomes = []
+        for takes_shortcut in (False, True):
+            caller = Caller(site := echoing_site(api_key=api_key))
+            if not takes_shortcut:
+                caller.connection.data_received = caller.connection._reader.feed
+            caller.send(*packets)
+            await settle()
+            seen = [
+                (each.url, each.label == b"mine", b"timeout-micros" in each.headers) for each in site.seen
+            ]
+            outcomes.append((seen, [(status, body) for status, _, body in caller.replies]))
+        assert outcomes[0] == outcomes[1], packets
+        shortcuts += sum(b"content-length" not in each.headers for each in site.seen)
+    assert shortcuts > 200

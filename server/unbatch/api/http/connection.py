@@ -17,6 +17,7 @@ from unbatch.api.http.direct_reads import DirectReads
 from unbatch.api.http.exchange import SMALL_BYTES, Exchange, reply_parts
 from unbatch.api.http.messages import Body, error_reply
 from unbatch.api.http.reader import RequestReader
+from unbatch.api.http.shortcut import Shortcut
 from unbatch.api.http.site import Site
 from unbatch_client.errors import Unavailable, UnbatchError
 from unbatch_client.wire.codec import Buffer
@@ -46,7 +47,7 @@ class Connection(asyncio.Protocol):
         self._turn = site.turn
         self._open_connections = open_connections
         self._reader = RequestReader(site, self)
-        self.data_received = self._reader.feed  # type: ignore[method-assign]
+        self.data_received = Shortcut(site, self, self._reader).feed  # type: ignore[method-assign]
         self._state = State.SERVING
         self._refusal: tuple[Exchange, UnbatchError] | None = None  # while REFUSING
         self._current: Exchange | None = None  # the one being answered, or just answered
@@ -119,7 +120,7 @@ class Connection(asyncio.Protocol):
         self, exchange: Exchange, header_lines: bytes, on_backlog: Callable[[bool], None]
     ) -> ChunkedReply:
         self._on_backlog = on_backlog
-        has_chunks = not exchange.is_last or self._reader.http_version == "1.1"
+        has_chunks = not exchange.is_last or self._reader.http_version != "1.0"
         return ChunkedReply(exchange, header_lines, self._transport, self._write_last, has_chunks=has_chunks)
 
     def _write_last(self, exchange: Exchange, parts: list[Buffer]) -> None:

@@ -1,5 +1,7 @@
 """What a request's head may hold."""
 
+import secrets
+
 from unbatch.api.http.access import is_probe
 from unbatch.api.http.addresses import without_root
 from unbatch.api.http.exchange import Exchange
@@ -7,17 +9,19 @@ from unbatch.api.http.site import Site
 from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
 
 MAX_REPEATED_HEADERS = 100
+MAX_LABEL_BYTES = 128
+OWN_LABEL = secrets.token_hex(4).encode() + b"-%x"  # for a request that brings no id
 # A small POST with none of these is plain: there is nothing to check in its head.
 RARE_HEADERS = frozenset(
     {b"origin", b"sec-fetch-site", b"transfer-encoding", b"expect", b"upgrade", b"content-encoding"}
 )
 
 # Clients and proxies send these with every request, and nothing reads them. Keeping them takes time.
-_UNREAD_NAMES = (
+UNREAD_NAMES = (
     b"Accept-Encoding Accept-Language User-Agent Traceparent Tracestate Baggage Via "
     b"Forwarded X-Forwarded-For X-Forwarded-Host X-Forwarded-Port X-Forwarded-Proto X-Real-Ip"
-)
-UNREAD_HEADERS = frozenset(_UNREAD_NAMES.split() + _UNREAD_NAMES.lower().split())
+).split()
+UNREAD_HEADERS = frozenset([*UNREAD_NAMES, *map(bytes.lower, UNREAD_NAMES)])
 
 
 class HeadersTooLarge(TooLarge):

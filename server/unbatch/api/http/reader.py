@@ -1,6 +1,5 @@
 """Turns one connection's bytes into exchanges, within the limits. llhttp finds where each begins and ends."""
 
-import secrets
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -10,7 +9,9 @@ import httptools
 from unbatch.api.http.body import BodyBuffer
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.heads import (
+    MAX_LABEL_BYTES,
     MAX_REPEATED_HEADERS,
+    OWN_LABEL,
     RARE_HEADERS,
     UNREAD_HEADERS,
     HeadersTooLarge,
@@ -21,8 +22,6 @@ from unbatch.core.rendezvous import new_id
 from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.wire.codec import Buffer
 
-_LABEL = secrets.token_hex(4).encode() + b"-%x"
-_MAX_LABEL_BYTES = 128
 _SPACE, _TAB = b" \t"
 
 
@@ -57,7 +56,7 @@ class RequestReader:
         self._pieces: list[bytes] = []  # of the body, from the current read
         self.on_body = self._pieces.append
         # While all the reads that hold a request are within every limit, its parts need no measuring.
-        self._small_bytes = self._room_bytes = min(self.rules.max_bytes, site.budget.uncounted_body_bytes)
+        self.small_bytes = self._room_bytes = min(self.rules.max_bytes, site.budget.uncounted_body_bytes)
         self._is_small = True
         self._bytes_without_body = 0
         self._parse: Callable[[Buffer], None]
@@ -65,7 +64,7 @@ class RequestReader:
 
     @property
     def http_version(self) -> str:
-        """Of the latest request."""
+        """Of the latest request that it read."""
         return self._parser.get_http_version()
 
     def feed(self, data: Buffer) -> None:
@@ -102,10 +101,11 @@ class RequestReader:
     def stop(self) -> Exchange:
         """Frees the unfinished request, and returns what is known of it. Any more bytes are dropped."""
         id = new_id()
-        exchange = self.exchange or Exchange(id, _LABEL % id, self._turn.began_at, b"", b"", {})
+        exchange = self.exchange or Exchange(id, OWN_LABEL % id, self._turn.began_at, b"", b"", {})
         self._budget.release(exchange)
         self.started_at, self.exchange, self.body, self.wants_continue = 0.0, None, None, False
         self._headers, self._parse = {}, _drop
+        self.rules.close_after_next()  # which also closes the shortcut
         self._url_parts.clear()
         self._pieces.clear()
         return exchange
@@ -126,12 +126,12 @@ class RequestReader:
         # llhttp has refused the other control characters.
         if (
             not label
-            or len(label) > _MAX_LABEL_BYTES
+            or len(label) > MAX_LABEL_BYTES
             or not label.isascii()
             or _SPACE in label
             or _TAB in label
         ):
-            label = _LABEL % id
+            label = OWN_LABEL % id
         method, arrived_at = parser.get_method(), self.started_at or self._turn.began_at
         self.exchange = exchange = Exchange(id, label, arrived_at, method, b"".join(self._url_parts), headers)
         self._headers = {}
@@ -162,7 +162,7 @@ class RequestReader:
             exchange.body = self._keep_pieces(exchange).contents() if self._pieces or self.body else b""
             self.body, self._headers, self.wants_continue = None, {}, False
         if self.started_at or self._repeats:
-            self.started_at, self._room_bytes, self._repeats = 0.0, self._small_bytes, 0
+            self.started_at, self._room_bytes, self._repeats = 0.0, self.small_bytes, 0
         self.exchange = None
         self._owner.on_request(exchange)
 
