@@ -1,6 +1,7 @@
 """Batch, for a model's signature: gathers requests' inputs into a worker's memory."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,9 +58,12 @@ class Batch:
         signature, spec = self.signature, self.signature.inputs[name]
         pieces: list[Any] = [request.inputs[name] for request in self.requests]
         lie_end_to_end = not (spec.batch_axis or self.filler_rows or signature.has_mixed_dim(spec))
-        if lie_end_to_end and set(map(type, pieces)) == {bytes}:
-            # Several times quicker than making an array of each.
+        # These two ways are several times quicker than making an array of each piece.
+        if lie_end_to_end and (kinds := set(map(type, pieces))) == {bytes}:
             out.reshape(-1).view(np.uint8).data[:] = b"".join(pieces)
+            return out
+        if lie_end_to_end and kinds == {tuple}:
+            out.reshape(-1)[:] = list(chain.from_iterable(pieces))
             return out
 
         pieces, axis = [request.array(signature, name) for request in self.requests], spec.batch_axis

@@ -42,7 +42,9 @@ def with_parameters(signature: Signature, request: Request, changes: Mapping[str
 
 def copy_of(request: Request) -> Request:
     """For a live request that is kept, as an `Engine`'s caller may change its arrays afterwards."""
-    inputs = {name: own if isinstance(own, bytes) else own.copy() for name, own in request.inputs.items()}
+    inputs = {
+        name: own.copy() if isinstance(own, np.ndarray) else own for name, own in request.inputs.items()
+    }
     return replace(request, inputs=inputs)
 
 

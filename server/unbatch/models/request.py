@@ -10,8 +10,9 @@ from unbatch.core.rows import take_rows
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
 
-# One input's rows. Numbers may stay as their bytes, in row-major order, until a batch joins them.
-Values: TypeAlias = Array | bytes
+# One input's rows. Until a batch joins them they may stay flat, in row-major order: numbers as their
+# bytes, and texts as a tuple.
+Values: TypeAlias = Array | bytes | tuple[str, ...]
 
 
 class Layout(msgspec.Struct, frozen=True, gc=False):
@@ -40,9 +41,12 @@ class Request(msgspec.Struct, frozen=True, gc=False, eq=False):
 
     def array(self, signature: Signature, name: str) -> Array:
         values, spec = self.inputs[name], signature.inputs[name]
-        if not isinstance(values, bytes):
+        if isinstance(values, np.ndarray):
             return values
-        return np.ndarray(spec.shape(self.layout.rows, self.layout.sizes), spec.datatype.dtype, values)
+        shape = spec.shape(self.layout.rows, self.layout.sizes)
+        if isinstance(values, tuple):
+            return np.array(values, object).reshape(shape)
+        return np.ndarray(shape, spec.datatype.dtype, values)
 
     def arrays(self, signature: Signature) -> dict[str, Array]:
         return {name: self.array(signature, name) for name in self.inputs}

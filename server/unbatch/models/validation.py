@@ -211,7 +211,7 @@ def _complete_inputs(signature: Signature, inputs: dict[str, Values], layout: La
                 raise InvalidArgument(
                     f"Input {name!r} would have the impossible shape {list(shape)}."
                 ) from None
-        elif layout.is_single and not isinstance(given, bytes):
+        elif layout.is_single and isinstance(given, np.ndarray):
             inputs[name] = stack_along([given], spec.batch_axis)
 
 
@@ -236,13 +236,11 @@ def _check_parameters(signature: Signature, given: Mapping[str, object]) -> dict
 
 def _with_strings(layout: Layout, strings: Any) -> Layout:
     """Counts one input's strings: the longest adds to the extent, and all add to the bytes."""
-    if strings.size > 1 and not all(strings.strides):  # a default is one string, repeated very many times
-        strings = strings[tuple(slice(None) if stride else slice(1) for stride in strings.strides)]
-    lengths = list(map(len, strings.flat))
-    longest = max(lengths, default=1) or 1
-    return replace(
-        layout,
-        extent=(*layout.extent, longest),
-        length=layout.length * longest,
-        nbytes=layout.nbytes + sum(lengths) + _STRING_OVERHEAD_BYTES * len(lengths),
-    )
+    if type(strings) is not tuple:
+        # A default is one string, repeated very many times.
+        strings = strings[(*(slice(None) if stride else slice(1) for stride in strings.strides), ...)].flat
+    lengths = list(map(len, strings))
+    longest = (max(lengths) if lengths else 1) or 1
+    extent, length = (*layout.extent, longest), layout.length * longest
+    nbytes = layout.nbytes + sum(lengths) + _STRING_OVERHEAD_BYTES * len(lengths)
+    return Layout(layout.rows, layout.is_single, layout.sizes, layout.key, extent, length, nbytes)

@@ -111,13 +111,12 @@ class Codec(ABC, Generic[ReplyOptions]):
     ) -> Request:
         """`parameters` are the model's own, and perhaps a timeout and a priority. The URL may give more."""
         timeout_micros, priority, checked = None, 0, self._usual_parameters
-        if parameters:
-            parameters = without_hints(self.signature, parameters)
         if http.query:
             parameters = _merged(parameters or {}, self._read_query(http.query))
+        if parameters and (stated := parameters.pop("timeout_micros", None)) is not None:
+            timeout_micros = check_count("timeout_micros", stated)
         if parameters:
-            if "timeout_micros" in parameters:
-                timeout_micros = check_count("timeout_micros", parameters.pop("timeout_micros"))
+            parameters = without_hints(self.signature, parameters)
             if "timeout" in parameters:  # Triton's name, where 0 means the default
                 timeout_micros = _shorter(
                     timeout_micros, check_count("timeout", parameters.pop("timeout")) or None
@@ -156,6 +155,6 @@ def _shorter(micros: int | None, other: int | None) -> int | None:
 
 def _merged(in_body: dict[str, Any], in_url: dict[str, Any]) -> dict[str, Any]:
     for name in in_body.keys() & in_url.keys():
-        if in_body[name] != in_url[name]:
+        if in_body[name] not in (None, in_url[name]):
             raise InvalidArgument(f"Parameter {name!r} has one value in the URL and another in the body.")
-    return in_url | in_body
+    return in_body | in_url

@@ -10,12 +10,11 @@ from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from unbatch.models.request import Layout, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import Shape, fit_columns, layout_of
-from unbatch_client.wire.datatypes import Array, Datatype
+from unbatch_client.wire.datatypes import Datatype
 from unbatch_client.wire.values import number_packer
 
 
@@ -50,7 +49,7 @@ class Packings:
             datatype = self._signature.inputs[name].datatype
             if datatype.name == "str" and min(shape, default=1) > 0:
                 strings += math.prod(shape)
-                packers[name] = partial(_pack_texts, shape)
+                packers[name] = _pack_texts
             elif packer := number_packer(datatype, shape):
                 packers[name], nbytes[name] = packer.pack, packer.size
         if len(packers) < len(names) or strings > self._max_strings:
@@ -71,8 +70,6 @@ def value_type(datatype: Datatype) -> type:
     return str if datatype.is_string else float if datatype.is_float else int
 
 
-def _pack_texts(shape: Shape, *texts: str) -> Array:
-    if set(map(type, texts)) != {str}:
-        raise NotExact
-    array = np.array(texts, object)
-    return array if array.shape == shape else array.reshape(shape)
+def _pack_texts(*texts: str) -> tuple[str, ...]:
+    "".join(texts)  # the quickest way to raise unless all are text
+    return texts
