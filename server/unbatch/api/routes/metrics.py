@@ -73,6 +73,7 @@ class _ServerCollector(Collector):
         yield self._requests()
         yield from _of_requests(_Series(loaded))
         yield from self._of_workers(_Series(model for model in loaded if isinstance(model, ServedModel)))
+        yield from _of_streams(_Series(model for model in loaded if model.signature.streams))
         yield from usage_metrics(_workers_of(service))
         yield self._refusals()
         yield CounterMetricFamily("unbatch_dropped_log_lines", "Output that nobody read.", dropped_lines())
@@ -157,6 +158,13 @@ class _Series:
 def _workers_of(service: Service) -> list[ModelWorker]:
     models = service.repository.loaded.values()
     return [worker for model in models if isinstance(model, ServedModel) for worker in model.workers.ready]
+
+
+def _of_streams(series: _Series) -> Iterator[Metric]:
+    histogram = series.histogram
+    yield series.counter("chunks", "Chunks that streams gave.", lambda m: m.stats.batch_rows.total)
+    yield histogram("first_chunk_seconds", "Arrival to first chunk, per stream.", lambda s: s.first_chunk_s)
+    yield histogram("chunk_gap_seconds", "From each chunk of a stream to its next.", lambda s: s.chunk_gap_s)
 
 
 def _of_requests(series: _Series) -> Iterator[Metric]:
