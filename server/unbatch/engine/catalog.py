@@ -49,22 +49,31 @@ class Catalog:
         return self.has_started and all(map(self.can_answer, self.models))
 
     @property
+    def served(self) -> list[Served]:
+        """Every version that callers can name."""
+        return [model for versions in self._versions.values() for model in versions.values()]
+
+    @property
     def main_models(self) -> list[Served]:
         """Those served that are not steps of the others."""
         names = without_steps({name: model.signature for name, model in self.models.items()})
         return [self.models[name] for name in names]
 
-    def can_answer(self, name: str) -> bool:
-        """Whether a request that names no version would find one that is ready."""
+    def can_answer(self, name: str, version: str = "") -> bool:
+        """Whether `choose` would give a version that is ready."""
+        if version or not self.is_spread(name):
+            return self.find(name, version).is_ready
         return any(model.is_ready for model in self._spreads[name].shares)
 
     def is_spread(self, name: str) -> bool:
         """Whether `choose` can give another version than `find`."""
         return name in self._spreads and len(self._spreads[name].shares) > 1
 
-    def versions_of(self, name: str) -> list[Served]:
-        """Those that are loaded, lowest first."""
-        return list(self._versions.get(name, {}).values())
+    def versions_of(self, name: str, version: str = "") -> list[Served]:
+        """The one that is asked for, or else all that are loaded, lowest first."""
+        if version or name not in self._versions:
+            return [self.find(name, version)]
+        return list(self._versions[name].values())
 
     def find(self, name: str, version: str = "") -> Served:
         """The version that is asked for, or else the main one. `name` may end in /versions/N."""
@@ -83,7 +92,7 @@ class Catalog:
 
     def index(self) -> list[Entry]:
         loading = self.list_loading()
-        entries = [self._entry(model, loading) for name in self._versions for model in self.versions_of(name)]
+        entries = [self._entry(model, loading) for model in self.served]
         for address in dict.fromkeys([*loading, *self.failures, *sorted(self.unloaded)]):
             name, version = split_address(address)
             if address == CONFIGURATION or (address in self.loaded and self.loaded[address].is_served):

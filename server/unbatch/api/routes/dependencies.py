@@ -6,7 +6,6 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from unbatch.api.http.site import Site
-from unbatch.api.inference.router import without_version
 from unbatch.engine.repository import Repository, Served
 
 
@@ -23,7 +22,10 @@ class Service:
 
     @property
     def is_serving(self) -> bool:
-        return any(map(self.can_serve, self.repository.models.values()))
+        return self.repository.has_started and any(map(self.can_answer, self.repository.models))
+
+    def can_answer(self, address: str) -> bool:
+        return self.repository.can_answer(address) and not self.site.is_draining
 
     def can_serve(self, model: Served) -> bool:
         return model.is_ready and not self.site.is_draining
@@ -37,8 +39,15 @@ async def _service(request: Request) -> Service:
 TheService = Annotated[Service, Depends(_service)]
 
 
-async def _model(service: TheService, model: str) -> Served:
-    return service.repository.find(without_version(model, service.repository.models))
+async def _address(model: str) -> str:
+    return model.removesuffix("/versions/")  # app.py adds that
+
+
+TheAddress = Annotated[str, Depends(_address)]  # NAME, or NAME/versions/N
+
+
+async def _model(service: TheService, address: TheAddress) -> Served:
+    return service.repository.find(address)
 
 
 TheModel = Annotated[Served, Depends(_model)]

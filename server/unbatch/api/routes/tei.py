@@ -29,8 +29,6 @@ async def health(service: TheService) -> Response:
 async def info(service: TheService, model: str | None = None) -> dict[str, Any]:
     """Describes the model that is named, or else the first that embeds or reranks."""
     repository = service.repository
-    if not repository.models:
-        raise Unavailable("The server is still loading its models.")
     for each in [repository.find(model)] if model else [*repository.main_models, *repository.models.values()]:
         for protocol, model_type in _MODEL_TYPES:
             if protocol.suits(each.signature):
@@ -40,4 +38,6 @@ async def info(service: TheService, model: str | None = None) -> dict[str, Any]:
                     "max_client_batch_size": each.settings.max_rows,
                     "version": version("unbatch"),
                 }
+    if not repository.has_started:
+        raise Unavailable("The server is still loading its models.")
     raise NotFound("This route describes a model that embeds or reranks, and found none.")

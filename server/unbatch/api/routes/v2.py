@@ -8,11 +8,12 @@ from fastapi import APIRouter, Response
 from fastapi.responses import JSONResponse
 
 from unbatch.api.protocols.v2_metadata import example_body, model_config, model_metadata
-from unbatch.api.routes.dependencies import TheModel, TheService
+from unbatch.api.routes.dependencies import TheAddress, TheModel, TheService
 from unbatch_client.errors import NotFound
 
 _EXTENSIONS = [
     "binary_tensor_data",
+    "classification",
     "model_configuration",
     "model_repository",
     "parameters",
@@ -52,8 +53,8 @@ async def model_names(service: TheService) -> dict[str, list[str]]:
 
 
 @router.get("/v2/models/{model:path}/ready")
-async def model_ready(service: TheService, model: TheModel) -> Response:
-    return _readiness(service.can_serve(model), name=model.signature.name)
+async def model_ready(service: TheService, address: TheAddress, model: TheModel) -> Response:
+    return _readiness(service.can_answer(address), name=model.signature.name)
 
 
 @router.get("/v2/models/{model:path}/config")
@@ -71,8 +72,9 @@ async def example(model: TheModel) -> Response:
 
 # Last, as it matches all the paths above too.
 @router.get("/v2/models/{model:path}")
-async def metadata(model: TheModel) -> dict[str, Any]:
-    return model_metadata(model.signature)
+async def metadata(service: TheService, address: TheAddress, model: TheModel) -> dict[str, Any]:
+    versions = [each.signature.version for each in service.repository.versions_of(address)]
+    return model_metadata(model.signature) | {"versions": versions}
 
 
 def _readiness(is_ready: bool, **fields: str) -> Response:
