@@ -24,6 +24,7 @@ class Server:
     """Use it with `with`. It is ready on entry, and drains on exit."""
 
     url: str
+    grpc_address: str | None  # as HOST:PORT, if there is a grpc_port
 
     def __init__(self, *models: object, init: Mapping[str, Any] | None = None, **settings: Any) -> None:
         """`models` are decorated functions or classes, or targets as on the command line."""
@@ -62,5 +63,6 @@ class Server:
             else:
                 self._started.set_exception(error)
 
-    def _on_ready(self, _: Repository, url: str) -> None:
+    def _on_ready(self, _: Repository, url: str, grpc_address: str | None = None) -> None:
+        self.grpc_address = grpc_address
         self._started.set_result(url)

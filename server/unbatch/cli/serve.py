@@ -62,9 +62,11 @@ async def _run(arguments: argparse.Namespace, plan: Plan, settings: ServerSettin
     reload_asked = asyncio.Event()
     background: list[asyncio.Task[None]] = []
 
-    def on_ready(repository: Repository, url: str) -> None:
+    def on_ready(repository: Repository, url: str, grpc_address: str | None = None) -> None:
         tune_memory()
         background.append(loop.create_task(reload_when_asked(repository, reload_asked)))
+        if grpc_address:
+            log.info("gRPC is on %s.", grpc_address)
         if settings.log_format == "json":
             log.info("Serving %s on %s.", ", ".join(repository.models), url)
         else:
