@@ -65,6 +65,10 @@ class Stats:
     elements: int = 0
     padding_elements: int = 0
 
+    # By chunk, for a streaming model. Each of its steps counts as a batch.
+    first_chunk_s: Histogram = field(default_factory=Histogram)
+    chunk_gap_s: Histogram = field(default_factory=Histogram)
+
     busy_s: float = 0.0  # summed over workers, failed batches included
     checking_s: float = 0.0  # spent on watching for dependence, and not part of busy_s
     worker_restarts: int = 0
