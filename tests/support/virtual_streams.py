@@ -67,7 +67,7 @@ SIGNATURE = definition_of(Countdown).signature
 
 class VirtualWorker:
     def __init__(self, world):
-        self.is_alive, self._world, self._on_reply = True, world, None
+        self.is_alive, self.batches_run, self._world, self._on_reply = True, 0, world, None
         model, backend, code = Countdown(world.steps), open_backend("numpy", 0), UserCode()
         outputs = OutputReader(SIGNATURE.chunk, backend, {})
         rows = RowRunner(model, SIGNATURE, backend, {}, outputs, code)

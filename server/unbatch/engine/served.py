@@ -56,11 +56,10 @@ class ServedModel:
         if self.signature.streams:
             self._dispatcher = loop = StreamLoop(*parts)
             self._queue: Queue = loop.queue
-            self._admit = loop.admit
             self.open_streams = partial(loop.submit_many, is_streamed=True)
         else:
             self._dispatcher = dispatcher = Dispatcher(*parts)
-            self._queue, self._admit = dispatcher.scheduler.queue, dispatcher.admission.admit
+            self._queue = dispatcher.scheduler.queue
         self.submit_many = self._dispatcher.submit_many
         self.count_refusal = stats.count_error
 
@@ -116,7 +115,7 @@ class ServedModel:
         fresh = Job(job.request, job.id, job.layout, job.deadline, job.sink, started_at=job.started_at)
         if isinstance(job, StreamJob):
             fresh = StreamJob(**asdict(fresh), is_streamed=job.is_streamed, is_paused=job.is_paused)
-        self._admit([fresh], self._clock.now())
+        self._dispatcher.admission.admit([fresh], self._clock.now())
         self._clock.call_soon(self.workers.on_idle)
 
     async def start(self, imported: ModelWorker | None) -> None:

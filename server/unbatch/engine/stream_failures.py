@@ -13,7 +13,7 @@ from unbatch.engine.open_requests import OpenRequests
 from unbatch.models.settings import ModelSettings
 from unbatch.scheduling.seats import Stream
 from unbatch.scheduling.stream_queue import StreamQueue
-from unbatch.workers.messages import Failure
+from unbatch.workers.messages import Cause, Failure
 
 _WARY_S = 10.0
 _SEATS_DOUBLE_AFTER_S = 30.0
@@ -51,12 +51,17 @@ class StreamFailures:
                 self._fail(stream, failure.rows[stream.id], ran_alone=True)
             elif len(streams) > 1 or (failure.lost_worker and stream.crashes < _CRASHES_TO_BLAME):
                 stream.steps_alone = max(stream.steps_alone, stream.chunk_count + 1)
-                self.restart(stream, failure, ran_alone=len(streams) == 1)
+                self._restart(stream, failure, ran_alone=len(streams) == 1)
             else:
                 self._wary_until = self._wary_until if stream.chunk_count else now + _WARY_S
                 self._fail(stream, failure, ran_alone=True)
 
-    def restart(self, stream: Stream, failure: Failure, *, ran_alone: bool = False) -> None:
+    def on_worker_lost(self, streams: Collection[Stream]) -> None:
+        """For those that it held, but that were in no step."""
+        for stream in streams:
+            self._restart(stream, Failure(Cause.CRASHED, "The worker that held it ended."), ran_alone=False)
+
+    def _restart(self, stream: Stream, failure: Failure, *, ran_alone: bool) -> None:
         """Or fails it, if it may not run again."""
         has_sent = stream.job.is_streamed and stream.chunk_count
         if has_sent or (stream.started_at and not self._settings.isolate_failures):

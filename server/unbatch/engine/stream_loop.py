@@ -8,18 +8,18 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
-from unbatch.batching.batch import Batch
 from unbatch.checking.guard import Guard
+from unbatch.checking.stream_watch import StreamWatch
 from unbatch.core.timing import Clock
-from unbatch.engine.admission import hopeless_error, refusal_to_queue
 from unbatch.engine.door import ChunkSink, Sink
 from unbatch.engine.open_streams import OpenStreams
-from unbatch.engine.running_steps import RunningSteps
+from unbatch.engine.running_steps import RunningStep, RunningSteps
 from unbatch.engine.stats import Stats
+from unbatch.engine.stream_admission import StreamAdmission
 from unbatch.engine.stream_failures import StreamFailures
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
@@ -27,12 +27,12 @@ from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.seats import Seats, Stream, StreamJob
 from unbatch.scheduling.stream_queue import StreamQueue
-from unbatch.workers.messages import Cause, Failure, Newcomer, Step, Stepped
+from unbatch.workers.messages import Failure, Newcomer, Step, Stepped
 from unbatch.workers.pool import WorkerPool
 from unbatch.workers.process import WorkerProcess
-from unbatch_client.errors import DeadlineExceeded, InvalidArgument, Unavailable, UnbatchError
+from unbatch_client.errors import DeadlineExceeded
 
-_WORKER_LOST = Failure(Cause.CRASHED, "The worker that held the stream ended.")
+_READ_TOO_SLOWLY = "The stream was read too slowly, and others needed its place."
 
 
 class StreamLoop:
@@ -45,25 +45,27 @@ class StreamLoop:
         workers: WorkerPool,
         guard: Guard,
     ) -> None:
-        self.queue = StreamQueue(signature, settings)
-        self.open = OpenStreams(signature, settings, self.queue, stats, clock)
-        self.running = RunningSteps(settings.max_compute_micros, clock)
-        self._failures = StreamFailures(signature.name, settings, self.queue, self.open)
+        self.queue = queue = StreamQueue(signature, settings)
+        self.open = OpenStreams(signature, settings, queue, stats, clock)
+        self.running = RunningSteps(settings.max_compute_micros, stats, clock)
+        self.admission = StreamAdmission(settings, queue, workers, self.open, self._seat_count)
+        self._failures = StreamFailures(signature.name, settings, queue, self.open)
+        self._watch = StreamWatch(signature, settings.max_rows, guard)
         self._seats: defaultdict[WorkerProcess, Seats] = defaultdict(Seats)
         self._kept: list[WorkerProcess] = []  # idle, but not given back to the pool
         self._signature = signature
         self._settings = settings
-        self._stats = stats
         self._clock = clock
         self._workers = workers
         self._guard = guard
-        self._is_admitting = True
         self._will_dispatch = False
         workers.on_idle = self._dispatch
 
     @property
     def is_ready(self) -> bool:
-        return self._is_admitting and self._workers.ready_count > self.running.stuck_count(self._clock.now())
+        return self.admission.is_open and self._workers.ready_count > self.running.stuck_count(
+            self._clock.now()
+        )
 
     def submit_many(
         self, requests: Sequence[Request], sink: Sink | ChunkSink, *, is_streamed: bool = False
@@ -75,18 +77,7 @@ class StreamLoop:
             layout = replace(request.layout, key=None)  # any streams may share a step
             deadline = request.arrived_at + timeout_s
             jobs.append(StreamJob(request, request.id, layout, deadline, sink, is_streamed=is_streamed))
-        self.admit(jobs, self._clock.now())
-
-    def admit(self, jobs: list[Job], now: float) -> None:
-        for job in cast(list[StreamJob], jobs):
-            if error := self._refusal(job, now):
-                self.open.refuse(job, error)
-                continue
-            self.open.add([job])
-            if job.layout.rows:
-                self.queue.add([job], job.layout.rows, job.layout.nbytes)
-            else:
-                self.open.answer_empty(job)
+        self.admission.admit(jobs, self._clock.now())
         self._dispatch_soon()
 
     def withdraw(self, id: int) -> None:
@@ -99,7 +90,7 @@ class StreamLoop:
             self._dispatch_soon()
 
     def stop_admitting(self) -> None:
-        self._is_admitting = False
+        self.admission.is_open = False
 
     def close(self) -> None:
         """Fails whatever is still open."""
@@ -108,22 +99,6 @@ class StreamLoop:
         self.running.close()
         self._seats.clear()
         self._kept.clear()
-
-    def _refusal(self, job: StreamJob, now: float) -> UnbatchError | None:
-        settings, queue = self._settings, self.queue
-        if job.is_streamed and job.layout.rows != 1:
-            return InvalidArgument(f"A stream is one example, but the request has {job.layout.rows} rows.")
-        if not self._is_admitting:
-            return Unavailable("The server is shutting down.")
-        if self._workers.is_failing_to_load and not self._workers.ready_count:
-            return Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
-        if no_room := refusal_to_queue(job.layout, settings, queue.rows, queue.nbytes):
-            return no_room
-        wait_s = queue.least_wait_s(job, self._seat_count(now) * settings.workers)
-        return hopeless_error(job) if wait_s and now + wait_s > job.deadline else None
-
-    def _seat_count(self, now: float) -> int:
-        return self._failures.seat_count(now) if self._guard.allows_sharing else 1
 
     def _dispatch_soon(self) -> None:
         """Dispatches after this turn of the loop, which may bring more requests."""
@@ -135,17 +110,14 @@ class StreamLoop:
         """Gives each idle worker its next step."""
         self._will_dispatch, now = False, self._clock.now()
         self.open.expire_if_due(now)
-        for worker in [
-            each for each in self._seats if not each.is_alive and each not in self.running.by_worker
-        ]:
-            for stream in self._seats.pop(worker).streams.values():
-                self._failures.restart(stream, _WORKER_LOST)
-        idle = [worker for worker in self._kept if worker.is_alive]
+        for worker in self._seats.keys() - self.running.by_worker.keys():
+            if not worker.is_alive:
+                self._failures.on_worker_lost(self._seats.pop(worker).streams.values())
+        idle, self._kept = [worker for worker in self._kept if worker.is_alive], []
         idle += [self._workers.take() for _ in range(self._workers.idle_count)]
-        self._kept = []
         for at, worker in enumerate(idle):
-            seats = self._seats[worker]
-            streams = self._seat(seats, math.ceil(len(self.queue) / (len(idle) - at)), now)
+            seats, fair_share = self._seats[worker], math.ceil(len(self.queue) / (len(idle) - at))
+            streams = self._seat(seats, fair_share, now)
             if streams or seats.dropped:
                 self._launch(worker, seats, streams, now)
             else:
@@ -157,69 +129,51 @@ class StreamLoop:
         free_count = seat_count - seats.review(self.open.jobs)
         if seats.streams and not self._guard.allows_sharing:
             free_count = 0  # even a paused stream must have the model to itself
-        newcomers = [self.queue.take() for _ in range(min(free_count, most_newcomers))]
-        newcomers = [stream for stream in newcomers if stream.job.id in self.open.jobs]
+        newcomers = self.queue.take(min(free_count, most_newcomers), self.open.jobs)
         for stream in newcomers:
             stream.steps_alone = stream.steps_alone or int(self._failures.is_wary(now))
         for stream in seats.excess_paused(seat_count) if newcomers else ():
-            self.open.fail(
-                stream.job.id,
-                DeadlineExceeded("The stream was read too slowly, and others needed its place."),
-            )
+            self.open.fail(stream.job.id, DeadlineExceeded(_READ_TOO_SLOWLY))
         return seats.next_step(newcomers, seat_count)
 
+    def _seat_count(self, now: float) -> int:
+        return self._failures.seat_count(now) if self._guard.allows_sharing else 1
+
     def _launch(self, worker: WorkerProcess, seats: Seats, streams: list[Stream], now: float) -> None:
-        newcomers, nbytes = [], 0
-        for stream in streams:
-            job = stream.job
-            whole = job.whole or job
-            if len(streams) > whole.batch_size:
-                whole.batch_size = len(streams)
-            if not stream.started_at:
-                stream.started_at, whole.started_at = now, whole.started_at or now
-                newcomers.append(
-                    Newcomer(
-                        stream.id,
-                        job.request.arrays(self._signature),
-                        job.layout.sizes,
-                        job.request.parameters,
-                    )
-                )
-                nbytes += job.layout.nbytes
+        rows = {stream.id: stream.job.request for stream in streams if not stream.started_at}
+        newcomers = [
+            Newcomer(id, row.arrays(self._signature), row.layout.sizes, row.parameters)
+            for id, row in rows.items()
+        ]
         command, seats.dropped = Step([stream.id for stream in streams], newcomers, seats.dropped), []
+        nbytes = sum(row.layout.nbytes for row in rows.values())
         worker.send(lambda _: command, nbytes, partial(self._on_reply, worker))
         self.running.start(worker, streams, now)
 
     def _on_reply(self, worker: WorkerProcess, reply: Stepped | Failure, _: dict[str, Any]) -> None:
         now = self._clock.now()
-        (streams, started_at), seats = self.running.finish(worker, now), self._seats.get(worker)
+        step, seats = self.running.finish(worker, reply, now), self._seats.get(worker)
         if seats is None:  # the loop has closed
             return
-        self._stats.busy_s += now - started_at
         if isinstance(reply, Failure):
-            for stream in streams.values():
+            for stream in step.streams.values():
                 seats.drop(stream)
-            self._failures.on_failed_step(streams.values(), reply, now)
+            self._failures.on_failed_step(step.streams.values(), reply, now)
         else:
-            self._record(seats, streams, reply, now - started_at, now)
+            self._unseat_ended(seats, step, reply, now)
         self._release(worker)
         self._dispatch()  # first, so that the worker computes while the chunks go out
         if isinstance(reply, Stepped):
-            self.open.hand_out(streams, reply, now)
+            self.open.hand_out(step.streams, reply, now)
 
-    def _record(
-        self, seats: Seats, streams: dict[int, Stream], stepped: Stepped, step_s: float, now: float
-    ) -> None:
-        for id in stepped.ids:
-            streams[id].chunk_count += 1
+    def _unseat_ended(self, seats: Seats, step: RunningStep, stepped: Stepped, now: float) -> None:
         for id in stepped.failures:
             del seats.streams[id]
         for id in stepped.ended:
             stream = seats.streams.pop(id)
-            self.queue.on_stream_end(now - stream.started_at)
-            self._guard.on_batch_done(Batch(self._signature, [stream.job.request], ()), {}, step_s)
-        if rows := len(stepped.ids):
-            self._stats.count_batch(rows, rows, 0, step_s)
+            share_of_steps = stream.chunk_count / len(step.streams)
+            self.queue.on_stream_end(stream.running_s)
+            self._watch.on_stream_end(stream.job.request, share_of_steps, now - step.started_at)
 
     def _release(self, worker: WorkerProcess) -> None:
         """A model that may mix its streams isn't lent to the check in the middle of one."""

@@ -28,6 +28,8 @@ class Stream(msgspec.Struct, gc=False, eq=False):
     crashes: int = 0  # workers that died during a step of this row's
     started_at: float = 0.0  # when it was sent to its worker, or 0
     chunk_count: int = 0
+    last_chunk_at: float = 0.0
+    running_s: float = 0.0  # in its steps, which leaves out any pauses
     # For a whole reply.
     chunks: list[Chunk] = []
     chunk_bytes: int = 0

@@ -1,6 +1,7 @@
 """The rows that wait for a seat. Priorities and flows take turns as they do for batches, a row at a time."""
 
 from collections import deque
+from collections.abc import Container
 
 from unbatch.core.rendezvous import new_id
 from unbatch.models.settings import ModelSettings
@@ -23,9 +24,15 @@ class StreamQueue(Queue):
     def __len__(self) -> int:
         return self.rows + len(self.restarts)
 
-    def take(self) -> Stream:
-        if self.restarts:
-            return self.restarts.popleft()
+    def take(self, count: int, open_ids: Container[int]) -> list[Stream]:
+        streams: list[Stream] = []
+        while len(streams) < count and self:
+            stream = self.restarts.popleft() if self.restarts else self._take_row()
+            if stream.job.id in open_ids:
+                streams.append(stream)
+        return streams
+
+    def _take_row(self) -> Stream:
         flows: list[Claim] = list(self.flows.values())
         leader, *_ = order = self._turns.in_order(flows)
         self._turns.charge(leader.rank, 1, flows, was_out_of_rank=self._turns.take(order))

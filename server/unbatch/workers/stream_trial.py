@@ -21,8 +21,10 @@ _HEAD_START_STEPS = 2
 def run_trial(signature: Signature, streams: Streams, rows: list[Arguments]) -> dict[str, Any] | Failure:
     others = {name: _another_value(spec, rows[0][name]) for name, spec in signature.parameters.items()}
     if len(rows) > 1 and any(value != rows[0][name] for name, value in others.items()):
+        # The check tells a leak from rounding by a batch of one row's copies, which must hold nothing else.
+        are_copies = len(set(map(repr, rows))) == 1
         with contextlib.suppress(Exception):  # the made-up values may be to blame
-            return _run(signature, streams, rows, stranger=rows[0] | others)
+            return _run(signature, streams, rows, stranger=rows[0] if are_copies else rows[0] | others)
     return _run(signature, streams, rows, stranger=None)
 
 
@@ -34,9 +36,9 @@ def _run(
     chunks: dict[int, list[Chunk]] = {id: [] for id in ids}
     *row_ids, stranger_id = ids
     running, late = row_ids[::2], row_ids[1::2]
-    streams.unstarted.update(zip(row_ids, rows, strict=True))
+    streams.unstarted.update(zip(row_ids, map(_copy, rows), strict=True))
     if stranger:
-        streams.unstarted[stranger_id] = stranger
+        streams.unstarted[stranger_id] = _copy(stranger)
         running.insert(0, stranger_id)
     steps = 0
     try:
@@ -53,6 +55,11 @@ def _run(
     finally:
         streams.drop(ids)
     return whole_outputs(signature, [chunks[id] for id in row_ids])
+
+
+def _copy(arguments: Arguments) -> Arguments:
+    """A model may change its inputs in place."""
+    return {name: value.copy() if hasattr(value, "copy") else value for name, value in arguments.items()}
 
 
 def _another_value(spec: ParameterSpec, value: Any) -> Any:

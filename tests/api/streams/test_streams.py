@@ -89,6 +89,19 @@ def test_concurrent_streams_share_steps_and_keep_their_own_chunks(server):
     assert rows == sum(map(len, answers)) > steps
 
 
+def test_the_metrics_count_chunks_and_their_waits(server):
+    def counts():
+        lines = server.http.get("/metrics").text.splitlines()
+        names = ("chunks_total", "first_chunk_seconds_count", "chunk_gap_seconds_count")
+        starts = tuple(f'unbatch_{name}{{model="countdown"' for name in names)
+        return [float(line.split()[-1]) for line in lines if line.startswith(starts)]
+
+    before = counts()
+    server.http.post(COUNTDOWN, json=streamed(5))
+
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == [5, 1, 4]
+
+
 def test_tritons_generate_routes(server):
     body = {"id": "a", "n": 3, "parameters": {"stride": 2, "stream": True}}
     names = {"model_name": "countdown", "model_version": "1"}
