@@ -1,4 +1,4 @@
-"""A quick way to read the usual request: a small POST with no header of interest but its host, key and id.
+"""A quick way to read the usual request: a small POST of JSON, with no header of interest but a key and an id.
 
 Being told of each header takes a tenth of such a request's time. So one pattern checks that the head holds
 nothing else that matters, and llhttp frames the request without reporting headers. Whatever turns out to be
@@ -25,10 +25,10 @@ _DEFAULT_LINES = (
     rb"Accept: (?:\*/\*|application/json)\r",
     rb"Connection: keep-alive\r",
 )
-_IDLE_LINES = (*_DEFAULT_LINES, *(name + rb":.*+" for name in UNREAD_NAMES))
+_IDLE_LINES = (rb"Host:.*+", *_DEFAULT_LINES, *(name + rb":.*+" for name in UNREAD_NAMES))
 # Names are spelt in one of two ways, and listing both is quicker than ignoring case.
 _SKIP = rb"(?:(?:%b)\n)*+" % b"|".join([*_IDLE_LINES, *map(bytes.lower, _IDLE_LINES)])
-_START = rb"POST ([^ ]++) HTTP/1\.1\r\n[Hh]ost: ([^\r]*+)\r\n"
+_START = rb"POST ([^ ]++) HTTP/1\.1\r\n"
 _KEY_LINE = rb"[Aa]uthorization: ([!-~][ -~]*+)\r\n"
 _ID_LINE = rb"[Xx]-[Rr]equest-[Ii][Dd]: ([!-~]{1,%d}+)\r\n" % MAX_LABEL_BYTES
 _match_head = re.compile(
@@ -62,9 +62,9 @@ class Shortcut:
         now = self._turn.began_at or self._turn.begin()
         try:
             self._parse(data)
-            if len(events) == 3 and events[2] is _ENDED:
-                id, (url, host, key, label) = new_id(), head.groups()
-                headers = {b"host": host, b"authorization": key} if key else {b"host": host}
+            if len(events) == 3 and events[2] is _ENDED and events[1][:2] == b'{"':
+                id, (url, key, label) = new_id(), head.groups()
+                headers = {b"authorization": key} if key else {}
                 arrived_at = reader.started_at or now
                 exchange = Exchange(id, label or OWN_LABEL % id, arrived_at, b"POST", url, headers, events[1])
                 if rules.apply_to_plain:
