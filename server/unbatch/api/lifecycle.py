@@ -47,6 +47,8 @@ async def serve(
         stack.push_async_callback(repository.stop)
         await asyncio.wait([loading, stop], return_when=asyncio.FIRST_COMPLETED)
         if not loading.done():
+            with contextlib.suppress(TimeoutError):  # the models that have loaded are serving already
+                await asyncio.wait_for(repository.drain(), settings.shutdown_grace_seconds)
             await _cancel(loading)
             return
         loading.result()

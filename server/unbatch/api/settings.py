@@ -107,6 +107,9 @@ class ServerSettings(Settings):
     reload: bool = False
     """Load the models again when their files change."""
 
+    model_control: bool = False
+    """Let callers load and unload the configured models, by Triton's routes."""
+
     @model_validator(mode="after")
     def _check_together(self) -> Self:
         if self.tls_key and not self.tls_cert:

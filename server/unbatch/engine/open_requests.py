@@ -81,7 +81,7 @@ class OpenRequests:
         """Ends each request that has one of these rows of the jobs' batch."""
         for job, failure in blamed_jobs(jobs, failures):
             if job.id in self.jobs:
-                self.fail(job.id, error_for(job.request, failure, self._signature.name, ran_alone=True))
+                self.fail(job.id, error_for(job.request, failure, self._signature.address, ran_alone=True))
 
     def refuse(self, job: Job, error: UnbatchError) -> None:
         """Ends a request that was never accepted."""

@@ -164,7 +164,7 @@ class Retries:
         for job in attempt.jobs:
             if job.id not in self._open.jobs:
                 continue
-            error = error_for(job.request, failure, self._signature.name, ran_alone=len(attempt.jobs) == 1)
+            error = error_for(job.request, failure, self._signature.address, ran_alone=len(attempt.jobs) == 1)
             if is_convicted:
                 self._culprits.fail_for_a_crash(job, error, now)
             elif attempt.search:

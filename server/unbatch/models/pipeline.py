@@ -9,7 +9,7 @@ from unbatch.models.errors import LoadError
 from unbatch.models.wiring import wire
 
 # The other settings are about batches and workers, which only steps have.
-PIPELINE_SETTINGS = ("timeout_micros", "max_queued_rows", "max_queued_bytes")
+PIPELINE_SETTINGS = ("timeout_micros", "max_queued_rows", "max_queued_bytes", "cache_bytes")
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,9 @@ class ModelSettings(Settings):
     backend: str = "numpy"
     """numpy, cupy, or the name of a plug-in."""
 
+    cache_bytes: Annotated[int, Field(ge=0)] = 0
+    """Remember this many bytes of requests and their answers. Not for a model that is random or has state."""
+
     isolate_failures: bool = True
     """Retry a failed batch in parts. Turn this off for a model with side effects."""
 

@@ -111,6 +111,13 @@ class KnownFiles:
         self._scratch |= used.scratch | (made - self._states.keys())
         self._states = states | self._states
 
+    def have_changed(self) -> bool:
+        """Whether any is different on disk now, or has gone."""
+        now = _states(loaded := self._states.keys() - self._scratch)
+        return any(
+            path not in now or now[path].fingerprint != self._states[path].fingerprint for path in loaded
+        )
+
     def changed_in(self, used: UsedFiles) -> list[str]:
         """The files that a new worker found to be different, or that are newer than the first workers."""
         changed = {

@@ -92,6 +92,10 @@ class Version:
             await _answers(worker, witness.replays)  # so that it has a history of its own
         return worker
 
+    def has_changed_on_disk(self) -> bool:
+        """It reads many files, so call it in a thread."""
+        return bool(changed_modules(self._code, read_again(self._code))) or self._files.have_changed()
+
     def longest_history(self) -> History:
         return max(self._histories.values(), key=len)
 

@@ -110,4 +110,4 @@ def test_models(client):
     assert client.models.retrieve("team/count").id == "team/count"
     with pytest.raises(openai.NotFoundError) as raised:
         client.models.retrieve("nope")
-    assert "no model 'nope'" in raised.value.body
+    assert "unknown model: 'nope'" in raised.value.body

@@ -41,6 +41,7 @@ class Endpoint:
         self._large = large
         self._reroute = reroute
         self._calls: dict[int, _Call] = {}
+        self._version_line = version_line(model)
 
     def handle(self, exchanges: Sequence[Exchange]) -> None:
         quick = [exchange for exchange in exchanges if exchange.is_plain or self._decodes_here(exchange)]
@@ -130,7 +131,7 @@ class Endpoint:
                 return
             replies = None  # so that only the one at fault fails
         if replies:
-            _send(exchanges, replies, timings)
+            self._send(exchanges, replies, timings)
         elif len(calls) > 1:
             self._answer_in_groups([[at] for at in range(len(calls))], calls, outputs, index, timings)
         else:
@@ -164,18 +165,21 @@ class Endpoint:
         replies = await self._large.encode(
             codec, exchange, timeout_micros, outputs, index, options, [request.body_id]
         )
-        _send([exchange], replies, timings)
+        self._send([exchange], replies, timings)
 
     def _send_error(self, exchange: Exchange, error: UnbatchError, timing: Timing) -> None:
         status, header_lines, body = self._codec.error_reply(error)
-        exchange.reply(status, header_lines + _timing_line(timing), body)
+        exchange.reply(status, header_lines + self._usual_lines(timing), body)
+
+    def _send(self, exchanges: Sequence[Exchange], replies: Replies, timings: Sequence[Timing]) -> None:
+        lines = {timing: self._usual_lines(timing) for timing in set(timings)}
+        header_lines = map(operator.add, replies.header_lines, map(lines.get, timings))
+        reply_to_each(exchanges, 200, header_lines, replies.bodies)
+
+    def _usual_lines(self, timing: Timing) -> bytes:
+        line = _SERVER_TIMING % (timing.queue_s * 1e3, timing.compute_s * 1e3, timing.batch_size)
+        return line + self._version_line
 
 
-def _send(exchanges: Sequence[Exchange], replies: Replies, timings: Sequence[Timing]) -> None:
-    lines = {timing: _timing_line(timing) for timing in set(timings)}
-    header_lines = map(operator.add, replies.header_lines, map(lines.get, timings))
-    reply_to_each(exchanges, 200, header_lines, replies.bodies)
-
-
-def _timing_line(timing: Timing) -> bytes:
-    return _SERVER_TIMING % (timing.queue_s * 1e3, timing.compute_s * 1e3, timing.batch_size)
+def version_line(model: Door) -> bytes:
+    return b"model-version: %b\r\n" % model.signature.version.encode()

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Container, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, continue_in_task
 from unbatch.api.inference.streams import StreamingEndpoint
 from unbatch.api.protocols.addressing import only_suitable, read_model_name
-from unbatch.api.protocols.codec import QUICK_JSON_BYTES, VERSION, Codec
+from unbatch.api.protocols.codec import QUICK_JSON_BYTES, Codec
 from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
 from unbatch.api.protocols.rerank import RERANK_PATHS, Rerank
@@ -23,7 +23,6 @@ from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.engine.door import Door
 from unbatch.engine.repository import Repository
-from unbatch_client.errors import NotFound, brief
 
 # The protocols whose path names the model.
 PATHS: dict[type[Codec[Any]], str] = {
@@ -53,9 +52,10 @@ class Router:
         self._repository = repository
         self._large = large
         self._other_routes = other_routes
-        self._models: Mapping[str, Door] = {}  # that the next three were made for
-        self._endpoints: dict[tuple[type[Codec[Any]], str], Endpoint] = {}
+        self._models: Mapping[str, Door] = {}  # that the next four were made for
+        self._endpoints: dict[tuple[type[Codec[Any]], Door], Endpoint] = {}
         self._by_path: dict[bytes, Endpoint] = {}
+        self._spread_by_path: dict[bytes, tuple[type[Codec[Any]], str]] = {}  # names whose versions share
         self._suitable: dict[type[TaskCodec[Any]], list[str]] = {}
 
     def handle(self, exchanges: list[Exchange]) -> None:
@@ -71,18 +71,25 @@ class Router:
             endpoint.handle(group)
 
     def _prepare_endpoints(self) -> None:
-        self._models, self._endpoints, self._by_path = self._repository.models, {}, {}
-        self._suitable = {task: suitable_names(self._repository, task) for task in TASKS.values()}
-        for name, model in self._models.items():
+        repository = self._repository
+        self._models, self._endpoints, self._by_path, self._spread_by_path = repository.models, {}, {}, {}
+        self._suitable = {task: suitable_names(repository, task) for task in TASKS.values()}
+        for model in repository.served:
             for protocol in _PROTOCOLS:
                 codec = protocol(model.signature, self._large.quick_decoder)
                 endpoint = (StreamingEndpoint if model.signature.streams else Endpoint)(
-                    model, codec, self._large, partial(self._still_serves, name, model), self._reroute
+                    model, codec, self._large, partial(self._still_serves, model), self._reroute
                 )
-                self._endpoints[protocol, name] = endpoint
-                if path := PATHS.get(protocol):
-                    for address in (name, f"{name}/versions/{VERSION}"):
-                        self._by_path.setdefault(path.format(address).encode(), endpoint)
+                self._endpoints[protocol, model] = endpoint
+        versions = [
+            f"{model.signature.name}/versions/{model.signature.version}" for model in repository.served
+        ]
+        for protocol, path in PATHS.items():
+            for address in (*self._models, *versions):
+                if repository.is_spread(address):
+                    self._spread_by_path[path.format(address).encode()] = protocol, address
+                else:
+                    self._by_path[path.format(address).encode()] = self._endpoint(protocol, address)
 
     def _look_further(self, exchange: Exchange) -> Endpoint | None:
         """The endpoint of any but a plain POST to a model's path. None if the request has been seen to."""
@@ -90,6 +97,8 @@ class Router:
         path_as_sent, _, exchange.query = exchange.url.partition(b"?")
         if exchange.method == b"POST" and path_as_sent in self._by_path:
             return self._by_path[path_as_sent]
+        if exchange.method == b"POST" and path_as_sent in self._spread_by_path:
+            return self._endpoint(*self._spread_by_path[path_as_sent])
         try:
             path = decoded_path(exchange) if exchange.method == b"POST" else ""
             if task := TASKS.get(path):
@@ -98,7 +107,7 @@ class Router:
             for candidate, pattern in _PATTERNS.items():
                 if match := pattern.fullmatch(path):
                     protocol = candidate
-                    return self._endpoint(protocol, without_version(match[1], self._models))
+                    return self._endpoint(protocol, match[1])
             continue_in_task(exchange, self._call_other_routes(exchange), partial(_refuse, protocol))
         except Exception as error:
             _refuse(protocol, exchange, error)
@@ -118,20 +127,19 @@ class Router:
         self._endpoint(task, name or self._only_model_for(task)).handle([exchange])
 
     def _only_model_for(self, task: type[TaskCodec[Any]]) -> str:
-        if not self._models:
+        if not self._suitable[task] and not self._repository.has_started:
             return ""  # they are still loading, and looking one up says so
         return only_suitable(self._suitable[task], task.need)
 
-    def _endpoint(self, protocol: type[Codec[Any]], name: str) -> Endpoint:
-        self._repository.find(name)  # raises if there is no such model
-        return self._endpoints[protocol, name]
+    def _endpoint(self, protocol: type[Codec[Any]], address: str) -> Endpoint:
+        return self._endpoints[protocol, self._repository.choose(address)]
 
     async def _call_other_routes(self, exchange: Exchange) -> None:
         await self._large.decompress(exchange)
         exchange.reply(*(preflight_reply(exchange) or await self._other_routes(exchange)))
 
-    def _still_serves(self, name: str, model: object) -> bool:
-        return self._repository.models.get(name) is model
+    def _still_serves(self, model: Door) -> bool:
+        return self._repository.loaded.get(model.signature.address) is model
 
     def _reroute(self, exchange: Exchange) -> None:
         self.handle([exchange])
@@ -143,18 +151,6 @@ def suitable_names(repository: Repository, task: type[TaskCodec[Any]]) -> list[s
         if names := [model.signature.name for model in models if task.suits(model.signature)]:
             break
     return names
-
-
-def without_version(address: str, names: Container[str]) -> str:
-    """The model's name in a path. It may hold slashes, and may be followed by /versions/1."""
-    if address in names:
-        return address
-    if "/labels/" in address:
-        raise NotFound("Version labels are not supported. Leave /labels/LABEL out of the path.")
-    name, has_version, version = address.rpartition("/versions/")
-    if has_version and version != VERSION:
-        raise NotFound(f"There is no version {brief(version)}. A model has only version {VERSION}.")
-    return name if has_version else address
 
 
 def _refuse(protocol: type[Codec[Any]], exchange: Exchange, error: BaseException) -> None:

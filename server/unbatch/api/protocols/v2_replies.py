@@ -13,7 +13,7 @@ import msgspec
 from unbatch.api.http.exchange import SMALL_BYTES
 from unbatch.api.http.messages import Body, Replies, json_replies
 from unbatch.api.protocols.classification import ClassCounts
-from unbatch.api.protocols.codec import JSON_LENGTH, VERSION
+from unbatch.api.protocols.codec import JSON_LENGTH
 from unbatch.api.protocols.json_values import numbers_text, template_text
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex, scatter
@@ -95,7 +95,9 @@ class ReplyWriter:
             else:
                 values = b'"data":[%b]' + (b',"parameters":{%b}' % mark if spec.datatype.is_json else b"")
             tensors.append(start + b"," + values + b"}")
-        start = template_text({"model_name": self._signature.name, "model_version": VERSION})[:-1]
+        start = template_text({"model_name": self._signature.name, "model_version": self._signature.version})[
+            :-1
+        ]
         return start + b',"outputs":[' + b",".join(tensors) + b"]%b}"
 
 
