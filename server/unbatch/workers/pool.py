@@ -41,7 +41,7 @@ class WorkerPool:
         self._recipe = recipe
         self._on_lost = on_lost
         self._reload = reload
-        self._version = Version()
+        self.version = Version()
         self._load_limit_s = _LEAST_LOAD_LIMIT_S
         self._idle: list[ModelWorker] = []
         self._ready: set[ModelWorker] = set()
@@ -133,7 +133,7 @@ class WorkerPool:
                 with contextlib.suppress(WorkerSpent):
                     await self._warm_up(worker)
                     break
-            await self._version.add(worker, await launch.modules())
+            await self.version.add(worker, await launch.modules())
             if not worker.is_alive:
                 raise LoadError(f"A worker of model {self._recipe.signature.address!r} died during warm-up.")
         except BaseException:
@@ -143,7 +143,7 @@ class WorkerPool:
         worker.enter_service(
             may_repeat_requests=settings.isolate_failures, max_compute_micros=settings.max_compute_micros
         )
-        worker.pool_history = self._version.longest_history
+        worker.pool_history = self.version.longest_history
         worker.on_exit = partial(self._on_exit, worker)
         worker.on_probe_end = partial(self._free, worker)
         self._ready.add(worker)
@@ -184,11 +184,11 @@ class WorkerPool:
                 if not isinstance(change, CodeChanged):
                     raise
                 log.error("The reload failed, so the new worker will run the old code. %s", error)
-                launch.pinned_modules = self._version.saved_modules
+                launch.pinned_modules = self.version.saved_modules
                 await _within(limit_s, start())
 
     async def _load_replacement(self, launch: Launch, index: int) -> ModelWorker:
-        worker = await self._version.load_same(launch, index)
+        worker = await self.version.load_same(launch, index)
         if not worker.history and any(each.history for each in self._ready):
             # It has passed none of the earlier batches. That is its own fault if another worker still can.
             async with self.borrow() as other:
