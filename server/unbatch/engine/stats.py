@@ -57,6 +57,11 @@ class Stats:
         default_factory=lambda: defaultdict(lambda: deque(maxlen=_FAILURES_KEPT))
     )
 
+    # With a response cache. A request that shares another's computation is a hit.
+    cache_hits: int = 0
+    cache_misses: int = 0
+    cached_bytes: int = 0
+
     # By successful batch.
     compute_s: Histogram = field(default_factory=Histogram)
     batch_rows: Histogram = field(default_factory=lambda: Histogram(_ROWS))

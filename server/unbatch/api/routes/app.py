@@ -8,7 +8,6 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from unbatch.api.http.messages import HttpRequest, Reply, decoded_path, error_reply
-from unbatch.api.protocols.codec import VERSION
 from unbatch.api.routes import examples, metrics, openai, tei, tf, triton, unsupported, v2
 from unbatch.api.routes.asgi import call_asgi
 from unbatch.api.routes.dependencies import Service
@@ -45,9 +44,9 @@ def create_app(service: Service) -> FastAPI:
 async def answer(app: FastAPI, request: HttpRequest) -> Reply:
     service: Service = app.state.service
     path = decoded_path(request)
-    # A model may be named like a route, as `stats` is. Its version in the path sets it apart.
+    # A model may be named like a route, as `stats` is. An empty version in the path sets it apart.
     if path.removeprefix("/v1/models/").removeprefix("/v2/models/") in service.repository.models:
-        path += f"/versions/{VERSION}"
+        path += "/versions/"
     try:
         return await call_asgi(app, request, service.site.scheme, path)
     except UnbatchError as error:
