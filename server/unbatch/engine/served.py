@@ -75,6 +75,11 @@ class ServedModel:
         return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
 
     @property
+    def is_random(self) -> bool:
+        """Whether a check has seen one batch give different answers."""
+        return self._guard.is_random
+
+    @property
     def queued_rows(self) -> int:
         return self._queue.rows
 

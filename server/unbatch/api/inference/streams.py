@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from unbatch.api.http.exchange import Exchange, ReplyStream
 from unbatch.api.http.messages import Body
-from unbatch.api.inference.endpoint import Endpoint
+from unbatch.api.inference.endpoint import Endpoint, version_line
 from unbatch.api.inference.large import LargeMessages, is_quick_to_encode
 from unbatch.api.protocols.codec import Codec
 from unbatch.api.protocols.predict_stream import PredictWithStreams
@@ -158,7 +158,9 @@ class _Streams:
             return
         if not call.reply:
             on_backlog = partial(self._on_backlog, call)
-            call.reply = connection.open_stream(exchange, form.encoder.header_lines, on_backlog)
+            call.reply = connection.open_stream(
+                exchange, form.encoder.header_lines + version_line(self._model), on_backlog
+            )
         if not progress.has_ended:
             call.reply.write(body)
             return
