@@ -25,7 +25,10 @@ class _Caller:
             raise Refused(repr(data[:300]))
         count = (self._tail[1 - len(_EVENT) :] + data).count(_EVENT)
         wait_s = time.monotonic() - self._asked_at if count and self._is_waiting else None
-        self._is_waiting &= not count
+        if self._is_waiting:
+            # mosec holds its next write until this one is acknowledged, which Linux may put off for 40 ms.
+            self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            self._is_waiting = not count
         self._tail = (self._tail + data)[-len(_EVENT) :]
         if self._tail.endswith(_LAST_CHUNK):
             self._ask()
