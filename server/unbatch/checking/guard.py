@@ -59,7 +59,7 @@ class Guard:
         # Turning off isolate_failures is how an owner says that a caller's row must run only once.
         self._checks_live_rows = is_on and settings.isolate_failures
         self._created_at = time.monotonic()
-        self._is_random = False
+        self.is_random = False
         self._recent = RecentRows()
         self._probation = Probation(self._recent)
         self._watch = Watch(signature, self._recent, stats)
@@ -176,7 +176,7 @@ class Guard:
         finding, is_plenty = verdict.finding, self._probation.has_tried_plenty
         if finding is Finding.INDEPENDENT or (finding is Finding.INCONCLUSIVE and is_plenty):
             self._allow_sharing(check)
-            log.info("Model %r kept real rows apart, and is batched from now on.", self._signature.name)
+            log.info("Model %r kept real rows apart, and is batched from now on.", self._signature.address)
         elif not self.is_dependent:
             self.unbatched_reason = _unproven_reason(self._settings, verdict.reason)
 
@@ -199,7 +199,7 @@ class Guard:
 
     def _live_check(self) -> IndependenceCheck:
         trials = Trials(self._workers.borrow, self._signature, self._settings, self._hang_limit.lenient_s)
-        return IndependenceCheck(trials, is_random=self._is_random)
+        return IndependenceCheck(trials, is_random=self.is_random)
 
     def _allow_sharing(self, passed: IndependenceCheck) -> None:
         self.allows_sharing, self.unbatched_reason = True, None
@@ -218,7 +218,7 @@ class Guard:
         log.log(
             logging.WARNING if advice else logging.INFO,
             "Model %r is served unbatched%s. %s",
-            self._signature.name,
+            self._signature.address,
             until,
             " ".join([str(unsettled), *advice]),
         )
@@ -226,7 +226,7 @@ class Guard:
     async def _heed(self, check: IndependenceCheck, run: RunCheck) -> Verdict:
         """Runs a check, and stops batching for good if it finds dependence."""
         verdict = await run()
-        self._is_random |= check.is_random
+        self.is_random |= check.is_random
         if verdict.finding is Finding.DEPENDENT and not self.is_dependent:
             self.allows_sharing, self.is_dependent, self.unbatched_reason = False, True, verdict.reason
             self._checks_live_rows = self.has_doubts = False
@@ -234,7 +234,7 @@ class Guard:
             log.warning(
                 "Model %r is served unbatched, because its answers depend on their neighbours. %s "
                 "See `unbatch check`. To batch it regardless, set check_independence to false.",
-                self._signature.name,
+                self._signature.address,
                 verdict,
             )
         return verdict
@@ -247,7 +247,7 @@ class Guard:
                 async with self._one_at_a_time:
                     await work()
             except Exception:  # the verdict stays as it was, and nobody may be left waiting
-                log.exception("Checking model %r failed.", self._signature.name)
+                log.exception("Checking model %r failed.", self._signature.address)
             then()
 
         task = asyncio.create_task(in_turn())

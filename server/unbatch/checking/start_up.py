@@ -28,7 +28,7 @@ async def run_example(worker: WorkerProcess, signature: Signature, settings: Mod
         try:
             await trials.run([example.piece(signature, 0, min(example.layout.rows, settings.max_rows))])
         except TrialFailed as error:
-            check_loaded(error.failure, f"Running model {signature.name!r} on its example")
+            check_loaded(error.failure, f"Running model {signature.address!r} on its example")
     return trials.spent_s
 
 
