@@ -37,6 +37,8 @@ class Samples:
 
     async def find_shortcoming(self) -> str | None:
         """Why these rows could hide a leak, if they could."""
+        if self._signature.streams:
+            return None  # streams often begin alike, but a trial runs them out of step with each other
         first, *others = answers = list(self.alone.values())
         differences = (answers_differ(self._signature, first, other) for other in others)
         if not await in_thread_if_large(bytes_in(answers), partial(any, differences)):

@@ -14,6 +14,7 @@ from unbatch.workers.process import WorkerProcess
 from unbatch.workers.recipe import check_loaded
 
 _LONGEST_HOLD_UP_S = 3
+_LONGEST_HOLD_UP_OF_STREAMS_S = 60  # later, each trial would wait for a whole stream
 _LEAST_PATIENCE_S = 5
 _TIMES_THE_SLOWEST = 20
 
@@ -59,7 +60,8 @@ class StartUpLoan:
         self.ended = asyncio.Event()
         self._worker = worker
         self._borrow_later = borrow_later
-        self._ends_at = time.monotonic() + _LONGEST_HOLD_UP_S - example_s
+        hold_up_s = _LONGEST_HOLD_UP_OF_STREAMS_S if signature.streams else _LONGEST_HOLD_UP_S
+        self._ends_at = time.monotonic() + hold_up_s - example_s
         self._example_s = example_s
         # Giving up on a made-up row costs only a new worker, so we wait no longer than that takes.
         stated_s = (settings.max_compute_micros or 0) / 1e6
