@@ -162,11 +162,11 @@ async def test_the_shortcut_reads_as_the_reader_does(api_key):
     for _ in range(300):
         packets = []
         for number in range(3):
-            lines = [line for line in USUAL_LINES if rng.random() < 0.9] + [b"Content-Length: 3"]
+            lines = [line for line in USUAL_LINES if rng.random() < 0.9] + [b"Content-Length: 7"]
             if rng.random() < 0.2:
                 lines.insert(rng.randrange(len(lines)), rng.choice(UNUSUAL_LINES))
-            text = b"POST /%d HTTP/1.1\r\n%b\r\n\r\nabc" % (number, b"\r\n".join(lines))
-            cut = rng.choice([0, 0, -3, -3, -1, 20])
+            text = b"POST /%d HTTP/1.1\r\n%b\r\n\r\n%b" % (number, b"\r\n".join(lines), b'{"a":1}')
+            cut = rng.choice([0, 0, -7, -7, -1, 20])
             packets += [text[:cut], text[cut:]] if cut else [text]
         at = rng.randrange(len(packets))
         packets[at : at + 2] = [b"".join(packets[at : at + 2])]

@@ -12,7 +12,7 @@ from unbatch.api.http.messages import Reply, decoded_path
 from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, continue_in_task
 from unbatch.api.inference.streams import StreamingEndpoint
-from unbatch.api.protocols.addressing import only_suitable, read_model_name
+from unbatch.api.protocols.addressing import only_suitable, read_model_name, usual_model_name
 from unbatch.api.protocols.codec import QUICK_JSON_BYTES, Codec
 from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
@@ -52,10 +52,11 @@ class Router:
         self._repository = repository
         self._large = large
         self._other_routes = other_routes
-        self._models: Mapping[str, Door] = {}  # that the next four were made for
+        self._models: Mapping[str, Door] = {}  # that the next five were made for
         self._endpoints: dict[tuple[type[Codec[Any]], Door], Endpoint] = {}
         self._by_path: dict[bytes, Endpoint] = {}
         self._spread_by_path: dict[bytes, tuple[type[Codec[Any]], str]] = {}  # names whose versions share
+        self._by_task: dict[bytes, dict[str | None, Endpoint]] = {}  # by path, and then by name
         self._suitable: dict[type[TaskCodec[Any]], list[str]] = {}
 
     def handle(self, exchanges: list[Exchange]) -> None:
@@ -65,7 +66,7 @@ class Router:
         for exchange in exchanges:
             if exchange.is_plain and exchange.url in by_url:
                 groups[by_url[exchange.url]].append(exchange)
-            elif endpoint := self._look_further(exchange):
+            elif endpoint := self._usual_task(exchange) or self._look_further(exchange):
                 groups[endpoint].append(exchange)
         for endpoint, group in groups.items():
             endpoint.handle(group)
@@ -90,6 +91,15 @@ class Router:
                     self._spread_by_path[path.format(address).encode()] = protocol, address
                 else:
                     self._by_path[path.format(address).encode()] = self._endpoint(protocol, address)
+        names = [name for name in self._models if not repository.is_spread(name)]
+        self._by_task = {
+            path.encode(): {name: self._endpoint(task, name) for name in names} for path, task in TASKS.items()
+        }
+
+    def _usual_task(self, exchange: Exchange) -> Endpoint | None:
+        """The quick way for a plain POST whose body names the model."""
+        by_name = self._by_task.get(exchange.url)
+        return by_name.get(usual_model_name(exchange.body)) if by_name and exchange.is_plain else None
 
     def _look_further(self, exchange: Exchange) -> Endpoint | None:
         """The endpoint of any but a plain POST to a model's path. None if the request has been seen to."""

@@ -16,6 +16,14 @@ class _Addressed(msgspec.Struct, gc=False):
 _parse_address = msgspec.json.Decoder(_Addressed).decode
 
 
+def usual_model_name(body: Buffer) -> str | None:
+    """None if the body names no model, or needs `read_model_name`."""
+    try:
+        return _parse_address(body).model
+    except PARSE_ERRORS:
+        return None
+
+
 def read_model_name(body: Buffer, max_json_depth: int) -> str | None:
     try:
         return _parse_address(body).model
