@@ -112,7 +112,7 @@ def test_errors_reach_the_client_as_text(client):
         InferenceServerException, match=r"\[400\] Input 'x' has shape \[1, 3\], but must be \[rows, 4\]"
     ):
         client.infer("team/affine", [as_input("x", np.ones((1, 3), np.float32))])
-    with pytest.raises(InferenceServerException, match=r"\[404\] There is no model 'absent'"):
+    with pytest.raises(InferenceServerException, match=r"\[404\] Request for unknown model: 'absent'"):
         client.infer("absent", [as_input("x", np.ones(1))])
 
 

@@ -159,7 +159,11 @@ def test_a_deadline_comes_by_header_or_parameter(predict, gate):
 
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [("nope", "no model 'nope'"), ("affine/versions/2", "no version '2'"), ("affine/labels/a", "labels")],
+    [
+        ("nope", "unknown model: 'nope'"),
+        ("affine/versions/2", "version '2' is not"),
+        ("affine/labels/a", "labels"),
+    ],
 )
 def test_what_is_not_found_is_named(predict, model, cause):
     response = predict(model, {"instances": [[1, 2]]})

@@ -59,7 +59,7 @@ async def test_v2_strings(server, v2, binary):
 async def test_errors_keep_their_text(server, v1, v2):
     with pytest.raises(httpx.HTTPStatusError, match=r"has shape \[1\], but must be \[2\]"):
         await v1.infer(server.url, {"instances": [[1]]}, model_name="affine")
-    with pytest.raises(httpx.HTTPStatusError, match="no model 'nope'"):
+    with pytest.raises(httpx.HTTPStatusError, match="unknown model: 'nope'"):
         await v2.infer(server.url, request("nope", "x", "FP32", np.float32([1])), model_name="nope")
     with pytest.raises(httpx.HTTPStatusError, match="The explain API is not supported"):
         await v1.explain(server.url, "affine", {"instances": [[1, 2]]})

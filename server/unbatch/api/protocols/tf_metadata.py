@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from unbatch.api.protocols.codec import VERSION
 from unbatch.api.protocols.tf import SIGNATURE_NAME
 from unbatch.api.protocols.tf_values import strings_as_json
 from unbatch.models.samples import sample_example
@@ -23,9 +22,9 @@ _RENAMED_TYPES = {
 }
 
 
-def version_status(*, is_ready: bool, is_draining: bool) -> dict[str, Any]:
+def version_status(version: str, *, is_ready: bool, is_draining: bool) -> dict[str, Any]:
     state = "UNLOADING" if is_draining else "AVAILABLE" if is_ready else "LOADING"
-    return {"version": VERSION, "state": state, "status": {"error_code": "OK", "error_message": ""}}
+    return {"version": version, "state": state, "status": {"error_code": "OK", "error_message": ""}}
 
 
 def model_metadata(signature: Signature) -> dict[str, Any]:
@@ -43,7 +42,7 @@ def model_metadata(signature: Signature) -> dict[str, Any]:
         "method_name": "tensorflow/serving/predict",
     }
     return {
-        "model_spec": {"name": signature.name, "signature_name": "", "version": VERSION},
+        "model_spec": {"name": signature.name, "signature_name": "", "version": signature.version},
         "metadata": {"signature_def": {"signature_def": {SIGNATURE_NAME: definition}}},
     }
 

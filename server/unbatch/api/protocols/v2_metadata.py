@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from unbatch.api.protocols.codec import VERSION
 from unbatch.models.samples import sample_example
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
@@ -27,7 +26,7 @@ def model_metadata(signature: Signature) -> dict[str, Any]:
 
     return {
         "name": signature.name,
-        "versions": [VERSION],
+        "versions": [signature.version],
         "platform": signature.platform,
         "inputs": [
             tensor(name, spec, optional=name in signature.defaults) for name, spec in signature.inputs.items()

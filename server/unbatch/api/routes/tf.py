@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from unbatch.api.protocols import openai
 from unbatch.api.protocols.tf_metadata import model_metadata, version_status
-from unbatch.api.routes.dependencies import TheModel, TheService
+from unbatch.api.routes.dependencies import TheAddress, TheModel, TheService
 
 router = APIRouter(tags=["TF Serving"])
 
@@ -25,9 +25,12 @@ async def signature_definition(model: TheModel) -> dict[str, Any]:
 
 # Last, as it matches the path above too.
 @router.get("/v1/models/{model:path}")
-async def status(service: TheService, model: TheModel) -> Response:
+async def status(service: TheService, address: TheAddress, model: TheModel) -> Response:
     """TF Serving's, KServe's and OpenAI's clients all use this path, and each finds its own fields."""
-    name, is_ready = model.signature.name, service.can_serve(model)
-    versions = [version_status(is_ready=is_ready, is_draining=service.site.is_draining)]
+    name, is_ready = model.signature.name, service.can_answer(address)
+    versions = [
+        version_status(each.signature.version, is_ready=each.is_ready, is_draining=service.site.is_draining)
+        for each in reversed(service.repository.versions_of(address))
+    ]
     fields = {"model_version_status": versions, "name": name, "ready": is_ready, **openai.model_entry(name)}
     return JSONResponse(fields, 200 if is_ready else 503)

@@ -1,11 +1,12 @@
-"""Triton's extensions to the Open Inference Protocol that its tools need: statistics and the index."""
+"""Triton's extensions to the Open Inference Protocol that its tools need: statistics and the repository."""
 
 from typing import Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Request, Response
 
-from unbatch.api.protocols.codec import QUICK_JSON_BYTES, VERSION
-from unbatch.api.routes.dependencies import TheModel, TheService
+from unbatch.api.protocols.codec import QUICK_JSON_BYTES
+from unbatch.api.protocols.model_control import check_model_control
+from unbatch.api.routes.dependencies import TheAddress, TheService
 from unbatch.engine.repository import Served
 from unbatch_client.errors import TooLarge
 from unbatch_client.wire.json_text import parse_object
@@ -15,31 +16,54 @@ router = APIRouter(tags=["Triton's extensions"])
 
 @router.get("/v2/models/stats")
 async def all_statistics(service: TheService) -> dict[str, Any]:
-    return {"model_stats": [_statistics(model) for model in service.repository.models.values()]}
+    return {"model_stats": [_statistics(model) for model in service.repository.served]}
 
 
 @router.get("/v2/models/{model:path}/stats")
-async def statistics(model: TheModel) -> dict[str, Any]:
+async def statistics(service: TheService, address: TheAddress) -> dict[str, Any]:
     """Running totals, as perf_analyzer reads them. /metrics has more."""
-    return {"model_stats": [_statistics(model)]}
+    return {"model_stats": [_statistics(model) for model in service.repository.versions_of(address)]}
 
 
 @router.post("/v2/repository/index")
 async def repository_index(service: TheService, request: Request) -> list[dict[str, str]]:
-    """Lists the models. The body `{"ready": true}` leaves out any that can't serve just now."""
+    """Lists each version of each model. The body `{"ready": true}` leaves out any that can't serve now."""
+    only_ready, index = _read_body(service, request).get("ready"), []
+    for entry in service.repository.index():
+        state, reason = (
+            ("UNAVAILABLE", "shutting down") if service.site.is_draining else (entry.state, entry.reason)
+        )
+        if state == "READY" or not only_ready:
+            index.append({"name": entry.name, "version": entry.version, "state": state, "reason": reason})
+    return index
+
+
+@router.post("/v2/repository/models/{model:path}/load")
+async def load(service: TheService, model: str, request: Request) -> Response:
+    """With `model_control`: loads or reloads one configured model, and answers when that is done."""
+    _check_allowed(service, request)
+    await service.repository.load_model(model)
+    return Response()
+
+
+@router.post("/v2/repository/models/{model:path}/unload")
+async def unload(service: TheService, model: str, request: Request) -> Response:
+    """With `model_control`: takes one model out of service. Its accepted requests finish."""
+    _check_allowed(service, request)
+    await service.repository.unload_model(model)
+    return Response()
+
+
+def _check_allowed(service: TheService, request: Request) -> None:
+    parameters = _read_body(service, request).get("parameters") or {}
+    check_model_control(parameters, is_allowed=service.site.settings.model_control)
+
+
+def _read_body(service: TheService, request: Request) -> dict[str, Any]:
     body = request.scope["whole_body"]
     if len(body) > QUICK_JSON_BYTES:
-        raise TooLarge(f'The body has {len(body)} bytes, but this route takes only {{"ready": true}}.')
-    only_ready = body and parse_object(body, service.site.settings.max_json_depth).get("ready")
-    index = []
-    for name, model in service.repository.models.items():
-        reason = (
-            "shutting down" if service.site.is_draining else "" if model.is_ready else "no worker is ready"
-        )
-        if not (reason and only_ready):
-            state = "UNAVAILABLE" if reason else "READY"
-            index.append({"name": name, "version": VERSION, "state": state, "reason": reason})
-    return index
+        raise TooLarge(f"The body has {len(body)} bytes, but this route takes only a few options.")
+    return parse_object(body, service.site.settings.max_json_depth) if body else {}
 
 
 def _statistics(model: Served) -> dict[str, Any]:
@@ -59,7 +83,7 @@ def _statistics(model: Served) -> dict[str, Any]:
 
     return {
         "name": model.signature.name,
-        "version": VERSION,
+        "version": model.signature.version,
         "last_inference": round(stats.last_success_at * 1000),
         "inference_count": round(stats.batch_rows.total),
         "execution_count": sum(stats.batch_rows.counts),

@@ -17,12 +17,6 @@ def _refuse(feature: str, advice: str, *routes: str) -> None:
 
 
 _refuse(
-    "Loading or unloading a model on request",
-    "Change the configuration, and send the server SIGHUP.",
-    "POST /v2/repository/models/{model:path}/load",
-    "POST /v2/repository/models/{model:path}/unload",
-)
-_refuse(
     "The shared memory extension",
     "Send binary tensors.",
     "GET,POST /v2/systemsharedmemory/{action:path}",
