@@ -1,17 +1,16 @@
 """Tensors as TF Serving's JSON writes them: nested lists, with {"b64": text} for binary strings."""
 
-import base64
 from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from unbatch.api.protocols.json_values import numbers_text, row_texts
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import Array, Datatype
 from unbatch_client.wire.json_rows import holds_json
-from unbatch_client.wire.media import from_b64, is_b64
+from unbatch_client.wire.media import from_b64, is_b64, to_b64, to_text_or_b64
+from unbatch_client.wire.number_text import numbers_text, row_texts
 from unbatch_client.wire.values import MAX_RANK, convert, from_json
 
 _ROWS_DIFFER = "has rows of different lengths, where they must have the same shape"
@@ -63,16 +62,5 @@ def tensor_rows(name: str, rows: Array | list[Array]) -> list[bytes]:
 
 
 def strings_as_json(name: str, array: Array) -> Any:
-    write: Any = msgspec.Raw if holds_json(array) else _to_b64 if name.endswith("_bytes") else _to_text
+    write: Any = msgspec.Raw if holds_json(array) else to_b64 if name.endswith("_bytes") else to_text_or_b64
     return np.fromiter(map(write, array.flat), object, array.size).reshape(array.shape).tolist()
-
-
-def _to_b64(string: str | bytes) -> dict[str, str]:
-    return {"b64": base64.b64encode(string.encode() if isinstance(string, str) else string).decode()}
-
-
-def _to_text(string: str | bytes) -> str | dict[str, str]:
-    try:
-        return string if isinstance(string, str) else string.decode()
-    except UnicodeDecodeError:
-        return _to_b64(string)  # JSON has no other way to carry it
