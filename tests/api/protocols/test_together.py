@@ -11,7 +11,6 @@ from tests.support.wire import http_request
 from tests.system.bodies import damaged_bodies
 from tests.system.decoding import CODECS, SAMPLES
 from unbatch.api.protocols import openai, tf, v2_replies
-from unbatch.api.protocols.json_values import numbers_text
 from unbatch.api.protocols.v2 import V2
 from unbatch.batching.unbatch import select
 from unbatch.core.rows import index_rows
@@ -19,6 +18,7 @@ from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.codec import Decoder
+from unbatch_client.wire.number_text import numbers_text
 
 
 def substance(codec, decoded):

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from unbatch.api.http.messages import HttpRequest, Replies, json_replies
 from unbatch.api.protocols.codec import refuse_binary
-from unbatch.api.protocols.json_values import row_texts, template_text
+from unbatch.api.protocols.json_values import template_text
 from unbatch.api.protocols.tasks import TaskCodec, read_flag
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex, scatter
@@ -24,6 +24,7 @@ from unbatch_client.errors import InvalidArgument, TooLarge, brief
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.datatypes import DATATYPES, Array
 from unbatch_client.wire.json_text import parse_object
+from unbatch_client.wire.number_text import row_texts
 from unbatch_client.wire.values import convert
 
 RERANK_PATHS = ("/v1/rerank", "/v2/rerank", "/rerank")

@@ -14,13 +14,14 @@ from unbatch.api.http.exchange import SMALL_BYTES
 from unbatch.api.http.messages import Body, Replies, json_replies
 from unbatch.api.protocols.classification import ClassCounts
 from unbatch.api.protocols.codec import JSON_LENGTH
-from unbatch.api.protocols.json_values import numbers_text, template_text
+from unbatch.api.protocols.json_values import template_text
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex, scatter
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.wire.codec import Buffer, write_binary
 from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.number_text import numbers_text
 from unbatch_client.wire.values import to_json
 
 _BINARY_HEADERS = b"content-type: application/octet-stream\r\n" + JSON_LENGTH + b": %d\r\n"
