@@ -103,11 +103,13 @@ async def _given_samples(
 ) -> dict[str, tuple[list[Request], str]]:
     """Rows and their source, by model. A step gets what its pipeline makes of the file or the example."""
     samples: dict[str, tuple[list[Request], str]] = {}
-    for model in repository.main_models:
+    for model in (
+        each for main in repository.main_models for each in repository.versions_of(main.signature.name)
+    ):
         signature = model.signature
         rows, source = _read_rows(inputs, charset, signature) if inputs else ([], "its pipeline's example")
         if not isinstance(model, ServedPipeline):
-            samples |= {signature.name: (rows, source)} if inputs else {}
+            samples |= {signature.address: (rows, source)} if inputs else {}
             continue
         if not inputs and signature.example is not None:
             example = example_request(signature, signature.example)
@@ -115,7 +117,7 @@ async def _given_samples(
         heard = await rows_by_step(model, rows)
         for step in model.steps:
             if inputs or step.signature.example is None:
-                samples[step.signature.name] = heard[step.signature.name], source
+                samples[step.signature.address] = heard[step.signature.name], source
     return samples
 
 
@@ -131,7 +133,7 @@ async def _check_on(worker: ModelWorker, model: ServedModel, given: list[Request
     check = IndependenceCheck(trials)
     verdict = await check.on_made_up_rows(given)
 
-    print(f"Model {signature.name!r}: {_describe_samples(check.samples, source)}\n")
+    print(f"Model {signature.address!r}: {_describe_samples(check.samples, source)}\n")
     _print_changes(check.largest_changes())
     _print_verdict(verdict)
     if check.samples.alone and worker.is_alive:
