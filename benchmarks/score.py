@@ -79,9 +79,7 @@ def measure_score(url: str, path: Path, x: np.ndarray) -> Figures:
 
 def main() -> None:
     parser = argument_parser(__doc__, CASES, seconds=2)
-    parser.add_argument(
-        "--map-client", type=Path, default=ROOT / "client", help="Another checkout's client/."
-    )
+    parser.add_argument("--map-client", type=Path, default=ROOT / "client", help="Of another checkout.")
     report = Report("score", parser)
     report.describe([Unbatch()])
     x = random_rows("tiny", ROWS)
@@ -104,9 +102,7 @@ def main() -> None:
             rows.append(
                 {
                     "Input": case,
-                    **{
-                        f"{variant}, rows/s": number(figures["per_s"]) for variant, figures in medians.items()
-                    },
+                    **{f"{variant}, rows/s": number(each["per_s"]) for variant, each in medians.items()},
                     "Ratio": number(ratio),
                     f"MB for {FEWER_ROWS:,} rows": number(fewer["peak_mb"]),
                     f"MB for {ROWS:,}": number(medians["score"]["peak_mb"]),

@@ -1,11 +1,13 @@
 """Where the client connects, and what it says of itself."""
 
 import tomllib
+from pathlib import Path
 
 import pytest
 
+import unbatch
 from tests.support.docs_examples import REPOSITORY
-from unbatch_client import Unavailable, UnbatchError, __version__
+from unbatch_client import NotFound, Unavailable, UnbatchError, __version__
 
 
 def test_the_client_names_itself(connect, gateway):
@@ -19,6 +21,24 @@ def test_a_redirect_is_not_followed_and_its_target_is_named(connect, gateway):
 
     with pytest.raises(UnbatchError, match=r"308, a redirect to 'https://models\.example/v2'"):
         connect(gateway.url).infer("affine", [1, 2])
+
+
+@pytest.fixture(scope="module")
+def places(tmp_path_factory):
+    path = tmp_path_factory.mktemp("run") / "unbatch.sock"
+    target = f"{Path(__file__).with_name('models.py')}:affine"
+    with unbatch.Server(target, port=0, unix_socket=path, root_path="/team/a") as server:
+        yield {"url": server.url, "path": path}
+
+
+@pytest.mark.parametrize("url", ["{url}/team/a/", "unix:{path}", "unix://{path}", "unix:{path}:/team/a"])
+def test_a_server_is_reached_under_a_prefix_and_on_a_unix_socket(connect, places, url):
+    assert connect(url.format(**places)).infer("affine", [1, 2])["y"].tolist() == [3, 5]
+
+
+def test_the_prefix_is_sent(connect, places):
+    with pytest.raises(NotFound):
+        connect("unix:{path}:/team/b".format(**places)).metadata("affine")
 
 
 def test_a_missing_socket_is_named(connect, tmp_path):

@@ -115,7 +115,12 @@ def _parse_or_explain(line: str) -> object:
 def _read_column(values: list[Any], datatype: Datatype) -> Array:
     if datatype.is_json:
         return json_rows(values)
-    return from_json(_with_bytes(values) if datatype.is_string else values, datatype)
+    if datatype.is_string:
+        return from_json(_with_bytes(values), datatype)
+    if set(map(type, values)) == {list} and len(set(map(len, values))) == 1:
+        flat = from_json(list(itertools.chain.from_iterable(values)), datatype)  # which is far quicker
+        return flat.reshape(len(values), len(values[0]), *flat.shape[1:])
+    return from_json(values, datatype)
 
 
 def _with_bytes(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import hashlib
 import signal
 import sys
@@ -27,6 +28,8 @@ _FORMATS = {".csv": CsvFormat, ".jsonl": JsonLinesFormat, ".ndjson": JsonLinesFo
 def main(argv: list[str]) -> int:
     """Must run on the main thread, which alone gets signals."""
     options = _parse(argv)
+    # A block is many small lists. By default, looking for cycles among them takes a tenth of the time.
+    gc.set_threshold(50_000)
     try:
         tls = commands.trusting(options.ca_file)
         with Client(options.url, api_key=options.api_key, tls=tls) as client:
@@ -135,7 +138,7 @@ async def _score_rest(
                 errors = {at: file.describe_error(block, at) for at in sorted(block.errors)}
                 if errors and not output.progress.errors:
                     _say(f"The first row to fail is {errors[min(errors)]}")
-                output.write(layout.lines(row_count, block.kept, outputs, errors), row_count, len(errors))
+                output.write(layout.lines(block, outputs, errors), row_count, len(errors))
                 bar.total = file.total_rows
                 bar.update(row_count)
 

@@ -1,6 +1,5 @@
 """Scored rows as JSON Lines, or as CSV for a spreadsheet."""
 
-import contextlib
 import csv
 import io
 import json
@@ -8,16 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
+from unbatch_client.files.reader import Block
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.score.values import Columns, written_outputs
+from unbatch_client.score.values import Columns, json_texts, to_json, written_outputs
 
 ERROR = "error"
 MAX_COLUMNS_OF_AN_OUTPUT = 1000
 
-_encode_lines = msgspec.json.Encoder().encode_lines
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 # A spreadsheet would run these as formulas, or turn them into numbers, dates and booleans.
 _CHANGED_BY_SPREADSHEETS = re.compile(
     r"""\s*[-+=@'\uff0b\uff0d\uff1d\uff20] | [\t\r\n] | (true|false)$
@@ -36,18 +32,15 @@ class JsonLinesFormat:
         # A file's true labels often have the name of the model's output.
         self._kept_names = [f"input.{name}" if name in (ERROR, *self._outputs) else name for name in kept]
 
-    def lines(self, row_count: int, kept: Columns, outputs: Columns, errors: Mapping[int, str]) -> bytes:
-        rows: list[dict[str, Any]] = [{} for _ in range(row_count)]
-        named_outputs = ((_output_name(name), column) for name, column in outputs.items())
-        for name, column in [*zip(self._kept_names, kept.values(), strict=True), *named_outputs]:
-            for row, value in zip(rows, column, strict=True):
-                row[name] = value
-        for at, error in errors.items():
-            rows[at] = {name: rows[at][name] for name in self._kept_names} | {ERROR: error}
-        with contextlib.suppress(TypeError, UnicodeEncodeError):
-            if b"null" not in (text := _encode_lines(rows)):  # which is how msgspec writes NaN
-                return text
-        return "".join(f"{_to_json(row)}\n" for row in rows).encode(errors="backslashreplace")
+    def lines(self, block: Block, outputs: Columns, errors: Mapping[int, str]) -> bytes:
+        kept = list(map(json_texts, block.kept.values()))
+        template = _template([*self._kept_names, *map(_output_name, outputs)])
+        lines = [template % row for row in zip(*kept, *outputs.values(), strict=True)]
+        lines = lines or [template] * len(block.places)
+        template = _template([*self._kept_names, ERROR])
+        for at, error in zip(errors, json_texts(list(errors.values())), strict=True):
+            lines[at] = template % (*(column[at] for column in kept), error)
+        return b"".join(lines)
 
 
 class CsvFormat(JsonLinesFormat):
@@ -62,13 +55,18 @@ class CsvFormat(JsonLinesFormat):
         # Without the byte-order mark, Excel doesn't read it as UTF-8.
         self.header = "\ufeff".encode() + _csv_lines([_cells([*names, ERROR])])
 
-    def lines(self, row_count: int, kept: Columns, outputs: Columns, errors: Mapping[int, str]) -> bytes:
-        columns: list[Sequence[Any]] = list(kept.values())
+    def lines(self, block: Block, outputs: Columns, errors: Mapping[int, str]) -> bytes:
+        row_count = len(block.places)
+        columns: list[Sequence[Any]] = list(block.kept.values())
         for name, width in self._widths.items():
-            column = outputs.get(name) or [None] * row_count
+            column = json.loads(b"[%b]" % b",".join(outputs.get(name, []))) or [None] * row_count
             columns += zip(*(row or [None] * width for row in column), strict=True) if width else [column]
         columns.append(list(map(errors.get, range(row_count))))
         return _csv_lines(zip(*map(_cells, columns), strict=True))
+
+
+def _template(names: list[str]) -> bytes:
+    return b"{%b}\n" % b",".join(name.replace(b"%", b"%%") + b":%b" for name in json_texts(names))
 
 
 def _output_name(name: str) -> str:
@@ -89,7 +87,7 @@ def _cells(values: Sequence[Any]) -> Sequence[Any]:
 
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
-        return _to_json(value) if isinstance(value, list | dict) else value
+        return to_json(value) if isinstance(value, list | dict) else value
     is_at_risk = not _SHOWN_AS_WRITTEN.fullmatch(value) and _CHANGED_BY_SPREADSHEETS.match(value)
     return f"'{value}" if is_at_risk else value
 

@@ -95,7 +95,7 @@ class Scorer(AsyncClient):
                     continue
                 for name, values in output_columns(part, result).items():
                     if name not in columns:
-                        columns[name] = np.full(row_count, None)
+                        columns[name] = np.full(row_count, b"null", object)
                     columns[name][rows] = np.fromiter(values, object, len(values))
         return block, {name: column.tolist() for name, column in columns.items()}
 

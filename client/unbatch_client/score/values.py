@@ -1,17 +1,22 @@
-"""A request's outputs as plain Python values, one for each row."""
+"""A request's outputs as JSON text for each row."""
 
-import base64
+import contextlib
+import json
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
-import orjson
 
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import Pack, unpack
 from unbatch_client.result import Result
-from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.media import to_text_or_b64
+from unbatch_client.wire.number_text import row_texts
 
-Columns: TypeAlias = dict[str, list[Any]]
+Columns: TypeAlias = dict[str, list[bytes]]
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 def written_outputs(model: ModelMetadata) -> list[str]:
@@ -24,11 +29,18 @@ def output_columns(pack: Pack, result: Result) -> Columns:
     names = [name for name in result if not _is_added_lengths(model, name)]
     if len(names) == len(result) and model.is_batched:
         axes = {name: tensor.batch_axis for name, tensor in model.outputs.items()}
-        columns = {name: _plain(result[name], axes.get(name) or 0) for name in names}
-        if all(isinstance(each, list) and len(each) == pack.row_count for each in columns.values()):
+        columns = {name: _texts(result[name], axes.get(name) or 0) for name in names}
+        if all(len(column) == pack.row_count for column in columns.values()):
             return columns
     rows = unpack(pack, result)
-    return {name: [_plain(row[name]) for row in rows] for name in names}
+    return {name: [_texts(_as_rows(row[name]))[0] for row in rows] for name in names}
+
+
+def json_texts(values: list[Any]) -> list[bytes]:
+    with contextlib.suppress(TypeError, UnicodeEncodeError):
+        if b"null" not in (text := _encode_lines(values)):  # which is also how msgspec writes NaN
+            return text.splitlines()
+    return [to_json(value).encode(errors="backslashreplace") for value in values]
 
 
 def _is_added_lengths(model: ModelMetadata, name: str) -> bool:
@@ -36,27 +48,15 @@ def _is_added_lengths(model: ModelMetadata, name: str) -> bool:
     return padded is not None and model.has_own_dim(padded.name)
 
 
-def _plain(output: Any, rows_axis: int = 0) -> Any:
+def _as_rows(output: Any) -> Any:
+    return output[np.newaxis] if isinstance(output, np.ndarray) else [output]
+
+
+def _texts(output: Any, rows_axis: int = 0) -> list[bytes]:
     if not isinstance(output, np.ndarray):
-        return output  # parsed JSON
-    array = np.moveaxis(output, rows_axis, 0) if rows_axis else output
-    if array.dtype.hasobject:
-        array = np.fromiter(map(_text, array.flat), object, array.size).reshape(array.shape)
-    elif "float" in array.dtype.name and array.itemsize < 8:
-        array = _shortest(array.astype(np.float32))
-    return array.tolist()
-
-
-def _shortest(array: Array) -> Array:
-    """The float64 with the fewest digits for each float32: 0.1, and not 0.10000000149011612."""
-    text = orjson.dumps(array.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)
-    return np.where(np.isfinite(array), np.array(orjson.loads(text), np.float64).reshape(array.shape), array)
-
-
-def _text(string: str | bytes) -> str | dict[str, str]:
-    if isinstance(string, str):
-        return string
-    try:
-        return string.decode()
-    except UnicodeDecodeError:
-        return {"b64": base64.b64encode(string).decode()}
+        return json_texts(output)
+    rows = np.moveaxis(output, rows_axis, 0)
+    if not rows.dtype.hasobject:
+        return row_texts(rows)
+    strings = np.fromiter(map(to_text_or_b64, rows.flat), object, rows.size)
+    return json_texts(strings.reshape(rows.shape).tolist())

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 import numpy as np
+from msgspec.json import Decoder
 
 from unbatch_client.errors import brief
 from unbatch_client.wire.datatypes import Array, Datatype
@@ -24,6 +25,8 @@ _SPELLINGS = {
     )
     for mark, other in (".,", ",.")
 }
+_parse_floats, _parse_integers = Decoder(list[float]).decode, Decoder(list[int]).decode
+_COMMAS_AS_JSON = str.maketrans(",.\0", ".?,")  # a point is then a thousands separator, which JSON lacks
 
 
 class NumberReader:
@@ -37,22 +40,14 @@ class NumberReader:
         self._mark = shown.pop() if self._is_sure else likely_mark
 
     def read(self, cells: list[str], datatype: Datatype) -> Array:
+        """A JSON parser reads the usual spelling many times more quickly, and is tried first."""
+        text = ",".join(cells) if self._mark == "." else "\0".join(cells).translate(_COMMAS_AS_JSON)
         with contextlib.suppress(ValueError, OverflowError):
-            return self._read_plain(cells, datatype)
-        return convert([self._read_any(cell, datatype) for cell in cells], datatype)
-
-    def _read_plain(self, cells: list[str], datatype: Datatype) -> Array:
-        """Many times quicker than the rest, which is left the odd cases and the errors."""
-        text = "".join(cells)
-        if "_" in text or (self._mark == "," and "." in text):
-            raise ValueError
-        if not datatype.is_float:
-            return convert(np.fromiter(map(int, cells), np.int64, len(cells)), datatype)
-        pointed = cells if self._mark == "." else [cell.replace(",", ".") for cell in cells]
-        numbers = np.fromiter(map(float, pointed), np.float64, len(cells))
-        if np.isinf(numbers).any():
-            raise ValueError
-        return convert(numbers, datatype)
+            numbers = (_parse_floats if datatype.is_float else _parse_integers)(f"[{text}]")
+            if len(numbers) == len(cells):
+                return convert(np.array(numbers, np.float64 if datatype.is_float else np.int64), datatype)
+        values = {cell: self._read_any(cell, datatype) for cell in dict.fromkeys(cells)}
+        return convert([values[cell] for cell in cells], datatype)
 
     def _read_any(self, cell: str, datatype: Datatype) -> float:
         text = _tidy(cell)

@@ -30,7 +30,7 @@ def read_records(lines: Iterable[str], delimiter: str, *, skip_spaces: bool = Fa
         try:
             for cells in csv.reader(feed(), delimiter=delimiter, skipinitialspace=skip_spaces, strict=True):
                 # A lone pair of quotes is how a table of one column holds an empty text.
-                if "".join(cells).strip() or taken[0].rstrip() == '""':
+                if any(map(str.strip, cells)) or taken[0].rstrip() == '""':
                     yield number, cells
                 number += len(taken)
                 taken.clear()

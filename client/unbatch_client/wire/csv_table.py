@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import operator
 import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -81,7 +82,8 @@ class CsvTable:
                 self._check_width(cells)
         arrays = {}
         for name, columns in self._columns.items():
-            cells = [row[at] for row in rows for at in columns]
+            picked = map(operator.itemgetter(*columns), rows)
+            cells = list(itertools.chain.from_iterable(picked) if len(columns) > 1 else picked)
             try:
                 if name in self._optional and not all(map(str.strip, cells)):
                     if not "".join(cells).strip():

@@ -24,3 +24,14 @@ def from_b64(text: Any) -> bytes:
         return base64.b64decode(letters + "=" * (-len(letters) % 4), validate=True)
     except (TypeError, ValueError):
         raise ValueError(f"holds the b64 value {brief(text)}, which is not base64") from None
+
+
+def to_b64(string: str | bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(string.encode() if isinstance(string, str) else string).decode()}
+
+
+def to_text_or_b64(string: str | bytes) -> str | dict[str, str]:
+    try:
+        return string if isinstance(string, str) else string.decode()
+    except UnicodeDecodeError:
+        return to_b64(string)  # JSON has no other way to carry it
