@@ -97,7 +97,7 @@ def _read_tables(models: Any, path: Path) -> tuple[dict[str, ModelTable], dict[s
         tables[name] = _read_table(table, source, path, other_key="versions")
         for key, own in versions.items():
             source, version = f"{path} [models.{name}.versions.{key}]", version_number(key)
-            if not version:
+            if not version or any(map(str.isdigit, own)):  # TOML reads versions.1.5 as a table in a table
                 raise LoadError(f"{source}: a version is a whole number, such as 2.")
             if (address := join_address(name, version)) in {*tables, *models}:
                 raise LoadError(f"{source}: another table is for {address} too.")

@@ -61,9 +61,12 @@ class Engine:
         parameters: Mapping[str, Any] | None = None,
         timeout_micros: int | None = None,
         priority: int = 0,
+        version: int | str | None = None,
     ) -> Result:
         """The model's outputs for these rows. Don't change the input arrays until it returns."""
-        return await self._sink.submit(*self._prepare(inputs, parameters, timeout_micros, priority))
+        return await self._sink.submit(
+            *self._prepare(self._choose(version), inputs, parameters, timeout_micros, priority)
+        )
 
     def stream(
         self,
@@ -72,22 +75,28 @@ class Engine:
         parameters: Mapping[str, Any] | None = None,
         timeout_micros: int | None = None,
         priority: int = 0,
+        version: int | str | None = None,
     ) -> AsyncIterator[Result]:
         """A streaming model's chunks for one example. The timeout covers the wait for the first."""
-        _, request = self._prepare(inputs, parameters, timeout_micros, priority)
-        return self._chunks.stream(self._repository.models[self._name], request)
+        model = self._choose(version)
+        return self._chunks.stream(
+            model, self._prepare(model, inputs, parameters, timeout_micros, priority)[1]
+        )
+
+    def _choose(self, version: int | str | None) -> Door:
+        if not self._repository.has_started:
+            raise Unavailable("The engine has not started. Use it with `async with`.")
+        return self._repository.choose(self._name, "" if version is None else str(version))
 
     def _prepare(
         self,
+        model: Door,
         inputs: Mapping[str, Any],
         parameters: Mapping[str, Any] | None,
         timeout_micros: int | None,
         priority: int,
     ) -> tuple[Door, Request]:
         arrived_at = time.monotonic()
-        if not self._repository.models:
-            raise Unavailable("The engine has not started. Use it with `async with`.")
-        model: Door = self._repository.models[self._name]
         try:
             request = make_request(model.signature, inputs, parameters)
         except InvalidArgument:
@@ -139,7 +148,7 @@ class FutureSink:
                 # Copied, because a view would keep the whole batch alive, other callers' rows included.
                 result[name] = unpacked_copy(rows)
             result.queue_ms, result.compute_ms = timing.queue_s * 1e3, timing.compute_s * 1e3
-            result.batch_size = timing.batch_size
+            result.batch_size, result.model_version = timing.batch_size, signature.version
             answer.set_result(result)
 
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
+from unbatch.engine.cache import ResponseCache
 from unbatch.engine.pipeline import ServedPipeline
 from unbatch.engine.places import step_addresses
 from unbatch.engine.served import ServedModel
@@ -19,6 +20,7 @@ class Fleet:
     def __init__(self, on_change: Callable[[], None]) -> None:
         self.loaded: dict[str, Served] = {}  # by address. It is replaced, and never changed.
         self.stats: defaultdict[str, Stats] = defaultdict(Stats)
+        self.caches: dict[Served, ResponseCache] = {}
         self.retiring: dict[Served, asyncio.Task[None]] = {}
         self._on_change = on_change
 
@@ -46,7 +48,7 @@ class Fleet:
     def retire(self, model: Served) -> None:
         async def finish() -> None:
             await self._drain(model)
-            await model.stop()
+            await self._stop(model)
             del self.retiring[model]
 
         self.retiring[model] = asyncio.create_task(finish())
@@ -75,8 +77,13 @@ class Fleet:
         await self._for_every_model(self._drain)
 
     async def stop(self) -> None:
-        await self._for_every_model(lambda model: model.stop())
+        await self._for_every_model(self._stop)
         await all_or_none(list(self.retiring.values()))
+
+    async def _stop(self, model: Served) -> None:
+        await model.stop()
+        if cache := self.caches.pop(model, None):
+            cache.close()
 
     async def _drain(self, model: Served) -> None:
         """A step stays open until its pipelines have nothing more to send it."""

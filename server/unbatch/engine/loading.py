@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from unbatch.core.timing import Clock
+from unbatch.engine.caching import add_cache, check_cacheable
 from unbatch.engine.fleet import Fleet, Served, all_or_none
 from unbatch.engine.folders import explain_folder, is_folder_target
 from unbatch.engine.pipeline import ServedPipeline
@@ -94,11 +95,13 @@ class Loader:
         )
 
     async def changed_on_disk(self, models: Sequence[Served]) -> list[Served]:
-        """Those whose target, modules or files may no longer be as they were loaded."""
+        """Those whose target, modules or files are no longer as they were loaded."""
         states = {model: self.origins[model.signature.address].state for model in models}
 
         def has_changed(model: Served) -> bool:
-            return states[model] != TargetState.of(model.target) or isinstance(model, ServedModel)
+            return states[model] != TargetState.of(model.target) or (
+                isinstance(model, ServedModel) and model.workers.version.has_changed_on_disk()
+            )
 
         return await asyncio.to_thread(lambda: list(filter(has_changed, models)))
 
@@ -154,7 +157,13 @@ class Loader:
                 for address, origin in origins.items()
                 if not step_addresses(origin.recipe.signature)
             )
-            return self._with(models, origins)
+            cached = [address for address, origin in origins.items() if origin.recipe.settings.cache_bytes]
+            for address in cached:
+                for code in step_addresses(origins[address].recipe.signature) or [address]:
+                    await check_cacheable(address, models.get(code) or self.fleet.loaded[code])
+            loaded = self._with(models, origins)
+            self.fleet.caches |= {loaded[address]: add_cache(loaded[address]) for address in cached}
+            return loaded
         except BaseException:
             for origin in origins.values():
                 self.forget(origin.recipe.target)

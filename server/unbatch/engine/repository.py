@@ -142,6 +142,8 @@ class Repository(Catalog):
     async def _plan_update(self, plan: Plan, concerns: Callable[[str], bool], *, has_failed: bool) -> Update:
         """It restarts what has changed. If nothing has, there must be a change that we can't see."""
         models = [self.loaded[each] for each in self.fleet.linked_to(filter(concerns, self.loaded))]
+        for model in self.fleet.caches.keys() & models:
+            self.fleet.caches[model].clear()
         changed = await self._loader.changed_on_disk(models)
         update = Update(self._loader, plan, {*changed, *self._outdated}, concerns)
         is_same_plan = all(self._loader.origins[model.signature.address].plan == plan for model in models)

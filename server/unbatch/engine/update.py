@@ -19,7 +19,7 @@ from unbatch.models.targets import split_target
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.threads import threads_per_worker
 
-_WAIT_FOR_IMPORTS_S = 2  # so that threads are shared out among workers that are counted, and not guessed
+_WAIT_FOR_IMPORTS_S = 1  # so that threads are shared out among workers that are counted, and not guessed
 _WAIT_FOR_MEMORY_S = 5  # for what was replaced to end, before the next model is loaded
 
 
