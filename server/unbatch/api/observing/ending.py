@@ -1,0 +1,36 @@
+"""How a request ended, going by its reply."""
+
+import re
+import time
+from typing import NamedTuple, Self
+from urllib.parse import quote_from_bytes
+
+from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.messages import Body
+from unbatch.engine.door import Timing
+
+_SERVER_TIMING = re.compile(rb"server-timing: queue;dur=([\d.]+), compute;dur=([\d.]+), batch;desc=(\d+)")
+_MAX_PATH_BYTES = 256
+
+
+class Ending(NamedTuple):
+    status: int
+    ended_at: float
+    reply_bytes: int
+    timing: Timing | None  # if it was queued
+
+    @classmethod
+    def of_reply(cls, status: int, header_lines: bytes, body: Body) -> Self:
+        found = _SERVER_TIMING.search(header_lines)
+        timing = Timing(float(found[1]) / 1e3, float(found[2]) / 1e3, int(found[3])) if found else None
+        return cls(
+            status,
+            time.monotonic(),
+            len(body) if isinstance(body, bytes) else sum(map(len, body)),
+            timing if timing and timing.queue_s else None,
+        )
+
+
+def printable_path(exchange: Exchange) -> str:
+    """Without its query, which may hold a caller's parameters."""
+    return quote_from_bytes(exchange.url[:_MAX_PATH_BYTES].partition(b"?")[0], safe="/:%@+,=")

@@ -1,0 +1,78 @@
+"""Shows each exchange to whichever of the access log and the traces is on."""
+
+import contextlib
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Protocol, TypeAlias
+
+from unbatch.api.http.exchange import Exchange, Writer
+from unbatch.api.http.messages import Body
+from unbatch.api.http.site import Site
+from unbatch.api.observing.access_log import AccessLog
+from unbatch.api.observing.ending import Ending
+
+log = logging.getLogger("unbatch")
+
+OnEnd: TypeAlias = Callable[[Exchange, Ending], None]
+
+_TRACE_SWITCHES = (
+    "OTEL_TRACES_EXPORTER",
+    "OTEL_EXPORTER_OTLP_ENDPOINT",
+    "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT",
+)
+
+
+class Observer(Protocol):
+    def begin(self, exchange: Exchange, caller: Writer) -> OnEnd | None:
+        """Whom to tell of its end, if it is of interest."""
+
+
+@contextlib.asynccontextmanager
+async def observing(site: Site) -> AsyncIterator[None]:
+    """Enter it once the site has a handler."""
+    async with contextlib.AsyncExitStack() as stack:
+        observers: list[Observer] = [AccessLog()] if site.settings.access_log else []
+        if wants_traces():
+            try:
+                from unbatch.api.observing.trace_export import tracing
+
+                observers.append(await stack.enter_async_context(tracing(site.scheme)))
+            # Neither stops the server, as a cluster may set the variables for all its programs.
+            except ImportError as error:
+                log.error("OTEL_* asks for traces, which need pip install 'unbatch[otel]'. %s.", error)
+            except ValueError as error:
+                log.error("Traces are off, because of an OTEL_* variable. %s", error)
+        if observers:
+            site.observe = partial(_begin, observers)
+            site.turn.handle = partial(_observe_and_handle, site.observe, site.turn.handle)
+        yield
+
+
+def wants_traces() -> bool:
+    def value(name: str) -> str:
+        return os.environ.get(name, "").strip().lower()
+
+    is_off = value("OTEL_SDK_DISABLED") == "true" or value("OTEL_TRACES_EXPORTER") == "none"
+    return not is_off and any(map(value, _TRACE_SWITCHES))
+
+
+def _observe_and_handle(
+    observe: Callable[[Exchange], None], handle: Callable[[list[Exchange]], None], exchanges: list[Exchange]
+) -> None:
+    for exchange in exchanges:
+        observe(exchange)
+    handle(exchanges)
+
+
+def _begin(observers: list[Observer], exchange: Exchange) -> None:
+    caller = exchange.connection
+    if caller and (waiting := [on_end for each in observers if (on_end := each.begin(exchange, caller))]):
+        exchange.is_plain, exchange.on_end = False, partial(_end, waiting)
+
+
+def _end(waiting: list[OnEnd], exchange: Exchange, status: int, header_lines: bytes, body: Body) -> None:
+    ending = Ending.of_reply(status, header_lines, body)
+    for on_end in waiting:
+        on_end(exchange, ending)

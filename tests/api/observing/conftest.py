@@ -1,0 +1,20 @@
+from pathlib import Path
+
+import pytest
+
+from tests.api.observing.receiver import Receiver
+from tests.support.serving import ServerProcess
+
+
+@pytest.fixture(scope="package")
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="package")
+def server(receiver):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_SCHEDULE_DELAY": "10"}
+    flags = ("--access-log", "--log-format", "json")
+    with ServerProcess(Path(__file__).with_name("models.py"), *flags, env=env) as server:
+        yield server
