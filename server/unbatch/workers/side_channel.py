@@ -4,6 +4,7 @@ They carry a model's log, its metrics, and what is typed at its debugger. Each i
 """
 
 import contextlib
+import fcntl
 import os
 import socket
 import threading
@@ -74,7 +75,11 @@ class WorkerEnd:
 
     def send(self, message: FromWorker) -> None:
         with self._lock:
-            self._socket.sendall(_line(message))
+            self._lock_out_children(fcntl.LOCK_EX)
+            try:
+                self._socket.sendall(_line(message))
+            finally:
+                self._lock_out_children(fcntl.LOCK_UN)
 
     def listen(self) -> None:
         """Calls the handlers from now on. That takes a thread, which most models never need."""
@@ -88,6 +93,11 @@ class WorkerEnd:
             for line in filter(bytes.strip, self._socket.makefile("rb")):
                 message = msgspec.json.decode(line, type=FromServer)
                 self.handlers[type(message)](message)
+
+    def _lock_out_children(self, operation: int) -> None:
+        """A long line is sent in pieces, and another process's could come between them."""
+        with contextlib.suppress(OSError):  # not every system can lock a socket
+            fcntl.lockf(self._socket, operation)
 
     def _renew_lock(self) -> None:
         self._lock = threading.RLock()
