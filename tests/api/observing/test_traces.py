@@ -74,7 +74,7 @@ def test_an_unsampled_caller_is_not_recorded_and_a_bad_header_starts_a_new_trace
 
 def test_callers_cannot_have_every_request_recorded():
     tracer = TracerProvider(shutdown_on_exit=False).get_tracer("test")
-    traces, caller = Traces(tracer, tracer, "http", is_rationed=True), SimpleNamespace(peer="", rpc_method="")
+    traces, caller = Traces(tracer, tracer, "http", is_rationed=True), SimpleNamespace(peer="")
     exchanges = [Exchange(id, b"", 1 + id / 2000, b"POST", b"/", {}) for id in range(2000)]
 
     assert sum(bool(traces.begin(each, caller)) for each in exchanges) == pytest.approx(500 + 200, abs=2)

@@ -18,12 +18,11 @@ class AccessLog:
             log.addHandler(logging.StreamHandler())
 
     def begin(self, exchange: Exchange, caller: Writer) -> Callable[[Exchange, Ending], None]:
-        return partial(_write_line, caller.peer, caller.rpc_method)
+        return partial(_write_line, caller.peer)
 
 
-def _write_line(peer: str, rpc_method: str, exchange: Exchange, ending: Ending) -> None:
-    method = "gRPC" if rpc_method else exchange.method.decode() or "-"
-    path = f"/{rpc_method}" if rpc_method else printable_path(exchange) or "-"
+def _write_line(peer: str, exchange: Exchange, ending: Ending) -> None:
+    method, path = exchange.method.decode() or "-", printable_path(exchange) or "-"
     details: dict[str, Any] = {
         "duration_ms": round((ending.ended_at - exchange.arrived_at) * 1e3, 3),
         "client": peer,

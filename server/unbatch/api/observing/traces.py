@@ -8,7 +8,6 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from opentelemetry import propagate
 from opentelemetry.context import Context
@@ -58,7 +57,7 @@ class Traces:
             n.decode(): headers[n].decode("latin-1").strip() for n in self._header_names if n in headers
         }
         span = self._sampling.start_span(
-            caller.rpc_method or "POST",
+            "POST",
             propagate.extract(carrier, Context()),
             SpanKind.SERVER,
             start_time=self._wall_ns(exchange.arrived_at),
@@ -68,7 +67,7 @@ class Traces:
         self._spent_until = max(self._spent_until, exchange.arrived_at) + self._cost_s
         span.set_attributes({"client.address": caller.peer, "unbatch.request_id": exchange.label.decode()})
         self._open[exchange.id] = self._open[exchange.label] = _Traced(exchange, span)
-        return partial(self._end, caller.rpc_method)
+        return self._end
 
     def on_batch(self, running: RunningBatch, ended_at: float) -> None:
         if not self._open:
@@ -98,7 +97,7 @@ class Traces:
             if each.exchange.model_labels != labels:  # a step of a pipeline
                 self._add_child(each, labels["model"], running.started_at, ended_at, [link])
 
-    def _end(self, rpc_method: str, exchange: Exchange, ending: Ending) -> None:
+    def _end(self, exchange: Exchange, ending: Ending) -> None:
         traced = self._open.pop(exchange.id)
         if self._open.get(exchange.label) is traced:
             del self._open[exchange.label]
