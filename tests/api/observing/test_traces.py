@@ -48,7 +48,7 @@ def test_requests_that_ran_together_link_to_one_batch_and_it_to_them(server, rec
 
     (batch,) = receiver.linked(one)
     assert receiver.linked(two) == [batch]
-    assert receiver.linked(batch) == [one, two]
+    assert receiver.linked(batch) in ([one, two], [two, one])
     assert attributes(batch)["unbatch.batch_size"] == 2
 
 

@@ -27,9 +27,10 @@ def _write_line(peer: str, exchange: Exchange, ending: Ending) -> None:
         "duration_ms": round((ending.ended_at - exchange.arrived_at) * 1e3, 3),
         "client": peer,
         "request_id": exchange.label.decode(),
-        "reply_bytes": ending.reply_bytes,
         **(exchange.model_labels or {}),
     }
+    if ending.reply_bytes is not None:
+        details["reply_bytes"] = ending.reply_bytes
     if timing := ending.timing:
         details["queue_ms"] = round(timing.queue_s * 1e3, 3)
         details["compute_ms"] = round(timing.compute_s * 1e3, 3)

@@ -16,19 +16,15 @@ _MAX_PATH_BYTES = 256
 class Ending(NamedTuple):
     status: int
     ended_at: float
-    reply_bytes: int
+    reply_bytes: int | None  # unless it was streamed
     timing: Timing | None  # if it was queued
 
     @classmethod
-    def of_reply(cls, status: int, header_lines: bytes, body: Body) -> Self:
+    def of_reply(cls, status: int, header_lines: bytes, body: Body | None) -> Self:
         found = _SERVER_TIMING.search(header_lines)
         timing = Timing(float(found[1]) / 1e3, float(found[2]) / 1e3, int(found[3])) if found else None
-        return cls(
-            status,
-            time.monotonic(),
-            len(body) if isinstance(body, bytes) else sum(map(len, body)),
-            timing if timing and timing.queue_s else None,
-        )
+        nbytes = None if body is None else len(body) if isinstance(body, bytes) else sum(map(len, body))
+        return cls(status, time.monotonic(), nbytes, timing if timing and timing.queue_s else None)
 
 
 def printable_path(exchange: Exchange) -> str:

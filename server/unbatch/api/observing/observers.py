@@ -39,6 +39,7 @@ async def observing(site: Site) -> AsyncIterator[None]:
                 from unbatch.api.observing.trace_export import tracing
 
                 observers.append(await stack.enter_async_context(tracing(site.scheme)))
+                site.is_traced = True
             # Neither stops the server, as a cluster may set the variables for all its programs.
             except ImportError as error:
                 log.error("OTEL_* asks for traces, which need pip install 'unbatch[otel]'. %s.", error)
@@ -72,7 +73,9 @@ def _begin(observers: list[Observer], exchange: Exchange) -> None:
         exchange.is_plain, exchange.on_end = False, partial(_end, waiting)
 
 
-def _end(waiting: list[OnEnd], exchange: Exchange, status: int, header_lines: bytes, body: Body) -> None:
+def _end(
+    waiting: list[OnEnd], exchange: Exchange, status: int, header_lines: bytes, body: Body | None
+) -> None:
     ending = Ending.of_reply(status, header_lines, body)
     for on_end in waiting:
         on_end(exchange, ending)

@@ -12,7 +12,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
-from unbatch.api.http.heads import start_keeping
 from unbatch.api.observing.traces import Traces
 from unbatch.engine.running import batch_watchers
 
@@ -40,7 +39,6 @@ async def tracing(scheme: str) -> AsyncIterator[Traces]:
         scheme,
         is_rationed=isinstance(sampling.sampler, ParentBased),
     )
-    start_keeping(b"traceparent", b"tracestate")
     batch_watchers.append(traces.on_batch)
     try:
         yield traces

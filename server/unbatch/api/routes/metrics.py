@@ -18,7 +18,7 @@ from prometheus_client.utils import floatToGoString
 from unbatch.api.routes.dependencies import Service, TheService
 from unbatch.api.routes.worker_metrics import own_metrics, usage_metrics
 from unbatch.core.log_relay import dropped_lines
-from unbatch.engine.repository import Served
+from unbatch.engine.repository import Repository, Served
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Histogram, Stats
 from unbatch.workers.model_worker import ModelWorker
@@ -75,6 +75,7 @@ class _ServerCollector(Collector):
         yield from self._of_workers(_Series(model for model in loaded if isinstance(model, ServedModel)))
         yield from _of_streams(_Series(model for model in loaded if model.signature.streams))
         yield from usage_metrics(_workers_of(service))
+        yield from _of_versions(service.repository)
         yield self._refusals()
         yield CounterMetricFamily("unbatch_dropped_log_lines", "Output that nobody read.", dropped_lines())
         yield GaugeMetricFamily("unbatch_ready", "1 if the readiness probe passes.", service.is_ready)
@@ -158,6 +159,21 @@ class _Series:
 def _workers_of(service: Service) -> list[ModelWorker]:
     models = service.repository.loaded.values()
     return [worker for model in models if isinstance(model, ServedModel) for worker in model.workers.ready]
+
+
+def _of_versions(repository: Repository) -> Iterator[Metric]:
+    def share(model: Served) -> float:
+        return repository.traffic_of(model.signature.name).get(model.signature.address, 0.0)
+
+    versions = _Series(model for model in repository.served if model.signature.is_versioned)
+    yield versions.gauge("traffic_share", "Its fraction of the requests that name no version.", share)
+    last = repository.last_reload
+    yield GaugeMetricFamily(
+        "unbatch_last_reload_successful", "0 if any model failed to reload.", not (last and last.failures)
+    )
+    yield GaugeMetricFamily(
+        "unbatch_last_reload_timestamp_seconds", "When the last reload ended.", last.ended_at if last else 0
+    )
 
 
 def _of_streams(series: _Series) -> Iterator[Metric]:
