@@ -11,6 +11,7 @@ from unbatch.api.http.listener import Listener, raise_descriptor_limit
 from unbatch.api.http.site import Site
 from unbatch.api.inference.large import LargeMessages
 from unbatch.api.inference.router import Router
+from unbatch.api.observing.observers import observing
 from unbatch.api.settings import ServerSettings
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
@@ -41,6 +42,7 @@ async def serve(
 
         app = create_app(Service(site, repository))
         site.turn.handle = Router(repository, large, partial(answer, app)).handle
+        await stack.enter_async_context(observing(site))
         listener = Listener(site, app)
         # Liveness is answered while the models load, which may take minutes.
         stack.push_async_callback(_stop_listening, listener, asyncio.create_task(listener.serve(sockets)))

@@ -44,6 +44,10 @@ def _check_root_path(path: str) -> str:
     return plain
 
 
+def _lower(value: object) -> str:
+    return str(value).lower()
+
+
 class ServerSettings(Settings):
     host: str = "127.0.0.1"
     """The address to listen on. 0.0.0.0 opens the server to the network, and :: to IPv6 as well."""
@@ -103,6 +107,14 @@ class ServerSettings(Settings):
 
     log_format: Literal["text", "json"] = "text"
     """text, or json for one object per line."""
+
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error", "critical"], BeforeValidator(_lower)
+    ] = "info"
+    """debug, info, warning, error or critical: the least that the server and its models log."""
+
+    access_log: bool = False
+    """Log a line for each request."""
 
     reload: bool = False
     """Load the models again when their files change."""

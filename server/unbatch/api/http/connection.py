@@ -59,6 +59,11 @@ class Connection(asyncio.Protocol):
         self._opened_at = self._progressed_at = time.monotonic()
         self._last_backlog = 0
 
+    @property
+    def peer(self) -> str:
+        address = self._transport.get_extra_info("peername")
+        return address[0] if isinstance(address, tuple) else "-"
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self.write = self._transport.write
@@ -224,6 +229,7 @@ class Connection(asyncio.Protocol):
         self._state, self._refusal = State.DISCARDING, None
         exchange.connection, exchange.is_plain, exchange.is_last = self, False, True
         self._site.refusals_by_status[error.status] += 1
+        self._site.observe(exchange)
         exchange.reply(*error_reply(error))
         # Closing while the client is still sending would reset the connection, and lose the reply.
         if self._transport.can_write_eof():

@@ -14,6 +14,7 @@ from unbatch_client.wire.codec import Buffer
 log = logging.getLogger("unbatch")
 
 SMALL_BYTES = 2**16  # a body up to this size is cheap to copy, and isn't counted against any budget
+HUNG_UP = 499  # nginx's status for a request whose caller left
 
 _REPLY = b"%b%bcontent-length: %d\r\nx-request-id: %b\r\n\r\n%b"
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}
@@ -40,6 +41,10 @@ class Writer(Protocol):
     """An HTTP connection, or a gRPC call."""
 
     @property
+    def peer(self) -> str:
+        """The caller's address."""
+
+    @property
     def write(self) -> Callable[[bytes], None]:
         """Only for a plain exchange."""
 
@@ -64,6 +69,9 @@ class Exchange(HttpRequest, gc=False, eq=False):
     is_last: bool = False  # the connection closes after its reply
     cors_lines: bytes = b""
     budgeted_bytes: int = 0  # its share of max_buffered_bytes
+    # For the access log and traces. An exchange that they observe is not plain.
+    on_end: "Callable[[Exchange, int, bytes, Body | None], None] | None" = None  # a stream has no body
+    model_labels: dict[str, str] | None = None
 
     def reply(self, status: int, header_lines: bytes, body: Body) -> None:
         reply_to_each([self], status, [header_lines], [body])
@@ -74,6 +82,8 @@ class Exchange(HttpRequest, gc=False, eq=False):
         self.connection = self.on_hang_up = None
         if was_open and on_hang_up:
             on_hang_up(self)
+        if was_open and self.on_end:
+            self.on_end(self, HUNG_UP, b"", b"")
 
     def explain(self, error: BaseException) -> UnbatchError:
         """What the client may be told. An error that we didn't raise on purpose goes to the log instead."""
@@ -100,6 +110,8 @@ def reply_to_each(
         else:
             exchange.on_hang_up = None
             connection.write_and_go_on(exchange, status, lines, body)
+            if exchange.on_end:
+                exchange.on_end(exchange, status, lines, body)
     list(map(operator.call, writes, texts))
 
 

@@ -52,6 +52,8 @@ class RequestReader:
         self.on_message_begin = partial(self._url_parts.append, b"")
         self.on_url = self._url_parts.append
         self._headers: dict[bytes, bytes] = {}
+        if site.is_traced:
+            self.on_header = self._keep_header  # type: ignore[method-assign]
         self._repeats = 0
         self._pieces: list[bytes] = []  # of the body, from the current read
         self.on_body = self._pieces.append
@@ -169,6 +171,10 @@ class RequestReader:
     def _start_parser(self) -> None:
         self._parser = httptools.HttpRequestParser(self)
         self._parse = self._parser.feed_data
+
+    def _keep_header(self, name: bytes, value: bytes) -> None:
+        if self._headers.setdefault(name.lower(), value) is not value:
+            self._join_header(name.lower(), value)
 
     def _join_header(self, name: bytes, value: bytes) -> None:
         """Lines with the same name are one list."""

@@ -44,7 +44,7 @@ class Shortcut:
         self._reader = reader
         self._turn = site.turn
         takes_any_length = site.budget.uncounted_body_bytes >= 10**_LENGTH_DIGITS
-        self._max_bytes = reader.small_bytes if takes_any_length else 0
+        self._max_bytes = reader.small_bytes if takes_any_length and not site.is_traced else 0
         self._waiting_head: re.Match[bytes] | None = None  # some clients write the body separately
         # llhttp's callbacks. They run no Python.
         self._events: list[bytes] = []

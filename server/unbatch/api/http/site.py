@@ -53,3 +53,6 @@ class Site:
         self.turn = Turn()
         self.is_draining = False
         self.refusals_by_status: Counter[int] = Counter()
+        self.is_traced = False  # then no header may be skipped
+        # Shows the access log and traces a request that is refused before it can reach `turn.handle`.
+        self.observe: Callable[[Exchange], None] = lambda _: None

@@ -15,6 +15,7 @@ from unbatch.core.rows import BatchIndex
 from unbatch.engine.door import Door, Timing
 from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.models.request import Request
+from unbatch.workers.monitor import model_labels
 from unbatch_client.errors import TooLarge, UnbatchError
 
 _SERVER_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f, batch;desc=%d\r\n"
@@ -37,6 +38,7 @@ class Endpoint:
     ) -> None:
         self._is_current = is_current  # until a reload replaces the model
         self._model: Door = AnyShapes(model) if model.signature.input_dims else model
+        self._labels = model_labels(model.signature)
         self._codec = codec
         self._large = large
         self._reroute = reroute
@@ -94,6 +96,7 @@ class Endpoint:
 
     def _decodes_here(self, exchange: Exchange) -> bool:
         """If the answer is no, the exchange has been seen to."""
+        exchange.model_labels = self._labels
         try:
             if self._large.is_quick_to_decode(exchange):
                 return True
@@ -177,8 +180,11 @@ class Endpoint:
         reply_to_each(exchanges, 200, header_lines, replies.bodies)
 
     def _usual_lines(self, timing: Timing) -> bytes:
-        line = _SERVER_TIMING % (timing.queue_s * 1e3, timing.compute_s * 1e3, timing.batch_size)
-        return line + self._version_line
+        return timing_line(timing) + self._version_line
+
+
+def timing_line(timing: Timing) -> bytes:
+    return _SERVER_TIMING % (timing.queue_s * 1e3, timing.compute_s * 1e3, timing.batch_size)
 
 
 def version_line(model: Door) -> bytes:
