@@ -1,12 +1,14 @@
 """One table means the same in every form that clients give it."""
 
 import json
+import math
 
 import pytest
 
 import unbatch
 from tests.support.serving import tensor
 from tests.support.wire import http_request
+from unbatch.api.protocols.invocations import Invocations
 from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.models.definition import definition_of
@@ -18,9 +20,11 @@ def signature_of(inputs, **defaults):
     return definition_of(model(lambda **inputs: None)).signature
 
 
-def read(protocol, signature, body, way="decode"):
+def read(protocol, signature, body, way="decode", content_type=b"text/csv"):
     """Each input's values, without their shape once that is known to be the model's."""
-    codec, http = protocol(signature, Decoder()), http_request(json.dumps(body).encode())
+    codec = protocol(signature, Decoder())
+    http = http_request(body if isinstance(body, bytes) else json.dumps(body).encode())
+    http.headers[b"content-type"] = content_type if isinstance(body, bytes) else b"application/json"
     request, _ = codec._decode_exact([http])[0] if way == "quick" else getattr(codec, way)(http)
     arrays = request.arrays(signature)
     for name, array in arrays.items():
@@ -54,10 +58,24 @@ def infer_forms(city, rooms):
     ]
 
 
-def every_form(city, rooms):
-    return [(PredictWithUploads, body) for body in predict_forms(city, rooms)] + [
-        (V2, body) for body in infer_forms(city, rooms)
+def frame_forms(city, rooms):
+    rows = [[7, r, c] for c, r in zip(city, rooms, strict=True)]
+    columns = ["id", "Rooms", "city"]
+    return [
+        {"dataframe_split": {"columns": columns, "data": rows, "index": list(range(len(rows)))}},
+        {"dataframe_split": {"columns": [0, 1], "data": list(zip(city, rooms, strict=True))}},
+        {"dataframe_records": [dict(zip(columns, row, strict=True)) for row in rows]},
+        list(zip(city, rooms, strict=True)),
     ]
+
+
+def every_form(city, rooms):
+    forms = {
+        PredictWithUploads: [predict_forms],
+        V2: [infer_forms],
+        Invocations: [predict_forms, frame_forms],
+    }
+    return [(protocol, body) for protocol in forms for each in forms[protocol] for body in each(city, rooms)]
 
 
 @pytest.fixture(params=[("str", "float32"), ("str[1]", "float32[1]"), ("str", "float32[1]")], ids=str)
@@ -164,3 +182,76 @@ def test_an_input_marked_as_base64_is_decoded():
     assert read(V2, signature_of({"x": "str"}), body("aGk=")) == {"x": ["hi"]}
     with pytest.raises(unbatch.InvalidArgument, match="not base64"):
         read(V2, signature_of({"x": "bytes"}), body("é"))
+
+
+@pytest.mark.parametrize("protocol", [PredictWithUploads, Invocations])
+@pytest.mark.parametrize(
+    ("body", "content_type"),
+    [
+        ("city,rooms\nMálaga,2.5\nLima,3\n".encode(), b"text/csv"),
+        ("Málaga,2.5\nLima,3".encode(), b"Text/CSV; header=absent"),
+        ("Rooms;City\r\n2,5;Málaga\r\n3;Lima\r\n".encode("utf-8-sig"), b"application/csv"),
+        ("city,rooms\nMálaga,2.5\nLima,3".encode("cp1252"), b'text/csv; charset="Windows-1252"'),
+        ("city\trooms\nMálaga\t2.5\nLima\t3".encode("utf-16"), b"text/tab-separated-values"),
+    ],
+)
+def test_a_csv_body(inputs, protocol, body, content_type):
+    table = read(protocol, signature_of(inputs), body, content_type=content_type)
+
+    assert table == {"city": ["Málaga", "Lima"], "rooms": [2.5, 3]}
+
+
+def test_an_empty_cell_in_an_optional_column_is_its_default(inputs):
+    table = read(Invocations, signature_of(inputs, rooms=0.5), b"city,rooms\nOslo,\nLima,inf")
+
+    assert table == {"city": ["Oslo", "Lima"], "rooms": [0.5, math.inf]}
+
+
+@pytest.mark.parametrize("spec", ["int8[3]", "int8[n]", "int8[3,batch]"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"c,b,a\n1,2,3\n4,5,6",
+        b"1,2,3\n4,5,6",
+        {"dataframe_split": {"columns": ["c", "b", "a"], "data": [[1, 2, 3], [4, 5, 6]]}},
+        {"dataframe_split": {"data": [[1, 2, 3], [4, 5, 6]]}},
+        {"dataframe_records": [{"c": 1, "b": 2, "a": 3}, {"a": 6, "b": 5, "c": 4}]},
+        {"dataframe_records": [{"x": [1, 2, 3]}, {"x": [4, 5, 6]}]},
+    ],
+)
+def test_one_vector_input_takes_all_the_columns_in_order(spec, body):
+    values = [1, 4, 2, 5, 3, 6] if "batch" in spec else [1, 2, 3, 4, 5, 6]
+
+    assert read(Invocations, signature_of({"x": spec}), body) == {"x": values}
+
+
+def test_a_frame_has_nan_for_what_is_missing_and_base64_for_bytes():
+    signature = signature_of({"image": "bytes", "tag": "str"}, tag="?")
+    body = {"dataframe_split": {"columns": ["image", "tag"], "data": [["/wA=\n", math.nan]]}}
+
+    assert read(Invocations, signature, body) == {"image": [b"\xff\0"], "tag": ["?"]}
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "status", "cause"),
+    [
+        (b"city,rooms\nOslo,2\nLima,many", b"text/csv", 400, "Line 3: Input 'rooms'"),
+        (b"", b"text/csv", 400, "empty"),
+        (b"city,rooms\nM\xe1laga,2", b"text/csv", 400, "name its encoding"),
+        (b"Oslo,2", b"text/csv; charset=punycode", 400, "can't be read as 'punycode'"),
+        (b"Oslo,2", b"application/x-www-form-urlencoded", 415, "Content-Type: text/csv"),
+        (b"[[", b"application/json", 400, "not valid JSON"),
+        ({"instances": [], "inputs": []}, None, 400, "exactly one of"),
+        ({"dataframe_split": [1]}, None, 400, "Expected `object`, got `array`"),
+        ({"dataframe_split": {"columns": ["city", "rooms"], "data": [[1]]}}, None, 400, "Row 0 is"),
+        ({"dataframe_records": [{"city": "Oslo"}]}, None, 400, "No column is named 'rooms'"),
+        ({"dataframe_records": [{f"c{at}": 1} for at in range(99)]}, None, 400, "few of their columns"),
+        ({"inputs": {}, "params": [1]}, None, 400, "one object"),
+    ],
+)
+def test_a_bad_table_is_refused_by_its_cause(body, content_type, status, cause):
+    signature = signature_of({"city": "str", "rooms": "float32"})
+    with pytest.raises(unbatch.InvalidArgument, match=cause) as raised:
+        read(Invocations, signature, body, content_type=content_type)
+
+    assert raised.value.status == status

@@ -1,11 +1,16 @@
 #!/usr/bin/env bash
-# Installs kserve's and Cohere's clients into DIRECTORY/venv, and Triton's perf_analyzer as DIRECTORY/perf_analyzer.
+# Installs kserve's, Cohere's and MLflow's clients into DIRECTORY/venv, PyTriton's into DIRECTORY/pytriton,
+# and Triton's perf_analyzer as DIRECTORY/perf_analyzer.
 set -euo pipefail
 mkdir -p "$1"
 cd "$1"
 
 "${PYTHON:-python3}" -m venv venv
-venv/bin/pip install --quiet 'kserve==0.21.*' 'cohere==7.*' psutil pytest pytest-asyncio
+venv/bin/pip install --quiet 'kserve==0.21.*' 'cohere==7.*' 'mlflow-skinny==3.*' pandas psutil pytest pytest-asyncio
+
+# It needs an older NumPy and a newer protobuf than the others do.
+"${PYTHON:-python3}" -m venv pytriton
+pytriton/bin/pip install --quiet 'nvidia-pytriton==0.7.*'
 
 # The platform is stated because, on an older glibc, pip would pick an empty placeholder.
 venv/bin/pip install --quiet --upgrade --target wheel --no-deps --only-binary :all: \

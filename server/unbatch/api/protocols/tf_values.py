@@ -20,6 +20,8 @@ _encode_json = msgspec.json.Encoder().encode
 
 def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
     """Raises a ValueError that continues a sentence begun with the tensor's name."""
+    if isinstance(values, np.ndarray):  # a CSV table's column, which has its type already
+        return values
     if datatype.is_json:
         decoder.check_string_count(len(values) if isinstance(values, list) else 1)
         return convert(values, datatype)

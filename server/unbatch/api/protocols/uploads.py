@@ -1,6 +1,6 @@
-"""Predict for files: a form with a part for each input, or a body that is itself one file.
+"""Predict for files: a form with a part for each input, a CSV table, or a body that is itself one file.
 
-Either is read as a list of instances, and answered in the row form.
+Each is read as a list of instances, and answered in the row form.
 """
 
 import json
@@ -16,6 +16,7 @@ from unbatch.api.http.messages import HttpRequest
 from unbatch.api.protocols.codec import check_quick, refuse_binary
 from unbatch.api.protocols.multipart import chunks, read_form
 from unbatch.api.protocols.options import COUNTS, read_texts
+from unbatch.api.protocols.tables import read_csv_body
 from unbatch.api.protocols.tf import Predict, ReplyOptions
 from unbatch.api.protocols.tf_request import read_request
 from unbatch.models.request import Request
@@ -24,9 +25,11 @@ from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.json_text import parse_json
 from unbatch_client.wire.media import is_media_type
 
+CSV_TYPE = "text/csv"
 FORM_TYPE = "multipart/form-data"
 
 _CONTENT_TYPE = b"content-type"
+_CSV_TYPES = (CSV_TYPE, "application/csv", "text/tab-separated-values")
 _SNIFFED_BYTES = 64
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|$)')
 
@@ -55,33 +58,50 @@ def form_flags(signature: Signature) -> str:
 class PredictWithUploads(Predict):
     """No upload is read by `_decode_exact`, so ordinary JSON never pays for a look at its Content-Type."""
 
+    _unknown_type_error = InvalidArgument
+
     def json_bytes(self, http: HttpRequest) -> int:
         return 0 if self._is_form(http) or self._is_file(http) else super().json_bytes(http)
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         refuse_binary(http)
         if self._is_form(http):
-            boundary = parse_options_header(http.headers[_CONTENT_TYPE])[1].get(b"boundary", b"")
-            return self._from_parts(http, read_form(http.body, boundary.strip(), self.decoder))
+            return self._from_parts(http, read_form(http.body, _type_option(http, b"boundary"), self.decoder))
+        if _media_type(http) in _CSV_TYPES and not _looks_like_json(http):
+            charset = _type_option(http, b"charset").decode("latin-1")
+            return self._in_rows(http, read_csv_body(self.signature, http.body, charset, self.decoder), None)
         if self._is_file(http):
             if not http.body:
                 raise InvalidArgument(f"The body is empty. {self._advice(http)}")
             return self._from_parts(http, {self.signature.main_input or "": [b"".join(chunks(http.body))]})
         try:
-            return super()._decode_any(http)
+            return self._decode_json(http)
         except InvalidArgument as error:
             if _looks_like_json(http):
                 raise
-            cause = str(error)
+            cause, media_type = str(error), _media_type(http)
+            claims_json = media_type in ("", "application/json")
             if _looks_binary(http):  # what a JSON parser made of it would only mislead
-                cause = f"The body is not JSON, and its Content-Type is {brief(_media_type(http))}."
-            raise InvalidArgument(f"{cause} {self._advice(http)}") from None
+                typed = "" if claims_json else f", and its Content-Type is {brief(media_type)}"
+                cause = f"The body is not JSON{typed}."
+            kind = InvalidArgument if claims_json else self._unknown_type_error
+            raise kind(f"{cause} {self._advice(http)}") from None
+
+    def _decode_json(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
+        return super()._decode_any(http)
+
+    def _in_rows(
+        self, http: HttpRequest, message: dict[str, Any], parameters: dict[str, Any] | None
+    ) -> tuple[Request, ReplyOptions]:
+        make = partial(self._request, http, parameters=parameters)
+        request = read_request(self.signature, message, self.decoder, make)
+        return request, ReplyOptions(in_rows=True, is_single=False)
 
     def _is_form(self, http: HttpRequest) -> bool:
         return _media_type(http) == FORM_TYPE and not _looks_like_json(http)
 
     def _is_file(self, http: HttpRequest) -> bool:
-        is_media = is_media_type(_media_type(http))
+        is_media = is_media_type(kind := _media_type(http)) or kind == "application/x-image"  # SageMaker's
         return is_media and takes_one_file(self.signature) and not _looks_like_json(http)
 
     def _from_parts(self, http: HttpRequest, parts: dict[str, list[bytes]]) -> tuple[Request, ReplyOptions]:
@@ -106,9 +126,7 @@ class PredictWithUploads(Predict):
         if len(set(row_counts.values())) > 1:
             raise InvalidArgument(f"The form needs each input once for each row, but has {row_counts}.")
         instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        make = partial(self._request, http, parameters=read_texts(signature, texts, "form"))
-        request = read_request(signature, {"instances": instances or [{}]}, self.decoder, make)
-        return request, ReplyOptions(in_rows=True, is_single=False)
+        return self._in_rows(http, {"instances": instances or [{}]}, read_texts(signature, texts, "form"))
 
     def _is_left_blank(self, name: str, contents: list[bytes]) -> bool:
         """A web page sends an empty part for a field that wasn't filled in. Only text can really be empty."""
@@ -145,12 +163,17 @@ class PredictWithUploads(Predict):
         example_url = shlex.quote(f"{host}/v1/models/{signature.name}/example")
         return (
             f"Model {signature.name!r} has no bytes input to take a file. "
-            f"Send JSON like this: curl {example_url} | curl {url} -d @-"
+            f"Send a table with 'Content-Type: {CSV_TYPE}', or JSON like this: "
+            f"curl {example_url} | curl {url} -d @-"
         )
 
 
 def _media_type(http: HttpRequest) -> str:
     return http.headers.get(_CONTENT_TYPE, b"").partition(b";")[0].strip().lower().decode("latin-1")
+
+
+def _type_option(http: HttpRequest, name: bytes) -> bytes:
+    return parse_options_header(http.headers[_CONTENT_TYPE])[1].get(name, b"").strip()
 
 
 def _looks_like_json(http: HttpRequest) -> bool:

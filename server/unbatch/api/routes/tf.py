@@ -1,4 +1,4 @@
-"""The routes of TF Serving's REST API and KServe's v1, apart from predict."""
+"""The routes of TF Serving's REST API, of KServe's v1 and of /invocations' clients, apart from predict."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from fastapi.responses import JSONResponse
 
 from unbatch.api.protocols import openai
 from unbatch.api.protocols.tf_metadata import model_metadata, version_status
+from unbatch.api.routes import v2
 from unbatch.api.routes.dependencies import TheAddress, TheModel, TheService
 
 router = APIRouter(tags=["TF Serving"])
@@ -16,6 +17,12 @@ router = APIRouter(tags=["TF Serving"])
 async def alive() -> dict[str, str]:
     """Liveness, as KServe's v1 clients ask for it."""
     return {"status": "alive"}
+
+
+@router.get("/ping")
+async def ping(service: TheService) -> Response:
+    """The same as /v2/health/ready, where MLflow and SageMaker look for it."""
+    return await v2.ready(service)
 
 
 @router.get("/v1/models/{model:path}/metadata")
