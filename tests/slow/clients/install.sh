@@ -6,7 +6,7 @@ mkdir -p "$1"
 cd "$1"
 
 "${PYTHON:-python3}" -m venv venv
-venv/bin/pip install --quiet 'kserve==0.21.*' 'cohere==7.*' 'mlflow-skinny==3.*' pandas psutil pytest pytest-asyncio
+venv/bin/pip install --quiet 'kserve==0.21.*' 'cohere==7.*' 'mlflow-skinny==3.*' pandas scipy psutil pytest pytest-asyncio
 
 # It needs an older NumPy and a newer protobuf than the others do.
 "${PYTHON:-python3}" -m venv pytriton
