@@ -15,6 +15,7 @@ from unbatch.api.inference.streams import StreamingEndpoint
 from unbatch.api.protocols.addressing import only_suitable, read_model_name, usual_model_name
 from unbatch.api.protocols.codec import QUICK_JSON_BYTES, Codec
 from unbatch.api.protocols.generate import Generate, GenerateStream
+from unbatch.api.protocols.invocations import ENDPOINT_PATH, INVOCATIONS_PATH, Invocations, target_name
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
 from unbatch.api.protocols.rerank import RERANK_PATHS, Rerank
 from unbatch.api.protocols.tasks import TaskCodec
@@ -30,6 +31,7 @@ PATHS: dict[type[Codec[Any]], str] = {
     V2: "/v2/models/{}/infer",
     Generate: "/v2/models/{}/generate",
     GenerateStream: "/v2/models/{}/generate_stream",
+    Invocations: ENDPOINT_PATH,
 }
 # The protocols whose body may name it.
 TASKS: dict[str, type[TaskCodec[Any]]] = {
@@ -52,12 +54,13 @@ class Router:
         self._repository = repository
         self._large = large
         self._other_routes = other_routes
-        self._models: Mapping[str, Door] = {}  # that the next five were made for
+        self._models: Mapping[str, Door] = {}  # that the next six were made for
         self._endpoints: dict[tuple[type[Codec[Any]], Door], Endpoint] = {}
         self._by_path: dict[bytes, Endpoint] = {}
         self._spread_by_path: dict[bytes, tuple[type[Codec[Any]], str]] = {}  # names whose versions share
         self._by_task: dict[bytes, dict[str | None, Endpoint]] = {}  # by path, and then by name
         self._suitable: dict[type[TaskCodec[Any]], list[str]] = {}
+        self._main_names: list[str] = []
 
     def handle(self, exchanges: list[Exchange]) -> None:
         if self._models is not self._repository.models:
@@ -75,6 +78,7 @@ class Router:
         repository = self._repository
         self._models, self._endpoints, self._by_path, self._spread_by_path = repository.models, {}, {}, {}
         self._suitable = {task: suitable_names(repository, task) for task in TASKS.values()}
+        self._main_names = [model.signature.name for model in repository.main_models]
         for model in repository.served:
             for protocol in _PROTOCOLS:
                 codec = protocol(model.signature, self._large.quick_decoder)
@@ -114,6 +118,9 @@ class Router:
             if task := TASKS.get(path):
                 protocol = task
                 return self._by_name_in_body(task, exchange)
+            if path == INVOCATIONS_PATH:
+                protocol = Invocations
+                return self._endpoint(protocol, target_name(exchange, self._main_names))
             for candidate, pattern in _PATTERNS.items():
                 if match := pattern.fullmatch(path):
                     protocol = candidate
