@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from unbatch.api.routes.ui.activity import Activity, between, read
+from unbatch.api.routes.ui.activity import Activity, between, overhead_share, read
 from unbatch.api.routes.ui.advice import Workload, advise, bottleneck
 from unbatch.engine.door import Timing
 from unbatch.engine.served import Status
@@ -36,6 +36,7 @@ def test_figures_cover_only_what_happened_between_two_readings():
         in_flight=2,
         waiting_share=0.25,
         batch_rows=4,
+        batch_s=1,
         padding_share=0.2,
         busy_workers=1.5,
         queued_rows=7,
@@ -55,6 +56,14 @@ def test_percentiles_are_within_a_tenth_of_the_truth(median_s):
     assert stats.latency_s.counts == np.histogram(latencies_s, [0, *stats.latency_s.bounds, 1e9])[0].tolist()
 
 
+@pytest.mark.parametrize(("fixed_s", "rows", "share"), [(0, 10, 0), (30, 10, 0.75), (0, 1, 1)])
+def test_overhead_is_the_part_of_a_batch_that_does_not_grow_with_it(fixed_s, rows, share):
+    stats = Stats()
+    stats.count_batch(1, 1, 0, duration_s=fixed_s + 1)
+
+    assert overhead_share(stats, Activity(batch_rows=rows, batch_s=fixed_s + rows)) == pytest.approx(share)
+
+
 def sentence(figures, http_share=0.1, settings=None, **traits):
     activity = Activity(**figures)
     return advise(activity, Workload("m", ModelSettings(**settings or {}), activity, **traits), http_share)
@@ -67,13 +76,15 @@ def sentence(figures, http_share=0.1, settings=None, **traits):
         ({"failed_per_s": 5, "busy_workers": 0.1}, {}, "No request is being answered"),
         (CROWD, {"http_share": 0.95}, "HTTP process is the limit, at 95%"),
         (CROWD | {"in_flight": 0.9}, {"http_share": 0.95}, "callers are the limit"),
-        (CROWD, {"settings": {"workers": 4}}, "callers are the limit, and the model's workers are busy 25%"),
+        (CROWD, {"settings": {"workers": 4}}, "callers are the limit, and the model is busy 25%"),
         (CROWD, {}, "batches of 20 out of 64"),
         (CROWD | {"batch_rows": 63}, {}, "a higher max_batch_size"),
-        (CROWD | {"batch_rows": 63}, {"is_per_row": True}, "of the time: more workers"),
+        (CROWD | {"batch_rows": 63}, {"overhead_share": 0.05}, "would gain little: more workers"),
+        (CROWD | {"in_flight": 0.9, "batch_rows": 64}, {}, "model is the limit"),
+        (CROWD | {"in_flight": 0, "answered_per_s": 0}, {"streams": True}, "model is the limit"),
         (CROWD | {"batch_rows": 1}, {"is_unbatched": True}, "requests run alone"),
-        (CROWD | {"padding_share": 0.7}, {}, "70% of what they compute is padding"),
-        ({"busy_workers": 1, "queued_rows": 9}, {}, "workers are the limit"),
+        (CROWD | {"padding_share": 0.7}, {}, "70% of what it computes is padding"),
+        ({"busy_workers": 1, "queued_rows": 9}, {}, "model is the limit"),
         (CROWD | {"busy_workers": 0.2, "shed_per_s": 9}, {}, "longer deadlines"),
         (
             CROWD | {"busy_workers": 0.2, "waiting_share": 0.9},

@@ -7,12 +7,14 @@ from fastapi.openapi.utils import get_openapi
 
 from unbatch.api.inference.router import PATHS, TASKS
 from unbatch.api.protocols import tf_metadata, v2_metadata
+from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.openai import Embeddings
 from unbatch.api.protocols.rerank import Rerank
 from unbatch.api.protocols.tei import Embed
 from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.api.protocols.v2 import V2
 from unbatch.api.routes.dependencies import Service
+from unbatch.api.routes.examples import flat_example
 from unbatch.api.routes.json_schemas import PredictSchemas
 from unbatch.api.routes.upload_schemas import upload_bodies
 
@@ -31,6 +33,10 @@ _ROUTES_BY_MODEL = (
         "Runs a model on JSON or binary tensors. The `Server-Timing` header says how the time was spent.",
         v2_metadata.example_body,
     ),
+)
+_STREAMING_ROUTES = (
+    (Generate, "Run {}", "Runs a model on one example, and joins its chunks."),
+    (GenerateStream, "Stream {}", "Sends each chunk as a server-sent event. This page waits for the last."),
 )
 _TASK_TEXTS = {
     Embeddings: ("OpenAI", "Turns each string into a vector."),
@@ -52,6 +58,14 @@ def describe_api(app: FastAPI, service: Service) -> dict[str, Any]:
         path.format(name): _post(tag, f"Run {name}", description, {name: example_of(signature)})
         for path, tag, description, example_of in _ROUTES_BY_MODEL
         for name, signature in signatures.items()
+    }
+    inference |= {
+        PATHS[protocol].format(name): _post(
+            "Triton's generate", summary.format(name), text, {name: flat_example(signature)}
+        )
+        for protocol, summary, text in _STREAMING_ROUTES
+        for name, signature in signatures.items()
+        if signature.streams
     }
     schemas = PredictSchemas()
     for name, signature in signatures.items():

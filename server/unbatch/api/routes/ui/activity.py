@@ -23,6 +23,7 @@ class Totals(NamedTuple):
     queue_s: float
     batches: float
     batch_rows: float
+    compute_s: float
     elements: float
     padding_elements: float
     busy_s: float
@@ -44,6 +45,7 @@ class Activity(msgspec.Struct, frozen=True):
     in_flight: float = 0.0  # requests, on average
     waiting_share: float = 0.0  # of latency, before the first batch
     batch_rows: float | None = None  # the mean
+    batch_s: float = 0.0
     padding_share: float = 0.0
     busy_workers: float = 0.0
     queued_rows: int = 0
@@ -60,6 +62,7 @@ def read(stats: Stats, status: Status, now: float) -> Reading:
         queue_s=stats.queue_s.total,
         batches=sum(stats.batch_rows.counts),
         batch_rows=stats.batch_rows.total,
+        compute_s=stats.compute_s.total,
         elements=stats.elements,
         padding_elements=stats.padding_elements,
         busy_s=status.busy_s,
@@ -80,10 +83,24 @@ def between(first: Reading, last: Reading) -> Activity:
         in_flight=gained.latency_s / elapsed_s,
         waiting_share=gained.queue_s / (gained.latency_s or 1),
         batch_rows=gained.batch_rows / gained.batches if gained.batches else None,
+        batch_s=gained.compute_s / (gained.batches or 1),
         padding_share=gained.padding_elements / (gained.elements or 1),
         busy_workers=gained.busy_s / elapsed_s,
         queued_rows=last.queued_rows,
     )
+
+
+def overhead_share(stats: Stats, activity: Activity) -> float:
+    """The part of a batch's time that doesn't grow with its rows. Larger batches can save no more.
+
+    It compares the batches of now with the smallest that have run, and is 1 if they are too alike to tell.
+    """
+    fewest_rows, rows = min(stats.batches_by_rows, default=0), activity.batch_rows or 0
+    if not fewest_rows or rows < 2 * fewest_rows or not activity.batch_s:
+        return 1.0
+    smallest_s = stats.compute_s_by_rows[fewest_rows] / stats.batches_by_rows[fewest_rows]
+    row_s = (activity.batch_s - smallest_s) / (rows - fewest_rows)
+    return 1 - rows * row_s / activity.batch_s
 
 
 def _percentiles_ms(counts: list[int], bounds_s: Sequence[float]) -> dict[str, float]:

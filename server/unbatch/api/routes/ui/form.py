@@ -6,9 +6,9 @@ from typing import Literal
 import msgspec
 from fastapi import APIRouter, Response
 
-from unbatch.api.protocols.tf_metadata import example_body
 from unbatch.api.protocols.uploads import file_inputs
 from unbatch.api.routes.dependencies import TheModel
+from unbatch.api.routes.examples import flat_example
 from unbatch.models.parameters import ParameterSpec
 from unbatch.models.signature import Signature
 
@@ -29,19 +29,16 @@ async def form(model: TheModel) -> Response:
 
 
 def form_fields(signature: Signature) -> list[Field]:
-    body = example_body(signature)
-    row, files = body["instances"][0], file_inputs(signature)
-    if len(signature.inputs) == 1 and not signature.json_inputs:
-        row = dict.fromkeys(signature.inputs, row)
+    example, files = flat_example(signature), file_inputs(signature)
     fields = []
     for name, spec in signature.inputs.items():
         if name in files:
             has_example = signature.example is not None or name in signature.defaults
-            fields.append(Field(name, str(spec), "file", _as_json(row[name]) if has_example else ""))
+            fields.append(Field(name, str(spec), "file", _as_json(example[name]) if has_example else ""))
         else:
-            fields.append(_field(name, str(spec), row[name], is_text=str(spec) == "str"))
+            fields.append(_field(name, str(spec), example[name], is_text=str(spec) == "str"))
     for name, parameter in signature.parameters.items():
-        value = body.get("parameters", {}).get(name, parameter.default)
+        value = example.get(name, parameter.default)
         is_text = not parameter.is_list and (parameter.kind is str or isinstance(value, str))
         fields.append(_field(name, type_text(parameter), value, is_text=is_text, is_parameter=True))
     return fields

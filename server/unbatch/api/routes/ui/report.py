@@ -2,14 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 
 from unbatch.api.routes.dependencies import Service
-from unbatch.api.routes.ui.activity import Activity, Reading, between, read
+from unbatch.api.routes.ui.activity import Activity, Reading, between, overhead_share, read
 from unbatch.api.routes.ui.advice import Workload, advise, bottleneck
 from unbatch.api.routes.ui.form import type_text
 from unbatch.engine.catalog import Entry
@@ -96,7 +96,7 @@ def _describe(entry: Entry, activities: Mapping[Served, Activity], http_share: f
     }
     if not (model := entry.model):
         return listing
-    activity, steps = activities.get(model), _workloads(model, activities)
+    activity, steps = activities.get(model), list(_workloads(model, activities))
     limit, is_pipeline = bottleneck(steps), isinstance(model, ServedPipeline)
     if not model.is_ready:
         advice = "It has no worker that is ready, so requests wait or are refused: the log has the cause."
@@ -106,7 +106,7 @@ def _describe(entry: Entry, activities: Mapping[Served, Activity], http_share: f
         "address": model.signature.address if model.is_served else None,
         "share": entry.share if model.signature.is_versioned else None,
         "signature": _signature_texts(model.signature),
-        "streams": getattr(model.signature, "streams", False),
+        "streams": model.signature.streams,
         "activity": activity,
         "advice": advice,
         "is_pipeline": is_pipeline,
@@ -124,24 +124,25 @@ def _describe(entry: Entry, activities: Mapping[Served, Activity], http_share: f
     }
 
 
-def _workloads(model: Served, activities: Mapping[Served, Activity]) -> list[Workload]:
+def _workloads(model: Served, activities: Mapping[Served, Activity]) -> Iterator[Workload]:
     """One for each step. A plain model is its own only step."""
     steps = (
         zip(model.steps, model.step_row_s, strict=True)
         if isinstance(model, ServedPipeline)
         else [(model, 0.0)]
     )
-    return [
-        Workload(
-            step.signature.name,
+    for step, row_s in steps:
+        signature, activity = step.signature, activities.get(step, Activity())
+        takes_rows_in_turn = signature.per_row and not signature.is_async
+        yield Workload(
+            signature.name,
             step.settings,
-            activities.get(step, Activity()),
-            is_per_row=step.signature.per_row,
+            activity,
+            overhead_share=0 if takes_rows_in_turn else overhead_share(step.stats, activity),
+            streams=signature.streams,
             is_unbatched=step.status.unbatched_reason is not None,
             row_s=row_s,
         )
-        for step, row_s in steps
-    ]
 
 
 def _stages(signature: Signature) -> list[int]:

@@ -8,6 +8,7 @@ const GAP_S = 5; // a line breaks where the page was hidden, or the server didn'
 const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 export const figure = (value) => (value == null ? "–" : rounded.format(value));
 export const percent = (share) => `${Math.round(share * 100)}%`;
+export const workersText = ({ workers }) => (workers > 1 ? `${workers} workers` : "one worker");
 
 const ofSteps = (model, read, name) =>
   Object.fromEntries(model.steps.map((step) => [model.is_pipeline ? step.name : name, read(step)]));
@@ -22,10 +23,10 @@ const CHARTS = [
     read: (model) => ofSteps(model, (step) => step.activity.batch_rows, "mean") },
   { title: "Queue, rows",
     read: (model) => ({
-      ...(model.is_pipeline && { entrance: model.activity.queued_rows }),
-      ...ofSteps(model, (step) => step.activity.queued_rows, "waiting") }) },
+      ...ofSteps(model, (step) => step.activity.queued_rows, "waiting"),
+      ...(model.is_pipeline && { "at the entrance": model.activity.queued_rows }) }) },
   { title: "Busy workers, %", max: 100,
-    read: (model) => ofSteps(model, (step) => Math.round(100 * step.busy_share), `of ${model.steps[0]?.workers}:`) },
+    read: (model) => ofSteps(model, (step) => Math.round(100 * step.busy_share), workersText(model.steps[0])) },
   { title: "HTTP process, % of a core", max: 100,
     read: (_, report) => ({ "all models": Math.round(100 * Math.min(1, report.http_share)) }) },
 ];
@@ -81,6 +82,7 @@ export function drawCharts(reports, { id }) {
       element("li", { className: colour }, `${name} `, element("b", {}, figure(now)))));
     chart.data.datasets = lines.map(({ name, colour }) => ({
       label: name,
+      clip: 2,
       borderColor: cssColour(colour),
       data: points.map(([x, values]) => ({ x, y: values[name] ?? NaN })),
     }));

@@ -39,7 +39,7 @@ export async function loadLibrary(name) {
 let asking = null; // one dialog answers all the calls that wait
 
 async function askForKey(wasWrong) {
-  const input = element("input", { type: "password", required: true, pattern: "[ -~]+", title: "ASCII" });
+  const input = element("input", { type: "password", required: true, pattern: "[ -~]+", autocomplete: "off" });
   const dialog = element("dialog", { className: "card", ariaLabel: "Sign in" },
     element("form", { method: "dialog" },
       element("p", {}, wasWrong ? "That key is wrong." : "This server needs its key."),

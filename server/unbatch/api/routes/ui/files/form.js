@@ -70,26 +70,30 @@ function indented(json) {
     : `${comma && ", "}${string}`);
 }
 
-function timingText(reply, elapsedMs) {
+function timingText(reply, elapsedMs, firstMs) {
   const [, queue, compute, batch] =
     reply.headers.get("Server-Timing")?.match(/queue;dur=([\d.]+), compute;dur=([\d.]+), batch;desc=(\d+)/) ?? [];
-  const inside = +batch ? `: ${figure(+queue)} ms queued, ${figure(+compute)} ms computing, in a batch of ${batch}` : "";
-  return `Status ${reply.status} in ${figure(elapsedMs)} ms${inside}. Request id ${reply.headers.get("X-Request-Id")}.`;
+  const detail = model.streams && reply.ok ? `, the first chunk after ${figure(firstMs)} ms`
+    : +batch ? `: ${figure(+queue)} ms queued, ${figure(+compute)} ms computing, in a batch of ${batch}` : "";
+  return `Status ${reply.status} in ${figure(elapsedMs)} ms${detail}. Request id ${reply.headers.get("X-Request-Id")}.`;
 }
 
+// Shows the answer as it arrives: JSON, or a line for each event of a stream.
 async function send(url, body, signal) {
-  const startedAt = performance.now();
+  const startedAt = performance.now(), answer = byId("answer");
   const reply = await call(url, { method: "POST", body, signal });
-  const isJson = reply.headers.get("Content-Type")?.startsWith("application/json");
+  const isStream = reply.headers.get("Content-Type")?.startsWith("text/event-stream");
   const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  let text = "";
+  let text = "", firstMs;
   for (let chunk; !(chunk = await reader.read()).done; ) {
+    firstMs ??= performance.now() - startedAt;
     if (text.length > MAX_SHOWN_CHARS) continue;
     text += chunk.value;
-    const start = text.slice(0, MAX_SHOWN_CHARS);
-    byId("answer").textContent = (isJson ? indented(start) : start) + (start === text ? "" : " …");
+    const start = text.length > MAX_SHOWN_CHARS ? `${text.slice(0, MAX_SHOWN_CHARS)} …` : text;
+    answer.textContent = isStream ? start.replaceAll("\n\n", "\n") : indented(start);
+    answer.scrollTop = isStream ? answer.scrollHeight : 0;
   }
-  byId("timing").textContent = timingText(reply, performance.now() - startedAt);
+  byId("timing").textContent = timingText(reply, performance.now() - startedAt, firstMs);
 }
 
 byId("stop").onclick = () => sending.abort();
@@ -108,8 +112,8 @@ byId("form").onsubmit = async (event) => {
   byId("answer").textContent = "";
   byId("timing").textContent = "Waiting…";
   byId("result").hidden = byId("stop").hidden = false;
-  await send(url, body, signal).catch((error) => {
-    if (signal === sending.signal) byId("timing").textContent = signal.aborted ? "Stopped." : `No answer: ${error.message}`;
+  await send(url, body, signal).catch(() => {
+    if (signal === sending.signal) byId("timing").textContent = signal.aborted ? "Stopped." : "The connection failed.";
   });
   byId("stop").hidden = signal === sending.signal;
 };

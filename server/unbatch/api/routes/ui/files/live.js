@@ -1,7 +1,7 @@
 // Asks for a report each second, and shows the model that the URL's fragment names.
 
 import { byId, darkMode, element, get, loadLibrary } from "./common.js";
-import { drawCharts, figure, HISTORY_MS, percent, restyleCharts } from "./charts.js";
+import { drawCharts, figure, HISTORY_MS, percent, restyleCharts, workersText } from "./charts.js";
 import { showForm } from "./form.js";
 
 const POLL_MS = 1000;
@@ -54,7 +54,7 @@ function stages(steps) {
     element("strong", {}, step.name),
     step.is_bottleneck ? element("span", { className: "badge" }, "bottleneck") : "",
     element("progress", { value: step.busy_share, ariaLabel: `${step.name} is busy` }),
-    element("small", {}, `${percent(step.busy_share)} busy · ${step.workers} worker${step.workers > 1 ? "s" : ""}`));
+    element("small", {}, `${percent(step.busy_share)} busy · ${workersText(step)}`));
   return [...Map.groupBy(steps, (step) => step.stage).values()].map((stage) => element("li", {}, ...stage.map(box)));
 }
 
@@ -62,7 +62,7 @@ function failureRows(failures) {
   return failures.map(({ time_ms, model, status, cause, request_id }) =>
     element("li", {},
       element("span", { className: "badge bad" }, String(status)),
-      element("span", {}, element("strong", {}, model), ` ${cause}`),
+      element("span", {}, element("strong", {}, model.replace("/versions/", " v")), ` · ${cause}`),
       element("time", {}, new Date(time_ms).toLocaleTimeString()),
       element("code", { title: "Request id" }, request_id)));
 }
