@@ -50,6 +50,8 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         "1;2,5;3\n4;5;6\n",
         "a,b,c\n1,2.5,3\n4,5,6\n",
         "My table,,,\n,a,b,c\n0,1,2.5,3\n1,4,5,6\n",
+        "name,a,b,c\nAda,1,2.5,3\nBo,4,5,6\n",
+        "id,pixel2,label,pixel0,pixel1\n1,3,7,1,2.5\n2,6,7,4,5\n",
         "id,x_10,X_2,x_9\na,3,1,2.5\nb,6,4,5\n",
         'id,x\na,"[1, 2.5, 3]"\nb,"[4, 5, 6]"\n',
         "x\n[1, 2.5, 3]\n[4, 5, 6]\n",

@@ -45,7 +45,7 @@ def json_texts(values: list[Any]) -> list[bytes]:
 
 def _is_added_lengths(model: ModelMetadata, name: str) -> bool:
     padded = model.outputs.get(name.removesuffix("_lengths")) if name.endswith("_lengths") else None
-    return padded is not None and model.has_own_dim(padded.name)
+    return padded is not None and (name not in model.outputs or model.has_own_dim(padded.name))
 
 
 def _as_rows(output: Any) -> Any:

@@ -20,6 +20,7 @@ from unbatch_client.wire.shape_groups import RowSpec
 _DELIMITERS = "\t;|,"
 # In a table of one column, a comma or a semicolon is part of the cell.
 _NO_DELIMITER = "\x1f"
+_NUMBERED = re.compile(r"(.{0,200}?[^.\[\d])[.\[]?(\d{1,9})\]?")
 
 
 class Header(NamedTuple):
@@ -66,19 +67,22 @@ def columns_by_name(
 ) -> dict[str, list[int]]:
     """The only required input, if it is numbers and has no column, takes all that no other input has.
 
-    It does without the `spare` ones if it has no room for them.
+    If those are too many, it takes a numbered series of the right length, or does without the `spare` ones.
     """
-    columns = {}
+    columns, series = {}, _series(names, specs)
     for name, spec in specs.items():
         if (at := find_column(names, name, specs)) is not None:
             columns[name] = [at]
-        elif spec.dims and (numbered := _numbered(names, name, specs)):
-            columns[name] = numbered
+        elif spec.dims and _fold(name) in series:
+            columns[name] = series.pop(_fold(name))
     missing = [name for name in required if name not in columns]
     if missing and len(required) == 1 and not specs[missing[0]].datatype.is_string:
         rest = [at for at, name in enumerate(names) if name.strip() and [at] not in columns.values()]
         size = row_size(specs[missing[0]])
-        rest = rest if len(rest) == size else [at for at in rest if at not in spare]
+        if size and size > 1 and len(fitting := [each for each in series.values() if len(each) == size]) == 1:
+            (rest,) = fitting
+        elif len(rest) != size:
+            rest = [at for at in rest if at not in spare]
         if rest and size in (None, len(rest)):
             return columns | {missing[0]: rest}
         if size and size > 1:
@@ -120,18 +124,19 @@ def row_size(spec: RowSpec) -> int | None:
 
 def _count_named(cells: Sequence[str], specs: Mapping[str, RowSpec]) -> int:
     words = [cell for cell in cells if cell.strip("-.,0123456789 ")]  # numbers are many, and are no names
-    folded = set(map(_fold, words))
+    folded, series = set(map(_fold, words)), _series(words, specs)
     return sum(
-        _fold(name) in folded or bool(spec.dims and _numbered(words, name, specs))
-        for name, spec in specs.items()
+        _fold(name) in folded or bool(spec.dims and _fold(name) in series) for name, spec in specs.items()
     )
 
 
-def _numbered(names: Sequence[str], wanted: str, others: Collection[str]) -> list[int]:
-    """The columns named as in x_0, x1, x.2 or x[3], in the order of their numbers."""
-    pattern = re.compile(rf"{re.escape(_fold(wanted))}[.\[]?(\d{{1,9}})\]?")
-    matches = {at: pattern.fullmatch(_fold(name)) for at, name in enumerate(names) if name not in others}
-    return [at for _, at in sorted((int(match[1]), at) for at, match in matches.items() if match)]
+def _series(names: Sequence[str], inputs: Collection[str]) -> dict[str, list[int]]:
+    """The columns named as in x_0, x1, x.2 or x[3], by that stem, and in the order of their numbers."""
+    matches = {at: _NUMBERED.fullmatch(_fold(name)) for at, name in enumerate(names) if name not in inputs}
+    series: dict[str, list[int]] = {}
+    for stem, _, at in sorted((match[1], int(match[2]), at) for at, match in matches.items() if match):
+        series.setdefault(stem, []).append(at)
+    return series
 
 
 def _fold(name: str) -> str:

@@ -15,7 +15,7 @@ from unbatch_client.wire.csv_header import (
     find_header,
     row_size,
 )
-from unbatch_client.wire.csv_numbers import NumberReader
+from unbatch_client.wire.csv_numbers import NumberReader, is_number
 from unbatch_client.wire.csv_records import Record, filled_width, read_records
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_rows import JsonText, json_rows
@@ -58,7 +58,8 @@ class CsvTable:
         required = [name for name in specs if name not in optional]
         if self.names:
             self._width = filled_width(self.names)
-            self._columns = columns_by_name(self.names, specs, required, self.kept.values())
+            spare = {*self.kept.values(), *_text_columns(first, self._width)}
+            self._columns = columns_by_name(self.names, specs, required, spare)
         else:
             width = statistics.mode(len(cells) for _, cells in first)
             filled = statistics.mode(filled_width(cells) for _, cells in first)
@@ -127,6 +128,12 @@ class CsvTable:
                 f"has {len(cells) // row_count} of the table's columns, but one row is {list(spec.dims)}. "
                 "Give it a column for each value, or one column of JSON lists"
             ) from None
+
+
+def _text_columns(records: Sequence[Record], width: int) -> list[int]:
+    """Those whose first cells hold no number."""
+    rows = [cells for _, cells in records[:_HEADER_LINES] if len(cells) >= width]
+    return [at for at in range(width) if rows and not any(is_number(cells[at]) for cells in rows)]
 
 
 def read_csv(
