@@ -8,6 +8,7 @@ from fastapi.openapi.utils import get_openapi
 from unbatch.api.inference.router import PATHS, TASKS
 from unbatch.api.protocols import tf_metadata, v2_metadata
 from unbatch.api.protocols.generate import Generate, GenerateStream
+from unbatch.api.protocols.invocations import Invocations
 from unbatch.api.protocols.openai import Embeddings
 from unbatch.api.protocols.rerank import Rerank
 from unbatch.api.protocols.tei import Embed
@@ -32,6 +33,12 @@ _ROUTES_BY_MODEL = (
         "Open Inference Protocol",
         "Runs a model on JSON or binary tensors. The `Server-Timing` header says how the time was spent.",
         v2_metadata.example_body,
+    ),
+    (
+        PATHS[Invocations],
+        "MLflow and SageMaker",
+        "Like predict, and takes data frames too. A server with one model also answers at `/invocations`.",
+        tf_metadata.example_body,
     ),
 )
 _STREAMING_ROUTES = (
