@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+import unbatch
 from tests.support.serving import ServerProcess, wait_until
 from unbatch_client import Client
 
@@ -170,8 +171,16 @@ def test_a_configured_model_is_unloaded_and_loaded_on_request(operator):
         ("UNAVAILABLE", "unloaded"),
     )
     assert operator.server.http.get("/v2/health/ready").status_code == 200
-    assert operator.control("models/slow/1/model.py", "load").status_code == 404
+    assert {operator.control(name, "load").status_code for name in ("models/slow/1/model.py", "")} == {404}
     assert operator.control("slow", "load", parameters={"file:1/model.py": ""}).status_code == 400
     assert operator.control("slow", "load").status_code == 200
     assert (operator.ask("slow")[1], operator.ask()) == (7, serving)
     wait_until(lambda: len(operator.server.workers) == 2)
+
+
+async def test_an_engine_takes_a_folder_and_a_version(operator):
+    operator.deploy("m/5", weight=50)
+    async with unbatch.Engine(operator.folder / "models/m") as engine:
+        results = [await engine.infer({"x": 0}, version=version) for version in (None, 2)]
+
+    assert [(each.model_version, each["y"][0]) for each in results] == [("5", 50), ("2", 20)]

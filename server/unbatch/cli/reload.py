@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from pathlib import Path
 
 from unbatch.engine.folders import is_folder_target
@@ -25,9 +26,17 @@ async def watch_files(plan: Plan, config: Path | None, changed: asyncio.Event) -
     targets = [target for target in plan.all_targets if isinstance(target, str)]
     config = config.absolute() if config else None
     is_code = watchfiles.PythonFilter(extra_extensions=[".onnx"])
+    is_wanted = watchfiles.DefaultFilter()
+    roots = {Path(target).absolute() for target in targets if is_folder_target(target)}
+
+    def matters(change: watchfiles.Change, path: str) -> bool:
+        # A folder that is moved into place brings no event for the files in it.
+        is_moved = not Path(path).suffix and not os.path.isfile(path) and roots & {*Path(path).parents[:2]}
+        return is_code(change, path) or Path(path) == config or bool(is_moved and is_wanted(change, path))
+
     changes = watchfiles.awatch(
         *{_folder_of(target).absolute() for target in targets} | ({config.parent} if config else set()),
-        watch_filter=lambda change, path: is_code(change, path) or Path(path) == config,
+        watch_filter=matters,
         ignore_permission_denied=True,
     )
     try:

@@ -65,6 +65,10 @@ class Catalog:
             return self.find(name, version).is_ready
         return any(model.is_ready for model in self._spreads[name].shares)
 
+    def is_unloaded(self, address: str) -> bool:
+        """Whether its model is, though this version may be new since."""
+        return any(split_address(each)[0] == split_address(address)[0] for each in self.unloaded)
+
     def is_spread(self, name: str) -> bool:
         """Whether `choose` can give another version than `find`."""
         return name in self._spreads and len(self._spreads[name].shares) > 1
@@ -106,9 +110,8 @@ class Catalog:
 
     def direct_traffic(self, name: str, shares: dict[str, float]) -> None:
         """Sends the requests that name no version to these addresses, in these fractions."""
-        if self.traffic_of(name) != shares:
-            self._traffic[name] = shares
-            self._publish()
+        self._traffic[name] = shares
+        self._publish()
 
     def traffic_of(self, name: str) -> dict[str, float]:
         """By address."""

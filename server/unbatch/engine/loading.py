@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -62,6 +64,7 @@ class Loader:
     ) -> None:
         self.fleet = fleet
         self.origins: dict[str, Origin] = {}  # by address, of those that are loaded or were unloaded
+        self.tried_at: defaultdict[Target, float] = defaultdict(float)
         self._imports: dict[Target, Imported] = {}
         self._is_unloaded = is_unloaded
         self._reload_changed = partial(reload_changed, self)
@@ -78,6 +81,11 @@ class Loader:
 
     def forget(self, target: Target) -> None:
         self._imports.pop(target, None)
+
+    def remove(self, addresses: Collection[str]) -> None:
+        for address in self.origins.keys() & addresses:
+            self.forget(self.origins[address].recipe.target)  # as nothing may be left to notice it change
+        self.fleet.remove(addresses)
 
     def addresses_from(self, target: Target) -> list[str]:
         """Those that callers could name."""
@@ -109,6 +117,7 @@ class Loader:
         """The worker that imported it is the caller's to stop, or to go on and serve with."""
         if isinstance(target, str) and is_folder_target(target):
             raise explain_folder(target)
+        self.tried_at[target] = time.monotonic()
         state, init = TargetState.of(target), plan.init_for(target)
         worker, models = await _import(target, state.source, init, threads)
         self._imports[target] = imported = Imported(state, init, models)

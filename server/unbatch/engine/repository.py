@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from weakref import WeakSet
 
 from unbatch.engine.catalog import CONFIGURATION, Catalog, summary
 from unbatch.engine.fleet import Served as Served
@@ -14,9 +14,9 @@ from unbatch.engine.folders import with_a_table_for_each_version
 from unbatch.engine.loading import Loader
 from unbatch.engine.plan import Plan
 from unbatch.engine.recovery import Recovery
+from unbatch.engine.reloading import Reloader
 from unbatch.engine.update import Update
 from unbatch.engine.versions import is_address_of, split_address
-from unbatch.models.errors import LoadError
 from unbatch_client.errors import InvalidArgument, Unavailable, UnbatchError
 
 log = logging.getLogger("unbatch")
@@ -32,17 +32,19 @@ class Repository(Catalog):
     def __init__(self) -> None:
         super().__init__()
         self.last_reload: ReloadResult | None = None
-        self._loader = Loader(self.fleet, self._is_unloaded, Recovery().reload)
+        self._loader = Loader(self.fleet, self.is_unloaded, Recovery().reload)
+        self._reloader = Reloader(self, self._loader)
         self._read_plan: Callable[[], Plan] = Plan
-        self._outdated: WeakSet[Served] = WeakSet()  # to start again, though no change in them was seen
         self._orders: set[asyncio.Task[None]] = set()
         self._one_order_at_a_time = asyncio.Lock()
         self._is_closed = False
 
     async def load(self, plan: Plan) -> None:
         """The first load. If any model fails, none is left running."""
-        self._read_plan = plan.read_again or (lambda: plan)
-        update = self._watched(Update(self._loader, with_a_table_for_each_version(plan)))
+        self._read_plan = lambda: with_a_table_for_each_version(
+            plan.read_again() if plan.read_again else plan
+        )
+        update = self._reloader.watched(Update(self._loader, with_a_table_for_each_version(plan)))
         try:
             await update.all_at_once()
         except BaseException:
@@ -54,14 +56,11 @@ class Repository(Catalog):
         """Reads the plan again, and follows it. Earlier orders are cancelled, so a hang can be corrected."""
         for order in self._orders:
             order.cancel()
-        return self._order(self._reload)
+        return self._order(self._reload_all)
 
     async def load_model(self, name: str) -> None:
         """Loads or reloads one of the plan's models, with all its versions."""
-        await self._outcome_of(partial(self._reload, name))
-        for address, failure in self.failures.items():
-            if address == CONFIGURATION or is_address_of(name, address):
-                raise InvalidArgument(f"Can't load {name!r}. {summary(failure)}")
+        await self._outcome_of(partial(self._reload_one, name))
 
     async def unload_model(self, name: str) -> None:
         """Its accepted requests finish. It stays out until `load_model`, even through a reload."""
@@ -101,98 +100,40 @@ class Repository(Catalog):
             order.cancel()
         await asyncio.gather(*self._orders, return_exceptions=True)
 
+    async def _reload_all(self) -> None:
+        log.info("Reloading.")
+        with self._as_a_reload():
+            await self._reloader.reload(self._read_plan(), lambda address: not self.is_unloaded(address))
+
+    async def _reload_one(self, name: str) -> None:
+        with self._as_a_reload():
+            plan = self._read_plan()
+            self.unloaded -= self._addresses_of(name, plan)
+            log.info("Reloading %s.", name)
+            await self._reloader.reload(plan, partial(is_address_of, name))
+        for address, failure in self.failures.items():
+            if address == CONFIGURATION or is_address_of(name, address):
+                raise InvalidArgument(f"Can't load {name!r}. {summary(failure)}")
+        self.find(name)  # raises if the configuration has it no longer
+
     async def _unload(self, name: str) -> None:
         own = self._addresses_of(name, Plan())
         self.unloaded |= own
         self.failures = {address: text for address, text in self.failures.items() if address not in own}
-        self.fleet.remove(own)
+        self._loader.remove(own)
         log.info("Unloaded %s.", name)
 
-    async def _reload(self, name: str = "") -> None:
-        """Of one model, or of all."""
-
-        def concerns(address: str) -> bool:
-            return is_address_of(name, address) if name else not self._is_unloaded(address)
-
-        earlier = {address for address in self.failures if address == CONFIGURATION or concerns(address)}
+    @contextmanager
+    def _as_a_reload(self) -> Iterator[None]:
         try:
-            plan = with_a_table_for_each_version(self._read_plan())
-            if name:
-                self._addresses_of(name, plan)
-                self.unloaded = {address for address in self.unloaded if not concerns(address)}
-            log.info("Reloading %s.", name) if name else log.info("Reloading.")
-            update = await self._plan_update(plan, concerns, has_failed=bool(earlier))
-            self.failures = {
-                address: text for address, text in self.failures.items() if address not in earlier
-            }
-            await self._watched(update).one_at_a_time(self._on_failure)
-            self._remove_unwanted(update)
-            if update.started or not any(map(concerns, self.failures)):
-                log.info(
-                    "Reloaded %s.", ", ".join(update.started) or "the configuration, and restarted nothing"
-                )
-        except UnbatchError:  # the name was refused
+            yield
+        except UnbatchError:  # a caller's name was refused, and nothing was tried
             raise
         except Exception as error:
-            self._on_failure([CONFIGURATION], error)
+            self._reloader.on_failure([CONFIGURATION], error)
         finally:
             self.list_loading = list
-        self.last_reload = ReloadResult(time.time(), dict(self.failures))
-
-    async def _plan_update(self, plan: Plan, concerns: Callable[[str], bool], *, has_failed: bool) -> Update:
-        """It restarts what has changed. If nothing has, there must be a change that we can't see."""
-        models = [self.loaded[each] for each in self.fleet.linked_to(filter(concerns, self.loaded))]
-        for model in self.fleet.caches.keys() & models:
-            self.fleet.caches[model].clear()
-        changed = await self._loader.changed_on_disk(models)
-        update = Update(self._loader, plan, {*changed, *self._outdated}, concerns)
-        is_same_plan = all(self._loader.origins[model.signature.address].plan == plan for model in models)
-        if has_failed or update.pending() or not is_same_plan:
-            return update
-        self._outdated.update(models)
-        return Update(self._loader, plan, set(self._outdated), concerns)
-
-    def _watched(self, update: Update) -> Update:
-        update.on_progress = partial(self._follow_shares, update, update.plan.traffic())
-        self.list_loading = update.pending
-        return update
-
-    def _follow_shares(self, update: Update, traffic: dict[str, dict[str, float]]) -> None:
-        """A model's shares wait until each version that they name is loaded as its table now says."""
-        unversioned = {name: {name: 1.0} for name in update.wanted if name in self.models}
-        tables, origins = update.plan.tables, self._loader.origins
-        for name, shares in (unversioned | traffic).items():
-            if update.concerns(name) and all(
-                each in self.loaded and origins[each].plan.tables.get(each) == tables.get(each)
-                for each in shares
-            ):
-                self.direct_traffic(name, shares)
-
-    def _remove_unwanted(self, update: Update) -> None:
-        """A version that still has traffic stays, since what should take its place has failed."""
-        wanted = {*update.wanted, *filter(update.awaits_import, [*self.loaded, *update.plan.tables])}
-        wanted -= {
-            each for each, model in self.loaded.items() if model.signature.is_versioned
-        } - update.plan.tables.keys()
-        names = {split_address(address)[0] for address in wanted}
-        wanted |= {address for name in names for address in self.traffic_of(name)}
-        unwanted = {
-            each for each, model in self.loaded.items() if model.is_served and update.concerns(each)
-        } - wanted
-        if unwanted:
-            self.fleet.remove(unwanted)
-            log.info("Removed %s.", ", ".join(sorted(unwanted)))
-        for address in self._loader.origins.keys() - self.loaded.keys() - self.unloaded:
-            del self._loader.origins[address]
-
-    def _on_failure(self, addresses: list[str], error: Exception) -> None:
-        self.failures = self.failures | dict.fromkeys(addresses, str(error))
-        log.error(
-            "The reload failed for %s, and what was serving still is. %s",
-            ", ".join(addresses),
-            error,
-            exc_info=not isinstance(error, LoadError | OSError),
-        )
+        self.last_reload = ReloadResult(time.time(), self.failures)
 
     def _addresses_of(self, name: str, plan: Plan) -> set[str]:
         """Raises NotFound for any but a configured model's name, so that no caller can name a file."""
@@ -202,6 +143,3 @@ class Repository(Catalog):
         if split_address(name)[1] and split_address(name)[0] in self.models:
             raise InvalidArgument("A model is loaded and unloaded whole. Leave the version out.")
         return {address for address in known if is_address_of(name, address)} or self.refuse(name)
-
-    def _is_unloaded(self, address: str) -> bool:
-        return any(split_address(each)[0] == split_address(address)[0] for each in self.unloaded)

@@ -86,7 +86,8 @@ class Update:
         """So that memory needs to hold only one model twice. A failure is told, with its addresses."""
         self._resolve()
         await self._start_each_due(on_failure)
-        for target in list(self.to_import):
+        # One that hung last time goes last, so that it can hold up the others only once.
+        for target in sorted(self.to_import, key=self._loader.tried_at.__getitem__):
             try:
                 await self._wait_for_memory()
                 await self._import(target)
@@ -170,9 +171,15 @@ class Update:
                 self._fleet.retire(loaded[address])
             return
         self._loader.origins |= origins
-        self._fleet.switch_to({each: loaded[each] for each in [*self.wanted, *loaded] if each in loaded})
+        self._fleet.switch_to(self._in_order(loaded))
         self.started += origins
         self.on_progress()
+
+    def _in_order(self, loaded: dict[str, Served]) -> dict[str, Served]:
+        """That of the plan, and not that in which they happened to load."""
+        ranks = {target: at for at, target in enumerate(self.plan.all_targets)}
+        models = {address: loaded[address] for address in [*self.wanted, *loaded] if address in loaded}
+        return dict(sorted(models.items(), key=lambda item: ranks.get(item[1].target, len(ranks))))
 
     async def _wait_for_memory(self) -> None:
         retiring = self._fleet.retiring
