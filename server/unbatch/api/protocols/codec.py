@@ -17,7 +17,6 @@ from unbatch.models.validation import check_count, complete
 from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
 
-VERSION = "1"  # every model has just the one
 JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 TIMEOUT = b"timeout-micros"
 QUICK_JSON_BYTES = 2**18  # reading this much takes a few milliseconds at worst
