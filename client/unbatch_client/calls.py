@@ -69,13 +69,17 @@ class Calls:
         *,
         always_convert: bool = False,
     ) -> Call[Result]:
-        retries = Retries(self._retries, deadline)
+        retries, address = Retries(self._retries, deadline), model
 
         def send(arrays: Mapping[str, Array], assumed_types: str | None) -> Call[Result]:
+            nonlocal address
             build = functools.partial(
-                self._infer_request, model, arrays, assumed_types, parameters or {}, outputs, deadline
+                self._infer_request, address, arrays, assumed_types, parameters or {}, outputs, deadline
             )
-            return read_result((yield from self._send_with_retries(build, retries)))
+            result = read_result((yield from self._send_with_retries(build, retries)))
+            if result.model_version and "/versions/" not in address:  # one answer must come from one version
+                address += f"/versions/{result.model_version}"
+            return result
 
         if not always_convert and isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values())):
             return (yield from send(inputs, None))

@@ -52,7 +52,7 @@ def join_results(model: ModelMetadata, groups: Sequence[Group], results: Sequenc
         is_models_own = f"{name}_lengths" in model.outputs and not model.has_own_dim(name)
         if own is not None and not is_models_own:
             joined[f"{name}_lengths"] = own
-    vars(joined).update(_figures(results))
+    vars(joined).update(_figures(results), model_version=results[0].model_version)
     return joined
 
 

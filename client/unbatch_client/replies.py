@@ -51,6 +51,7 @@ def read_result(response: httpx.Response) -> Result:
     if timing := read_server_timing(headers.get("server-timing", "").encode()):
         result.queue_ms, result.compute_ms, result.batch_size = timing
     result.request_id = headers.get("x-request-id")
+    result.model_version = headers.get("model-version")
     return result
 
 

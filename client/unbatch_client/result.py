@@ -19,6 +19,7 @@ class Result(dict[str, Any]):
     compute_ms: float | None = None
     batch_size: int | None = None
     request_id: str | None = None
+    model_version: str | None = None
     error: UnbatchError | None = None
 
     @classmethod
