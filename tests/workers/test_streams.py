@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import unbatch
+from tests.support.docs_examples import run_examples
 from unbatch.checking.independence import Finding, IndependenceCheck
 from unbatch.checking.trials import Trials
 from unbatch.models.errors import LoadError
@@ -188,3 +189,7 @@ def test_the_nearer_of_step_and_call_decides_whether_a_class_streams():
 
     declare = unbatch.model(inputs={"x": "int8"}, outputs={"y": "int8"})
     assert [declare(code).__unbatch_model__.signature.streams for code in (Called, Stepped)] == [False, True]
+
+
+def test_the_examples_in_the_docs_run():
+    assert "shout" in run_examples("docs/streams.md")

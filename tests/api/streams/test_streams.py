@@ -123,6 +123,7 @@ def test_tritons_generate_routes(server):
         (COUNTDOWN, {"instances": [1, 2], "stream": True}, "has 2 rows"),
         (COUNTDOWN, {"instances": [1], "stream": "yes"}, "must be true or false"),
         (f"{COUNTDOWN}?stream=maybe", {"instances": [1]}, "must be true or false"),
+        (f"{COUNTDOWN}?stream=1", {"instances": [1], "stream": False}, "another in the body"),
         ("/v1/models/add:predict", streamed([[1], [2]]), "'stream'"),
         ("/v2/models/countdown/infer?stream=true", {"inputs": [tensor("n", "INT64", [1], [1])]}, "'stream'"),
         ("/v2/models/countdown/generate", {"n": 1, "stream": True}, "Use /generate_stream"),

@@ -28,18 +28,21 @@ _URL_FLAGS = {"": True, "true": True, "1": True, "false": False, "0": False}
 class PredictWithStreams(PredictWithUploads):
     def decode(self, http: HttpRequest) -> tuple[Request, Any]:
         """Takes the flag out, and reads what is left as any other request."""
-        flags: dict[str, Any] = {}
+        in_body: dict[str, Any] = {}
+        wants_chunks = False
         if in_url := _IN_URL.search(http.query):
             text = (in_url[1] or b"").decode(errors="replace")
-            flags["stream"] = _URL_FLAGS.get(text.lower(), text)
+            wants_chunks = read_flag({"stream": _URL_FLAGS.get(text.lower(), text)}, "stream", default=False)
             http = replace(http, query=_IN_URL.sub(b"", http.query))
         if self.json_bytes(http) and _IN_BODY.search(http.body):
             with contextlib.suppress(InvalidArgument):  # the codec says what is wrong with it
                 message = parse_object(http.body, self.decoder.max_json_depth)
                 if "stream" in message:
-                    flags["stream"] = message.pop("stream")
+                    in_body["stream"] = message.pop("stream")
                     http = replace(http, body=json.dumps(message).encode())
-        wants_chunks = read_flag(flags, "stream", default=False)
+        if in_url and read_flag(in_body, "stream", default=wants_chunks) != wants_chunks:
+            raise InvalidArgument("'stream' has one value in the URL and another in the body.")
+        wants_chunks = read_flag(in_body, "stream", default=wants_chunks)
         request, options = super().decode(http)
         return request, Streamed(self._events, options) if wants_chunks else options
 
