@@ -23,9 +23,10 @@ from benchmarks.servers.setup import Setup
 from benchmarks.servers.ticks import STEP_S
 
 _MIXED_LENGTHS = [5] * 7 + [100]
+# A peer's batch holds all the callers, and a long wait lets them all return before it starts.
 _TUNINGS: dict[str, list[dict[str, Any]]] = {
-    "mosec": [{"wait_ms": 1}, {"wait_ms": 10}],
-    "litserve": [{"wait_ms": 10}, {"wait_ms": 10, "fast_queue": True}],
+    "mosec": [{"wait_ms": 1}, {"wait_ms": 100}],
+    "litserve": [{"wait_ms": 100}, {"wait_ms": 100, "fast_queue": True}],
 }
 _PROMPTS = [
     "The sea was calm, and",
@@ -84,7 +85,7 @@ def compare(report: Report, workload: str, lengths: Sequence[int], callers: int)
 
     def measure(name: str, seconds: float) -> Figures:
         peer, tuning = variants[name]
-        with ticking(peer, Setup(workload, **tuning)) as server:
+        with ticking(peer, Setup(workload, max_batch_size=callers, **tuning)) as server:
             warm_up_s = max(0.5, 1.05 * max(lengths) * STEP_S[workload])
             figures = read_streams(server.port, tick_posts(peer, lengths), callers, warm_up_s, seconds)
             chunks, steps = (0, 1) if peer else steps_so_far(server.port)
