@@ -28,8 +28,8 @@ def test_a_gpu_provider_reads_the_signature_too_and_never_falls_back(tmp_path, m
     definition = define_onnx_model(save_adder(tmp_path / "adder.onnx", [None, 2]), CUDA)
     model = definition.instantiate({"provider": CUDA}, np, worker_index=0)
 
-    assert events == ["preload", CUDA] * 2
-    assert not model._session._enable_fallback
+    assert events == ["preload", CUDA]
+    assert not model._graph.session._enable_fallback
 
 
 @pytest.mark.parametrize(

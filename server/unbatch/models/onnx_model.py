@@ -1,23 +1,27 @@
-"""An ONNX file as a model, with its signature read from the graph."""
+"""An ONNX file as a model."""
 
-import os
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from types import GenericAlias
+from typing import Annotated, Any
 
 import numpy as np
 
 from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
+from unbatch.models.json_types import schema_of
+from unbatch.models.onnx_graph import CPU_PROVIDER, CUDA_PROVIDERS, Graph, Port, plain_message
+from unbatch.models.onnx_probes import BLAMES_INPUTS
+from unbatch.models.onnx_signature import ONNX_PLATFORM, read_signature
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
-from unbatch_client.wire.datatypes import DATATYPES
+from unbatch_client.errors import InvalidArgument
+from unbatch_client.wire.spec import BATCH
+from unbatch_client.wire.values import convert
 
-ONNX_PLATFORM = "onnxruntime_onnx"
-CPU_PROVIDER = "CPUExecutionProvider"
-CUDA_PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
-_TYPE_NAMES = {"float": "float32", "double": "float64", "string": "str"}
+__all__ = ["CUDA_PROVIDERS", "ONNX_PLATFORM", "define_onnx_model", "onnx_model_name", "provider_in"]
 
 
 def provider_in(init: Mapping[str, Any]) -> str:
@@ -30,67 +34,87 @@ def onnx_model_name(path: Path) -> str:
 
 def define_onnx_model(path: Path, provider: str = CPU_PROVIDER) -> Definition:
     """`provider` is the one that will run it, as a graph may hold operators that no other has."""
-    graph = _open_session(path, provider, optimise=False)
-    inputs, outputs = graph.get_inputs(), graph.get_outputs()
-    first_shape = inputs[0].shape if inputs else []
-    named_batch = (dim for dim in first_shape if isinstance(dim, str) and "batch" in dim.lower())
-    batch_dim = next(named_batch, first_shape[0] if first_shape else None)
-    signature = Signature(
-        onnx_model_name(path),
-        {tensor.name: _spec(tensor, batch_dim) for tensor in inputs},
-        {tensor.name: _spec(tensor, batch_dim) for tensor in outputs},
-        platform=ONNX_PLATFORM,
-    )
+    graph = Graph(path, provider)
+    signature, batch = read_signature(onnx_model_name(path), graph)
+    json_inputs = {port.name: _python_type(port) for port in graph.inputs if not port.is_tensor}
+    schemas = {
+        name: replace(signature.inputs[name], schema=schema_of(kind, is_input=True))
+        for name, kind in json_inputs.items()
+    }
+    signature = replace(signature, inputs={**signature.inputs, **schemas})
 
-    class OnnxModel:
+    class OnnxModel(_Runner):
         def __init__(self, xp: Any, *, provider: str = CPU_PROVIDER) -> None:
             if xp is not np:
                 raise LoadError(
                     "An ONNX target runs on the numpy backend. For a GPU, install onnxruntime-gpu "
                     "and pass --init provider=CUDAExecutionProvider."
                 )
-            self._session = _open_session(path, provider, optimise=True)
+            own = graph if provider == graph.provider else Graph(path, provider)
+            super().__init__(own, signature)
 
-        def __call__(self, /, **feeds: Any) -> dict[str, Any]:
-            for name in signature.string_inputs:
-                feeds[name] = np.array(feeds[name], object)
-            return dict(zip(signature.outputs, self._session.run(None, feeds), strict=True))
-
-    # A graph exported for one batch size runs only at that size.
+    fixed_rows = batch.fixed_rows if batch else 1
     return Definition(
-        OnnxModel, signature, {"allowed_batch_sizes": [batch_dim]} if type(batch_dim) is int else {}
+        OnnxModel,
+        signature,
+        {"allowed_batch_sizes": [fixed_rows]} if fixed_rows else {},
+        json_inputs=json_inputs,
+        json_outputs={name: "json" for name, spec in signature.outputs.items() if spec.datatype.is_json},
     )
 
 
-def _open_session(path: Path, provider: str, *, optimise: bool) -> Any:
-    try:
-        import onnxruntime
-    except ModuleNotFoundError:
-        raise LoadError(f"Serving {path} needs ONNX Runtime: pip install onnxruntime.") from None
-    onnxruntime.disable_telemetry_events()
-    if provider in CUDA_PROVIDERS:
-        onnxruntime.preload_dlls()  # or it wouldn't find the CUDA libraries that pip installed
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", "0").split(",")[0])
-    if not optimise:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(path, options, providers=[provider])
-    session.disable_fallback()  # or a provider's failure would move the model to the CPU for good
-    if provider not in session.get_providers():
-        raise LoadError(f"ONNX Runtime can't use {provider}. It has {', '.join(session.get_providers())}.")
-    return session
+def _python_type(port: Port) -> Any:
+    """What the JSON for a map or a sequence must be. ONNX Runtime takes no empty map."""
+    if port.containers[0] == "seq":
+        return list[Any]
+    from pydantic import Field  # slow to import, and rarely needed
+
+    key, value = (str if each.is_string else float if each.is_float else int for each in port.elements)
+    return Annotated[GenericAlias(dict, (key, value)), Field(min_length=1)]
 
 
-def _spec(tensor: Any, batch_dim: int | str | None) -> TensorSpec:
-    element = tensor.type.removeprefix("tensor(").removesuffix(")")
-    datatype = DATATYPES.get(_TYPE_NAMES.get(element, element))
-    dims = list(tensor.shape)
-    axis = dims.index(batch_dim) if isinstance(batch_dim, str) and batch_dim in dims else 0
-    if not datatype or not dims or (type(dims[axis]) is int and dims[axis] != batch_dim):
-        raise LoadError(
-            f"The graph's {tensor.name!r} is {tensor.type} of shape {dims}, but each input and output must "
-            "be a tensor with a batch axis. Export it so, or wrap the graph in a class with @unbatch.model."
-        )
-    del dims[axis]
-    named = (f"{tensor.name}_{at}" if dim is None else dim for at, dim in enumerate(dims, 1))
-    return TensorSpec(datatype, tuple(named), axis)
+class _Runner:
+    """Runs a batch. For a graph with no batch axis, that is one row, which holds a whole call."""
+
+    def __init__(self, graph: Graph, signature: Signature) -> None:
+        self._graph = graph
+        self._signature = signature
+        ports = (*graph.inputs, *graph.optional_inputs, *graph.overridable)
+        self._ports = {port.name: port for port in ports}
+
+    def __call__(self, /, **arguments: Any) -> dict[str, Any]:
+        feeds = {name: self._feed(name, value) for name, value in arguments.items() if value is not None}
+        try:
+            outputs = self._graph.run(feeds)
+        except Exception as error:
+            if BLAMES_INPUTS.search(message := plain_message(error)):
+                raise InvalidArgument(f"The graph refuses these inputs. {message}.") from None
+            raise
+        for name, spec in self._signature.outputs.items():
+            value = outputs[name]
+            if self._signature.row_is_a_call:
+                outputs[name] = value = [value] if spec.datatype.is_json else value[None]
+            if not spec.datatype.is_json and value.ndim != len(spec.dims) + 1:
+                outputs[name] = value.reshape(self._expected_shape(spec, arguments))
+        return outputs
+
+    def _feed(self, name: str, value: Any) -> Any:
+        port = self._ports[name]
+        if port.is_tensor:
+            array = np.asarray(value, port.datatype.dtype)
+            return (
+                array[0, ...] if self._signature.row_is_a_call and name in self._signature.inputs else array
+            )
+        if port.containers[0] == "map":
+            return value[0]
+        try:
+            return [convert(item, port.elements[0]) for item in value[0]]
+        except ValueError as error:
+            raise InvalidArgument(f"A tensor in input {name!r} {error}.") from None
+
+    def _expected_shape(self, output: TensorSpec, arguments: Mapping[str, Any]) -> tuple[int, ...]:
+        """For an output that was squeezed, and so loses any axis whose size happens to be 1."""
+        sizes: dict[Any, int] = {}
+        for name, spec in self._signature.inputs.items():
+            sizes |= zip(spec.with_batch(BATCH, spec.dims), np.shape(arguments[name]), strict=False)
+        return output.shape(sizes[BATCH], sizes)

@@ -23,7 +23,9 @@ def sample_example(signature: Signature, named_dimension_size: int = 4) -> dict[
             value = convert("some text" if spec.datatype.is_string else 1, spec.datatype)
         example[name] = np.broadcast_to(value, spec.shape(1, {}, named_dimension_size))
     for name, parameter in signature.parameters.items():
-        if parameter.required:
+        if parameter.required and name in signature.shared_inputs:
+            example[name] = signature.shared_inputs[name].sample
+        elif parameter.required:
             item = parameter.kind(1) if parameter.kind else parameter.choices[0]
             example[name] = [item] if parameter.is_list else item
     return example

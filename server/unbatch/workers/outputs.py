@@ -43,6 +43,9 @@ class OutputReader:
                     outputs[name] = self._read_rows(value, spec, rows, sizes, lengths)
                 elif is_by_row and (spec.batch_axis or signature.has_mixed_dim(spec)):
                     outputs[name] = self.join(name, self._read_rows(value, spec, rows, sizes, lengths), sizes)
+                elif signature.output_sizes_are_hints:
+                    shape = spec.with_batch(rows, (-1,) * len(spec.dims))
+                    outputs[name] = _check_shape(_check_type(value, spec), shape)
                 else:
                     shape = spec.row_shape(sizes) if signature.is_ragged(spec) else spec.shape(rows, sizes)
                     outputs[name] = _check_shape(_check_type(self._to_host(value), spec), shape)

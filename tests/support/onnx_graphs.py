@@ -1,0 +1,35 @@
+"""Small ONNX files from text, and comparing answers with ONNX Runtime's own."""
+
+import numpy as np
+import onnx
+import onnx.parser
+
+
+def save_graph(path, text):
+    """`text` is "(INPUTS) => (OUTPUTS) <WEIGHTS> {NODES}", in ONNX's own syntax."""
+    header = '<ir_version: 10, opset_import: ["": 17, "ai.onnx.ml": 3]> graph '
+    onnx.save(onnx.parser.parse_model(header + text), path)
+    return path
+
+
+def run_session(session, feeds):
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, feeds), strict=True))
+
+
+def assert_same(got, expected, tolerance=1e-4):
+    """Shapes too. JSON has lists for arrays, and only text for keys."""
+    if isinstance(expected, dict):
+        assert list(got) == list(map(str, expected))
+        for key, value in expected.items():
+            assert_same(got[str(key)], value, tolerance)
+    elif isinstance(expected, list):
+        for pair in zip(got, expected, strict=True):
+            assert_same(*pair, tolerance)
+    else:
+        got, expected = np.asarray(got), np.asarray(expected)
+        assert got.shape == expected.shape
+        if expected.dtype.kind == "f":
+            np.testing.assert_allclose(got, expected, rtol=tolerance, atol=tolerance)
+        else:
+            assert got.tolist() == expected.tolist()
