@@ -24,6 +24,7 @@ class TensorMetadata:
     dims: tuple[int | str, ...]  # a size, BATCH, or the name of a dimension that varies
     optional: bool = False
     schema: str = field(default="", compare=False)  # the JSON Schema of a `json` tensor with a type, as text
+    shared: bool = False  # it has one value for all the rows of a request
 
     @classmethod
     def from_json(cls, tensor: dict[str, Any], is_batched: bool) -> Self:
@@ -35,9 +36,8 @@ class TensorMetadata:
             dims = tuple(size if size >= 0 else f"dim{axis}" for axis, size in enumerate(tensor["shape"]))
             if is_batched and dims:
                 dims = (BATCH, *dims[1:])
-        return cls(
-            tensor["name"], datatype, dims, bool(parameters.get("optional")), parameters.get("schema", "")
-        )
+        optional, shared = bool(parameters.get("optional")), bool(parameters.get("shared"))
+        return cls(tensor["name"], datatype, dims, optional, parameters.get("schema", ""), shared)
 
     def __repr__(self) -> str:
         return write_spec(self.datatype, self.dims)

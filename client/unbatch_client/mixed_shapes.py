@@ -37,16 +37,18 @@ def join_results(model: ModelMetadata, groups: Sequence[Group], results: Sequenc
     rows = [by_position[at] for at in range(len(by_position))]
 
     joined, lengths = Result(), {}
-    for name, first in results[0].items():
+    for name in rows[0]:
         values, tensor = [row[name] for row in rows], model.outputs.get(name)
-        if isinstance(first, list):  # of JSON values
+        if isinstance(results[0][name], list):  # of JSON values
             joined[name] = values
         elif tensor is None or len({value.shape for value in values}) == 1:
             joined[name] = np.stack(values, (tensor and tensor.batch_axis) or 0)
         else:
             shapes = np.array([value.shape for value in values], np.int64)
             joined[name] = _padded(tensor, values, shapes.max(axis=0).tolist())
-            lengths[name] = lengths_from_inputs(shapes, tensor.row_dims, model.input_dims)
+            named = [dim for dim in tensor.row_dims if isinstance(dim, str)]
+            unlisted = model.input_dims if f"{name}_lengths" in model.outputs else named
+            lengths[name] = lengths_from_inputs(shapes, tensor.row_dims, unlisted)
     for name, own in lengths.items():
         # The metadata lists the lengths of a dimension that only the output names. These replace them.
         is_models_own = f"{name}_lengths" in model.outputs and not model.has_own_dim(name)

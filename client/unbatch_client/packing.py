@@ -69,7 +69,7 @@ class RowStacker:
             arrays = row_arrays(self._model, row)
         except InvalidArgument as error:
             raise InvalidArgument(f"Row {self._packed_rows + len(self._rows)}: {error}") from None
-        packs = self.flush() if self._rows and _shapes(arrays) != _shapes(self._rows[0]) else []
+        packs = self.flush() if self._rows and self._key(arrays) != self._key(self._rows[0]) else []
         self._rows.append(arrays)
         self._bytes += _size_in_bytes(arrays)
         if len(self._rows) == self._rows_per_pack or self._bytes >= self._max_bytes:
@@ -92,6 +92,11 @@ class RowStacker:
         rows, self._rows, self._bytes = self._rows, [], 0
         step = self._rows_per_pack
         return [self._pack(rows[at : at + step]) for at in range(0, len(rows), step)]
+
+    def _key(self, row: dict[str, Array]) -> dict[str, object]:
+        """What must be equal for two rows to go in one request."""
+        inputs = self._model.inputs
+        return {name: array.tolist() if inputs[name].shared else array.shape for name, array in row.items()}
 
     def _pack(self, rows: list[dict[str, Array]]) -> Pack:
         inputs = {}
@@ -152,11 +157,12 @@ def _stack(rows: list[Array], axis: int) -> Array:
 
 def _trim_padding(model: ModelMetadata, row: Result) -> None:
     for name, tensor in model.outputs.items():
-        lengths = row.get(f"{name}_lengths")
+        # Lengths that the metadata doesn't list come only if rows differ, and are of every named dimension.
+        is_listed = f"{name}_lengths" in model.outputs
+        lengths = row.get(f"{name}_lengths") if is_listed else row.pop(f"{name}_lengths", None)
         if name in row and isinstance(lengths, np.ndarray) and tensor.row_dims:
-            own_dims = [
-                dim for dim in tensor.row_dims if isinstance(dim, str) and dim not in model.input_dims
-            ]
+            others = model.input_dims if is_listed else ()
+            own_dims = [dim for dim in tensor.row_dims if isinstance(dim, str) and dim not in others]
             length_of: dict[int | str, int] = dict(zip(own_dims, lengths.ravel().tolist(), strict=False))
             row[name] = row[name][*(slice(length_of.get(dim)) for dim in tensor.row_dims), ...]
 
@@ -173,10 +179,6 @@ def _row_shape(tensor: TensorMetadata, shape: tuple[int, ...]) -> tuple[int, ...
         wanted = ", ".join(map(str, dims))
         raise InvalidArgument(f"Input {tensor.name!r} has shape {list(shape)}, but one row is [{wanted}].")
     return shape
-
-
-def _shapes(row: dict[str, Array]) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in row.items()}
 
 
 def _size_in_bytes(arrays: dict[str, Array]) -> int:

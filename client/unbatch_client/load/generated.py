@@ -37,7 +37,11 @@ class RandomRows:
                 )
         _check_names("--dim", dims, "variable dimension", list(dict.fromkeys(variable)))
         _check_names("--values", values, "input", list(model.inputs))
-        self._tensors = [tensor for tensor in model.inputs.values() if not tensor.datatype.is_json]
+        self._tensors = [  # an optional input that all rows share is a weight, and best left alone
+            tensor
+            for tensor in model.inputs.values()
+            if not (tensor.datatype.is_json or (tensor.shared and tensor.optional))
+        ]
         self._dims = {name: dims.get(name, DEFAULT_DIM) for name in variable}
         self._values = values
         self._random = np.random.default_rng(seed)
@@ -47,10 +51,11 @@ class RandomRows:
         return ", ".join(["generated", *ranges])
 
     def in_groups_of(self, group_size: int) -> Iterator[dict[str, Array]]:
+        shared = {tensor.name: self._row(tensor, {}) for tensor in self._tensors if tensor.shared}
         while True:
             sizes = {name: int(self._integers(bounds, ())) for name, bounds in self._dims.items()}
             for _ in range(group_size):
-                yield {tensor.name: self._row(tensor, sizes) for tensor in self._tensors}
+                yield {tensor.name: self._row(tensor, sizes) for tensor in self._tensors} | shared
 
     def _row(self, tensor: TensorMetadata, sizes: Mapping[str, int]) -> Array:
         shape = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in tensor.row_dims)

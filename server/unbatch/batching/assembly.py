@@ -6,7 +6,7 @@ import numpy as np
 
 from unbatch.batching.unbatch import Answer, Outputs, RawOutputs
 from unbatch.batching.uneven import UnevenRows, padded
-from unbatch.core.rows import gather
+from unbatch.core.rows import gather, unstack_along
 from unbatch.models.request import Layout
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
@@ -58,15 +58,21 @@ class Assembly:
         pieces = [self._pieces[end_row][0] for end_row in sorted(self._pieces)]
         for name in signature.outputs:
             outputs[name] = joined = self._join(name, [piece[name] for piece in pieces])
-            if axes := signature.varying_outputs.get(name):
+            if isinstance(joined, list):
                 outputs[name] = uneven = UnevenRows.join(joined)
+            if axes := signature.varying_outputs.get(name):
                 outputs[f"{name}_lengths"] = uneven.shapes[:, axes if len(axes) > 1 else axes[0]]
         return outputs
 
     def _join(self, name: str, pieces: list[Any]) -> Any:
-        if name in self._signature.varying_outputs:
-            return [row for piece in pieces for row in piece]
-        return pieces[0] if len(pieces) == 1 else gather(pieces, self._signature.outputs[name].batch_axis)
+        """One array, or a list of rows if their sizes vary. A size that is only a hint may do so too."""
+        if len(pieces) == 1:
+            return pieces[0]
+        axis = self._signature.outputs[name].batch_axis
+        row_shapes = (piece.shape[:axis] + piece.shape[axis + 1 :] for piece in pieces)
+        if list not in map(type, pieces) and len(set(row_shapes)) == 1:
+            return gather(pieces, axis)
+        return [row for each in pieces for row in (each if type(each) is list else unstack_along(each, axis))]
 
 
 def _cost_in_bytes(output: Array | list[Array]) -> int:

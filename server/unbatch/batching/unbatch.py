@@ -45,5 +45,6 @@ def _scatter(batch: Batch, output: Any, spec: TensorSpec) -> dict[int, Any]:
         return {id: stack_along(own, spec.batch_axis) for id, own in scatter(rows, batch.index).items()}
     pieces = scatter(output, batch.index, spec.batch_axis)
     if signature.has_mixed_dim(spec):
-        return {id: trim(pieces[id], spec.shape(own.rows, own.sizes)) for id, own in layouts.items()}
+        dims = spec.with_batch("", tuple(map(str, spec.dims)))  # any but an input's dimension stays whole
+        return {id: trim(pieces[id], map(own.sizes.get, dims)) for id, own in layouts.items()}
     return pieces

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unbatch.core.rows import gather_padded, split_lengths, stack_along
 from unbatch.models.signature import Signature
-from unbatch_client.wire.datatypes import Array
+from unbatch.models.spec import TensorSpec
+from unbatch_client.wire.datatypes import DATATYPES, Array
 from unbatch_client.wire.padding import check_padded_size, lengths_from_inputs, pad_value
 
 
@@ -41,7 +43,7 @@ def check_padding(outputs: Mapping[str, Any]) -> None:
 def padded(signature: Signature, outputs: Mapping[str, Any]) -> dict[str, Array]:
     """Every output as one tensor. Uneven rows are padded to the longest of them.
 
-    One that is uneven because the inputs were gains NAME_lengths, which the signature doesn't list.
+    Each gains NAME_lengths, if that isn't listed in the signature and so there already.
     """
     tensors = dict(outputs)
     if UnevenRows not in map(type, outputs.values()):
@@ -54,7 +56,18 @@ def padded(signature: Signature, outputs: Mapping[str, Any]) -> dict[str, Array]
             pieces = [stack_along([row], spec.batch_axis) for row in output.rows()]
             out = np.empty(shape, spec.datatype.dtype)
             tensors[name] = gather_padded(pieces, pad_value(spec.datatype), spec.batch_axis, out)
-            lengths = lengths_from_inputs(output.shapes, spec.dims, signature.input_dims)
+            unlisted = signature.input_dims if name in signature.varying_outputs else spec.dim_names
+            lengths = lengths_from_inputs(output.shapes, spec.dims, unlisted)
             if lengths is not None and f"{name}_lengths" not in signature.outputs:
                 tensors[f"{name}_lengths"] = lengths
     return tensors
+
+
+def with_unlisted_lengths(signature: Signature, tensors: Mapping[str, Array]) -> Signature:
+    """A signature that lists all that `padded` gave."""
+    lengths = {
+        name: TensorSpec(DATATYPES["int64"], array.shape[1:])
+        for name, array in tensors.items()
+        if name not in signature.reply_outputs
+    }
+    return replace(signature, outputs={**signature.outputs, **lengths})

@@ -40,6 +40,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, title: str, settings: typ
         switch: dict[str, Any] = {"nargs": "?", "const": "true"} if field.annotation is bool else {}
         group.add_argument(
             f"--{name.replace('_', '-')}",
+            action="append" if name == "pad" else "store",
             default=argparse.SUPPRESS,
             metavar="true|false" if switch else "VALUE",
             help=f"{field.description}{default}",

@@ -52,7 +52,7 @@ def gather_padded(pieces: Sequence[Tensor], pad_value: object, axis: int, out: T
     return out
 
 
-def trim(tensor: Tensor, shape: Iterable[int]) -> Tensor:
+def trim(tensor: Tensor, shape: Iterable[int | None]) -> Tensor:
     return tensor[tuple(map(slice, shape))]
 
 

@@ -12,6 +12,7 @@ from unbatch.engine.places import Found, ModelTable, Place, find_places, step_ad
 from unbatch.engine.versions import join_address, traffic_shares
 from unbatch.models.errors import LoadError
 from unbatch.models.onnx_model import CUDA_PROVIDERS, ONNX_PLATFORM, onnx_model_name, provider_in
+from unbatch.models.onnx_pad import with_pad
 from unbatch.models.pipeline import check_pipeline_settings, model_or_pipeline, with_steps
 from unbatch.models.settings import ModelSettings
 from unbatch.workers.messages import Description
@@ -92,7 +93,7 @@ class Plan:
             Recipe(
                 place.target,
                 place.position,
-                place.model.signature,
+                with_pad(place.model.signature, settings[address].pad),
                 init := self._init_of(address, places),
                 settings[address],
                 threads,

@@ -25,7 +25,8 @@ class MixedRequest(Request, frozen=True, gc=False, eq=False):
 
 def row_specs(signature: Signature) -> dict[str, RowSpec]:
     return {
-        name: RowSpec(spec.datatype, spec.dims, spec.batch_axis) for name, spec in signature.inputs.items()
+        name: RowSpec(spec.datatype, spec.dims, spec.batch_axis)
+        for name, spec in signature.request_inputs.items()
     }
 
 
@@ -57,7 +58,10 @@ def from_groups(
         except InvalidArgument as error:
             raise InvalidArgument(f"Row {positions[0]}: {error}") from None
     first = make(*converted[0])
-    parts = [first, *requests_like(signature, first, converted[1:])]
+    if signature.shared_inputs:  # these become parameters, and each group may have its own
+        parts = [first, *(make(*each) for each in converted[1:])]
+    else:
+        parts = [first, *requests_like(signature, first, converted[1:])]
     layout = replace(
         first.layout,
         rows=sum(part.layout.rows for part in parts),

@@ -1,6 +1,8 @@
 """A model's settings, each declared once for the decorator, TOML, the environment and flags."""
 
+import contextlib
 import difflib
+import json
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Self
 
@@ -68,6 +70,25 @@ def _automatic_is_none(value: object) -> object:
     return None if value in ("auto", "automatic") else value
 
 
+def _read_pad(given: object) -> object:
+    """From "0", "ids=0,mask=0", a JSON object, or the list that a repeated flag gives."""
+    if isinstance(given, list):
+        given = ",".join(map(str, given))
+    if not isinstance(given := _json_if_valid(given), str):
+        return given
+    pairs = [item.rpartition("=") for item in given.strip("{}").split(",")]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError("Write NAME=VALUE for each input, or one number for them all")
+    return {name.strip(): _json_if_valid(text) for name, _, text in pairs}
+
+
+def _json_if_valid(given: Any) -> object:
+    with contextlib.suppress(TypeError, ValueError):
+        return json.loads(given)
+    return given
+
+
+Pad = dict[str, bool | int | float | str] | int | float | None
 Micros = Annotated[int, Field(ge=0, le=MAX_MICROS)]
 PositiveMicros = Annotated[int, Field(gt=0, le=MAX_MICROS)]
 
@@ -84,6 +105,9 @@ class ModelSettings(Settings):
 
     allowed_batch_sizes: Annotated[tuple[PositiveInt, ...], NoDecode, BeforeValidator(split_commas)] = ()
     """Fill each batch up to the next of these sizes, such as 8,16,32."""
+
+    pad: Annotated[Pad, NoDecode, BeforeValidator(_read_pad)] = None
+    """Lets an ONNX file batch different lengths: each input's fill as NAME=VALUE, or one number for all."""
 
     timeout_micros: PositiveMicros = 60_000_000
     """The deadline of a request that states none."""

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from unbatch.models.parameters import ParameterSpec
+from unbatch.models.shared_inputs import SharedInput
 from unbatch.models.spec import TensorSpec
 from unbatch_client.wire.datatypes import DATATYPES, Array
 
@@ -25,6 +26,8 @@ class Signature:
     is_async: bool = False
     # Of one chunk, if the model streams. `outputs` are then those of a whole reply.
     chunk_outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+    row_is_a_call: bool = False  # the model has no batch axis, so its own tensors are one example
+    output_sizes_are_hints: bool = False  # an output may have any size, the same for each row of a batch
     # The server sets these two. A model that was given no versions has just the one, "1".
     version: str = "1"
     is_versioned: bool = False
@@ -75,6 +78,15 @@ class Signature:
         return tuple(dict.fromkeys(dim for name in self.pad for dim in self.inputs[name].dim_names))
 
     @cached_property
+    def shared_inputs(self) -> dict[str, SharedInput]:
+        return {name: each for name, each in self.parameters.items() if isinstance(each, SharedInput)}
+
+    @cached_property
+    def request_inputs(self) -> dict[str, TensorSpec]:
+        """The inputs as a caller sees them: with the shared ones, which are kept as parameters."""
+        return {**self.inputs, **{name: shared.spec for name, shared in self.shared_inputs.items()}}
+
+    @cached_property
     def string_inputs(self) -> tuple[str, ...]:
         return tuple(name for name, spec in self.inputs.items() if spec.datatype.is_string)
 
@@ -95,7 +107,9 @@ class Signature:
             ]
             for name, spec in self.outputs.items()
         }
-        return {name: varying for name, varying in axes.items() if varying}
+        return {
+            name: varying for name, varying in axes.items() if varying and not self.output_sizes_are_hints
+        }
 
     @cached_property
     def reply_outputs(self) -> dict[str, TensorSpec]:

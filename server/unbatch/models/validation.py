@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from unbatch.core.rows import stack_along
 from unbatch.models.parameters import SEQUENCE_PARAMETERS
 from unbatch.models.request import Layout, Request, Values
+from unbatch.models.shared_inputs import move_shared_inputs
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import InvalidArgument, brief
@@ -39,15 +40,16 @@ def convert_inputs(signature: Signature, inputs: Mapping[str, object]) -> tuple[
     if signature.json_inputs:
         inputs = with_json_examples(inputs, signature.json_inputs, signature.row_ranks)
     for name, value in inputs.items():
-        if value is None and name in signature.defaults:
+        if value is None and (name in signature.defaults or name in signature.shared_inputs):
             continue
         try:
             array = values[name] = convert(value, input_spec(signature, name).datatype)
         except ValueError as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
-        shapes[name] = array.shape
+        if name in signature.inputs:  # `complete` sees to a shared one
+            shapes[name] = array.shape
     if (fitted := fit_columns(signature, shapes)) is not shapes:
-        values = {name: array.reshape(fitted[name]) for name, array in values.items()}
+        values |= {name: values[name].reshape(shape) for name, shape in fitted.items()}
     return values, layout_of(signature, *fitted.items())
 
 
@@ -81,9 +83,9 @@ def example_request(signature: Signature, example: Mapping[str, object]) -> Requ
 
 
 def input_spec(signature: Signature, name: str) -> TensorSpec:
-    if name not in signature.inputs:
+    if name not in signature.request_inputs:
         raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}")
-    return signature.inputs[name]
+    return signature.request_inputs[name]
 
 
 def layout_of(signature: Signature, *named_shapes: tuple[str, Shape]) -> Layout:
@@ -136,6 +138,8 @@ def complete(
     signature: Signature, inputs: dict[str, Values], layout: Layout, parameters: Mapping[str, object] | None
 ) -> tuple[Layout, Mapping[str, Any]]:
     """Fills in what a caller may leave out: `inputs` in place, then the final layout and the parameters."""
+    if signature.shared_inputs:
+        parameters = move_shared_inputs(signature.shared_inputs, inputs, parameters or {})
     if layout.is_single or signature.defaults:
         _complete_inputs(signature, inputs, layout)
     for name in signature.string_inputs:

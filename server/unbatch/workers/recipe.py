@@ -8,6 +8,7 @@ from typing import Any
 
 from unbatch.models.errors import LoadError
 from unbatch.models.onnx_model import provider_in
+from unbatch.models.onnx_pad import with_pad
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.models.targets import split_target
@@ -87,7 +88,9 @@ class Launch:
             self._worker, recipe.target, recipe.source, recipe.init, self.pinned_modules
         )
         found = described[recipe.position :]
-        if not found or not found[0].signature.is_interchangeable_with(recipe.signature):
+        if not found or not with_pad(found[0].signature, recipe.settings.pad).is_interchangeable_with(
+            recipe.signature
+        ):
             raise CodeChanged("The model's signature has changed on disk.")
 
 

@@ -41,7 +41,9 @@ class Codec(ABC, Generic[ReplyOptions]):
         self._packings = Packings(signature, decoder.max_strings)
         # For most models, a request that gives no parameter has nothing to be completed.
         self._usual_parameters = (
-            None if signature.defaults or signature.string_inputs else signature.default_parameters
+            None
+            if signature.defaults or signature.string_inputs or signature.shared_inputs
+            else signature.default_parameters
         )
         self._read_query = lru_cache(maxsize=256)(partial(read_query, signature))
 

@@ -51,7 +51,7 @@ class Predict(Codec[ReplyOptions]):
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
         signature, names = self.signature, self.signature.reply_outputs
-        if options.in_rows:
+        if options.in_rows and not options.is_single:
             columns = [tensor_rows(name, unpadded_rows(signature, outputs, name)) for name in names]
             rows = scatter(self._join_outputs(columns), index).values()
             return json_replies([b'{"predictions":[%b]}' % b",".join(own) for own in rows])
@@ -60,7 +60,8 @@ class Predict(Codec[ReplyOptions]):
             fields = {name: msgspec.Raw(tensor_text(name, array)) for name, array in outputs.items()}
             return json_replies([msgspec.json.encode({"outputs": fields})])
         columns = [self._tensor_texts(name, outputs, index, options.is_single) for name in names]
-        return json_replies([b'{"outputs":%b}' % text for text in self._join_outputs(columns)])
+        template = b'{"predictions":%b}' if options.in_rows else b'{"outputs":%b}'
+        return json_replies([template % text for text in self._join_outputs(columns)])
 
     def needs_padding(self, options: ReplyOptions) -> bool:
         return not options.in_rows

@@ -89,7 +89,10 @@ def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> di
                 columns.setdefault(name, []).append(value)
     arrays = {}
     for name, rows in read_columns(signature, columns, decoder).items():
-        spec = signature.inputs[name]
+        spec = signature.request_inputs[name]
+        if signature.row_is_a_call and spec.fits_row(rows.shape):
+            arrays[name] = rows  # the instances are the first axis of one call's tensor
+            continue
         if spec.is_column and rows.shape[1:] in ((), (1,)):
             rows = rows.reshape(len(rows), *spec.row_shape({}))
         if not spec.fits_row(rows.shape[1:]):

@@ -18,7 +18,7 @@ from unbatch.api.protocols.packing import NotExact, Packing, pack_values, value_
 from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
 from unbatch.batching.unbatch import Answer
-from unbatch.batching.uneven import padded
+from unbatch.batching.uneven import padded, with_unlisted_lengths
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
@@ -66,11 +66,14 @@ class V2(Codec[ReplyOptions]):
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
-        writer = self._writer
+        signature = self.signature
         if options.class_counts:
-            signature, outputs = classified(self.signature, outputs, options.class_counts)
-            writer = ReplyWriter(signature)
-        return writer.write(padded(self.signature, outputs), index, options, body_ids)
+            signature, outputs = classified(signature, outputs, options.class_counts)
+        tensors = padded(self.signature, outputs)
+        if len(tensors) > len(outputs):  # the request was split, and its batches gave different sizes
+            signature, options = with_unlisted_lengths(signature, tensors), options.with_lengths(tensors)
+        writer = self._writer if signature is self.signature else ReplyWriter(signature)
+        return writer.write(tensors, index, options, body_ids)
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return (output_name, False) not in options.outputs and not options.class_counts
@@ -145,7 +148,7 @@ class V2(Codec[ReplyOptions]):
 
     def _check_assumed_types(self, digest: bytes) -> None:
         """The quick way needn't ask, as it takes no values that were rounded to another type."""
-        types = {name: spec.datatype for name, spec in self.signature.inputs.items()}
+        types = {name: spec.datatype for name, spec in self.signature.request_inputs.items()}
         if digest.rstrip() != types_digest(types).encode():
             raise InvalidArgument(
                 f"{ASSUMED_TYPES_HEADER} doesn't match model {self.signature.name!r}, "

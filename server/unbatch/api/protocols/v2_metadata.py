@@ -7,6 +7,7 @@ import msgspec
 
 from unbatch.models.samples import sample_example
 from unbatch.models.settings import ModelSettings
+from unbatch.models.shared_inputs import SharedInput
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.wire.codec import write_tensor
@@ -24,13 +25,19 @@ def model_metadata(signature: Signature) -> dict[str, Any]:
             "parameters": parameters,
         }
 
+    def shared_tensor(shared: SharedInput) -> dict[str, Any]:
+        described = tensor(shared.name, shared.spec, optional=not shared.required)
+        described["parameters"]["shared"] = True
+        return described | {"shape": shared.spec.row_shape({})}
+
     return {
         "name": signature.name,
         "versions": [signature.version],
         "platform": signature.platform,
         "inputs": [
             tensor(name, spec, optional=name in signature.defaults) for name, spec in signature.inputs.items()
-        ],
+        ]
+        + list(map(shared_tensor, signature.shared_inputs.values())),
         "outputs": [tensor(name, spec) for name, spec in signature.reply_outputs.items()],
     }
 

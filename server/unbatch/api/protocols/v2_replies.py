@@ -35,6 +35,10 @@ class ReplyOptions(msgspec.Struct, frozen=True, gc=False):
     is_single: bool
     class_counts: ClassCounts = ()
 
+    def with_lengths(self, tensors: Outputs) -> "ReplyOptions":
+        lengths = [(own, binary) for name, binary in self.outputs if (own := f"{name}_lengths") in tensors]
+        return msgspec.structs.replace(self, outputs=tuple(dict([*self.outputs, *lengths]).items()))
+
 
 class ReplyWriter:
     def __init__(self, signature: Signature) -> None:
