@@ -92,8 +92,8 @@ def _statistics(model: Served) -> dict[str, Any]:
             "fail": duration(sum(stats.replies_by_status.values()) - successes),
             "queue": duration(successes, stats.queue_s.total),
             **compute(successes, stats.request_compute_s),
-            "cache_hit": duration(0),
-            "cache_miss": duration(0),
+            "cache_hit": duration(stats.cache_hits),
+            "cache_miss": duration(stats.cache_misses),
         },
         "batch_stats": [
             {"batch_size": rows, **compute(count, stats.compute_s_by_rows[rows])}
