@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests spend much of their time waiting for processes, so more run at once than a small machine has cores.
+PARALLEL := --numprocesses 3 --dist loadfile
 
 .PHONY: serve test test-clients test-deployment test-examples test-lowest test-ui lint constraints
 
@@ -9,12 +11,12 @@ serve: .venv/serve-installed
 # Tests start hundreds of processes, and each would compile the source if PYTHONDONTWRITEBYTECODE is set.
 test: .venv/dev-installed
 	$(BIN)/python -m compileall -q server client
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(PARALLEL) $(ARGS)
 
 # The same tests on the lowest versions that pyproject.toml allows. The test tools' versions are free.
 test-lowest: .lowest/installed
 	.lowest/bin/python -m compileall -q server client
-	.lowest/bin/pytest $(ARGS)
+	.lowest/bin/pytest $(PARALLEL) $(ARGS)
 
 .lowest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear .lowest
