@@ -10,7 +10,7 @@ import numpy as np
 
 from unbatch_client.async_client import AsyncClient
 from unbatch_client.deadline import Deadline
-from unbatch_client.errors import UnbatchError
+from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.files.reader import Block, InputFile
 from unbatch_client.mapping import ASK_AGAIN_AFTER_S
 from unbatch_client.metadata import ModelMetadata
@@ -38,14 +38,17 @@ class Scorer(AsyncClient):
 
     async def check_parameters(self) -> None:
         """A bad parameter would fail every row. Unbatch checks a request of no rows, and runs nothing."""
-        if self._model.is_unbatch and self._model.is_batched:
-            no_rows = {
-                name: np.empty(
-                    (0, *(dim if isinstance(dim, int) else 1 for dim in spec.dims)), spec.datatype.dtype
-                )
-                for name, spec in self._model.row_specs.items()
-            }
+        if not (self._model.is_unbatch and self._model.is_batched):
+            return
+        no_rows = {
+            name: np.empty([0, *(dim if isinstance(dim, int) else 1 for dim in dims)], datatype.dtype)
+            for name, (datatype, dims, _) in self._model.row_specs.items()
+        }
+        try:
             await self.infer(self._name, self._pack(no_rows, 0, 0).inputs, parameters=self._parameters)
+        except InvalidArgument as refusal:
+            if "parameter" in str(refusal).lower():  # and not, say, that this model needs a row
+                raise
 
     async def score(self, file: InputFile, max_blocks: int) -> AsyncGenerator[tuple[Block, Columns], None]:
         """A row that fails is added to its block's errors. Any other error ends the stream."""

@@ -42,7 +42,8 @@ def find_header(lines: Sequence[str], specs: Mapping[str, RowSpec]) -> Header:
             unnamed = next(row for row in rows if filled_width(row.names) >= usual_width)
         for row in rows:
             if count := _count_named(row.names, specs):
-                is_full = filled_width(row.names) >= usual_width > 1
+                # A title may have an input's name too, but it doesn't fill the table's width.
+                is_full = filled_width(row.names) >= usual_width > 1 or delimiter.join(row.names) in specs
                 candidates.append(((count, is_full, -row.line), row))
     if candidates:
         _, header = max(candidates, key=lambda candidate: candidate[0])
@@ -81,7 +82,7 @@ def columns_by_name(
         size = row_size(specs[missing[0]])
         if size and size > 1 and len(fitting := [each for each in series.values() if len(each) == size]) == 1:
             (rest,) = fitting
-        elif len(rest) != size:
+        elif size not in (1, len(rest)):
             rest = [at for at in rest if at not in spare]
         if rest and size in (None, len(rest)):
             return columns | {missing[0]: rest}
@@ -136,7 +137,7 @@ def _series(names: Sequence[str], inputs: Collection[str]) -> dict[str, list[int
     series: dict[str, list[int]] = {}
     for stem, _, at in sorted((match[1], int(match[2]), at) for at, match in matches.items() if match):
         series.setdefault(stem, []).append(at)
-    return series
+    return {stem: columns for stem, columns in series.items() if len(columns) > 1}
 
 
 def _fold(name: str) -> str:
