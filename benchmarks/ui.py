@@ -1,7 +1,8 @@
 """What an open live page costs a server that is at full load.
 
 The page is in a real Chromium, which is suspended in every other turn. It shares the cores with the
-server and wrk, so the server's own part, a report each second, is timed too.
+server and wrk, so the server's own part, one report every two seconds, is timed too.
+Turns can differ by more than the page costs, so read the throughput together with those figures.
 """
 
 import contextlib
@@ -19,10 +20,12 @@ from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST
 from benchmarks.harness.wrk import RequestPool, run_wrk, warm_up
 from benchmarks.servers.setup import Setup
+from unbatch.workers.threads import usable_cores
 
 _CONNECTIONS = 64
 _MAX_COST = 0.02
-_REPORTS = 7
+_SETTLE_MS = 6000  # Chromium is busy with itself after it starts
+_REPORTS = 5
 _REPORT_GAP_S = 0.55  # so that each is made afresh
 
 
@@ -39,6 +42,12 @@ def report_ms(port: int) -> float:
     return 1e3 * statistics.median(times_s)
 
 
+def cpu_s(processes: list[psutil.Process]) -> float:
+    return sum(
+        float(each.cpu_times().user + each.cpu_times().system) for each in processes if each.is_running()
+    )
+
+
 def measure(report: Report, workload: str) -> dict[str, object]:
     contender, setup = Unbatch(), Setup(workload)
     pool = RequestPool(contender.posts(setup))
@@ -46,6 +55,7 @@ def measure(report: Report, workload: str) -> dict[str, object]:
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.goto(f"http://{HOST}:{server.port}/ui")
         page.wait_for_selector("canvas")
+        page.wait_for_timeout(_SETTLE_MS)
         warm_up(server.port, pool, _CONNECTIONS)
         descendants = psutil.Process().children(recursive=True)
         processes = [each for each in descendants if "chrom" in each.name()]
@@ -54,7 +64,9 @@ def measure(report: Report, workload: str) -> dict[str, object]:
             for process in processes:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.suspend() if state == "closed" else process.resume()
-            return run_wrk(server.port, pool, _CONNECTIONS, seconds)
+            earlier_s = cpu_s(processes)
+            figures = run_wrk(server.port, pool, _CONNECTIONS, seconds)
+            return {**figures, "browser_share": (cpu_s(processes) - earlier_s) / seconds / usable_cores()}
 
         closed, opened = in_rounds(report, workload, ("closed", "open"), take_turn).values()
         page.close()
@@ -65,12 +77,13 @@ def measure(report: Report, workload: str) -> dict[str, object]:
             "An open page, req/s": number(opened["per_s"]),
             "Cost": f"{cost:.1%}",
             "One report, ms": number(report_ms(server.port)),
+            "Chromium's share of the cores": f"{opened['browser_share']:.1%}",
             "Verdict": verdict(cost < _MAX_COST and not errors),
         }
 
 
 def main() -> None:
-    report = Report("ui", argument_parser(__doc__, ["tiny", "mlp"], seconds=2, rounds=30))
+    report = Report("ui", argument_parser(__doc__, ["tiny", "mlp"], seconds=2, rounds=20))
     report.describe([Unbatch()])
     rows = [measure(report, workload) for workload in report.arguments.cases]
     report.table(f"{_CONNECTIONS} connections: an open page costs under {_MAX_COST:.0%}", rows)

@@ -1,6 +1,5 @@
 import re
 
-from tests.api.protocols.scraping import samples
 from tests.support.docs_examples import REPOSITORY, run_examples
 
 
@@ -27,10 +26,8 @@ def test_every_example_in_the_api_docs_works(http):
 
 def test_the_monitoring_page_lists_every_metric(http):
     page = (REPOSITORY / "docs/monitoring.md").read_text()
-    served = {re.sub("_(bucket|sum|count)$", "", each.name) for each in samples(http)}
-    assert set(re.findall(r"^\| `(unbatch_\w+)", page, re.MULTILINE)) == {
-        name for name in served if name.startswith("unbatch_")
-    }
+    served = re.findall(r"^# TYPE (unbatch_\w+)", http.get("/metrics").text, re.MULTILINE)
+    assert set(re.findall(r"^\| `(unbatch_\w+)", page, re.MULTILINE)) == set(served)
 
 
 def test_the_http_api_page_runs():

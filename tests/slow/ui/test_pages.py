@@ -86,7 +86,7 @@ def test_under_load_the_charts_and_the_sentence_tell_the_truth(server, page, vis
     choose(page, "echo v2")
     with callers(server, 24, "echo/versions/2", {"text": "hello", "id": 1}):
         expect(page.locator("#advice")).to_contain_text("full batches of 8: a higher max_batch_size")
-        page.wait_for_timeout(4000)  # until the figures cover nothing but the load
+        page.wait_for_timeout(6000)  # until the figures cover nothing but the load
         points = latest_points(page)
 
     # Batches of 8 take 50 ms or a little more, and each caller's turn comes in every third.

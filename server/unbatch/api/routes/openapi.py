@@ -20,6 +20,7 @@ from unbatch.api.routes.json_schemas import PredictSchemas
 from unbatch.api.routes.upload_schemas import upload_bodies
 
 _JSON = "application/json"
+_CONTROLS = ("/load", "/unload")
 # Inference doesn't pass through FastAPI, so its routes are described here.
 _ROUTES_BY_MODEL = (
     (
@@ -55,6 +56,10 @@ _TASK_TEXTS = {
 def describe_api(app: FastAPI, service: Service) -> dict[str, Any]:
     schema = get_openapi(title=app.title, version=app.version, routes=app.routes)
     signatures = {name: model.signature for name, model in service.repository.models.items()}
+    if not service.site.settings.model_control:
+        schema["paths"] = {
+            path: each for path, each in schema["paths"].items() if not path.endswith(_CONTROLS)
+        }
     for operation in (operation for path in schema["paths"].values() for operation in path.values()):
         operation["responses"].pop("422", None)  # FastAPI's own validation error, which we never send
         for parameter in operation.get("parameters", ()):

@@ -20,7 +20,7 @@ from unbatch.models.signature import Signature
 from unbatch.models.wiring import PipelineSignature
 
 _FRESH_S = 0.5  # pages that ask within this time share a report
-_WINDOW_S = 3.5  # rates are averaged over at most this
+_WINDOW_S = 5.0  # rates are averaged over at most this
 _MAX_FAILURES = 20
 # An error's own message may quote an input.
 _CAUSES = {

@@ -3,7 +3,7 @@
 import { byId, element } from "./common.js";
 
 export const HISTORY_MS = 120_000;
-const GAP_S = 5; // a line breaks where the page was hidden, or the server didn't answer
+const GAP_S = 6; // a line breaks where the page was hidden, or the server didn't answer
 
 const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 export const figure = (value) => (value == null ? "–" : rounded.format(value));

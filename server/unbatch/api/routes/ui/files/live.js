@@ -1,10 +1,10 @@
-// Asks for a report each second, and shows the model that the URL's fragment names.
+// Asks for a report every two seconds, and shows the model that the URL's fragment names.
 
 import { byId, darkMode, element, get, loadLibrary } from "./common.js";
 import { drawCharts, figure, HISTORY_MS, percent, restyleCharts, workersText } from "./charts.js";
 import { showForm } from "./form.js";
 
-const POLL_MS = 1000;
+const POLL_MS = 2000; // any quicker, and a browser on the server's own cores would cost it over 2%
 let reports = [];
 
 // Replaces a part only if its data has changed, so that focus and selected text stay.
@@ -104,5 +104,6 @@ onhashchange = render;
 darkMode.onchange = () => { restyleCharts(); render(); };
 for (;;) {
   if (!document.hidden) await poll();
-  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+  // Rates take two reports, so the second comes early.
+  await new Promise((resolve) => setTimeout(resolve, reports.length === 1 ? POLL_MS / 2 : POLL_MS));
 }
