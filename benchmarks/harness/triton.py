@@ -14,7 +14,7 @@ from benchmarks.servers.workloads import WORKLOADS, row_shape
 
 
 @contextmanager
-def triton_command(venv: Path, setup: Setup) -> Iterator[list[str]]:
+def triton_command(venv: Path, setup: Setup, grpc_port: int = 0) -> Iterator[list[str]]:
     """Lays out Triton's files beforehand, so that copying them is no part of its start-up time."""
     bundle = site_packages(venv) / "pytriton" / "tritonserver"
     with TemporaryDirectory(prefix="triton") as name:
@@ -32,7 +32,7 @@ def triton_command(venv: Path, setup: Setup) -> Iterator[list[str]]:
                 f"--backend-config=python,shm-region-prefix-name={folder.name}_",
                 f"--http-address={HOST}",
                 f"--http-port={setup.port}",
-                "--allow-grpc=false",
+                *([f"--grpc-address={HOST}", f"--grpc-port={grpc_port}"] if grpc_port else ["--allow-grpc=false"]),
                 "--allow-metrics=false",
             ]
         finally:
