@@ -22,7 +22,7 @@ from benchmarks.servers.workloads import WORKLOADS, random_rows
 
 BARE = "Bare grpc.aio"
 _GRPC = ["grpcio", "grpcio-reflection"]
-_WARM_UP_MESSAGES = 500
+_WARM_UP_MESSAGES, _WARM_UP_S = 200, 0.3
 _SAME_SPEED = 0.97  # what two runs of one server can differ by
 
 
@@ -61,7 +61,7 @@ def _standing_by(name: str, contender: Contender, case: Case, setup: Setup) -> I
     rpc = Rpc(message.SerializeToString(), case.messages_per_call)
     with (
         _command(name, contender, setup, port) as command,
-        ServerProcess(command, contender.environment(setup), port, rpc) as server,
+        ServerProcess(command, contender.environment(setup), port, Rpc(rpc.message)) as server,
     ):
         if name != BARE:
             expected = WORKLOADS[case.workload].build(np)(x.astype(np.float64))
@@ -75,6 +75,7 @@ def _standing_by(name: str, contender: Contender, case: Case, setup: Setup) -> I
                 figures = run_h2load(port, rpc, case.open_calls, figures["per_s"] * seconds)
             return figures
 
+        take_turn(_WARM_UP_S)
         yield take_turn
 
 
@@ -97,7 +98,10 @@ def measure(report: Report, label: str, ours: Unbatch, triton: Triton) -> dict[s
         }
         measured = in_rounds(report, label, turns, lambda name, seconds: turns[name](seconds))
     per_s = {name: 0 if figures["errors"] else figures["per_s"] for name, figures in measured.items()}
-    best = {name: max(per_s[each] for each in per_s if each.startswith(name)) for name in (ours.name, triton.name, BARE)}
+    best = {
+        name: max(per_s[each] for each in per_s if each.startswith(name))
+        for name in (ours.name, triton.name, BARE)
+    }
     return {
         "Case": label,
         **{name: number(rate) if rate else "failed" for name, rate in best.items()},
@@ -111,7 +115,9 @@ def measure_http(report: Report) -> dict[str, str]:
     setup, variants = Setup("tiny"), {"Closed": Unbatch(_GRPC), "Open": Unbatch(_GRPC, ["--grpc-port=0"])}
     pool = RequestPool(variants["Closed"].posts(setup))
     with ExitStack() as stack:
-        turns = {name: stack.enter_context(standing_by(each, setup, pool, 64)) for name, each in variants.items()}
+        turns = {
+            name: stack.enter_context(standing_by(each, setup, pool, 64)) for name, each in variants.items()
+        }
         measured = in_rounds(report, "http", turns, lambda name, seconds: turns[name](seconds))
     ratio = measured["Open"]["per_s"] / measured["Closed"]["per_s"]
     rates = {f"gRPC port {name.lower()}": number(figures["per_s"]) for name, figures in measured.items()}

@@ -32,7 +32,11 @@ def triton_command(venv: Path, setup: Setup, grpc_port: int = 0) -> Iterator[lis
                 f"--backend-config=python,shm-region-prefix-name={folder.name}_",
                 f"--http-address={HOST}",
                 f"--http-port={setup.port}",
-                *([f"--grpc-address={HOST}", f"--grpc-port={grpc_port}"] if grpc_port else ["--allow-grpc=false"]),
+                *(
+                    [f"--grpc-address={HOST}", f"--grpc-port={grpc_port}"]
+                    if grpc_port
+                    else ["--allow-grpc=false"]
+                ),
                 "--allow-metrics=false",
             ]
         finally:

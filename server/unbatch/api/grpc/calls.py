@@ -12,14 +12,14 @@ from unbatch.api.grpc.methods import METHODS, Method, unknown_method
 from unbatch.api.grpc.status import error_status, joined, trailers
 from unbatch.api.grpc.transport import Call
 from unbatch.api.http.exchange import RPC, SMALL_BYTES, Exchange, ReplyStream
+from unbatch.api.http.heads import MAX_LABEL_BYTES, OWN_LABEL
 from unbatch.api.http.messages import Body, error_reply
-from unbatch.api.http.reader import LABEL, MAX_LABEL_BYTES
 from unbatch.api.http.site import Site
 from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT
 from unbatch.core.rendezvous import new_id
 from unbatch_client.errors import InvalidArgument, Unavailable, UnbatchError
 
-_OWN_LABEL = re.compile(rb"[!-~]{1,%d}" % MAX_LABEL_BYTES)
+_CALLERS_LABEL = re.compile(rb"[!-~]{1,%d}" % MAX_LABEL_BYTES)
 _NO_DEADLINE_MICROS = 1e15  # thirty years
 _ABOUT_HTTP_BODIES = (b"content-encoding", JSON_LENGTH)
 
@@ -38,12 +38,8 @@ class OpenCall(ABC):
         for name in _ABOUT_HTTP_BODIES:
             self._headers.pop(name, None)
         label = self._headers.get(b"x-request-id", b"")
-        self._label = label if _OWN_LABEL.fullmatch(label) else b""
+        self._label = label if _CALLERS_LABEL.fullmatch(label) else b""
         self._unsent_bytes = 0
-
-    @property
-    def rpc_method(self) -> str:
-        return ascii(self._call.path[1:])[2:-1]
 
     @property
     def peer(self) -> str:
@@ -90,7 +86,7 @@ class OpenCall(ABC):
 
     def _new_exchange(self) -> Exchange:
         id, arrived_at = new_id(), self._site.turn.begin()
-        label, headers = self._label or LABEL % id, self._headers.copy()
+        label, headers = self._label or OWN_LABEL % id, self._headers.copy()
         return Exchange(id, label, arrived_at, RPC, self._call.path, headers, connection=self, is_plain=False)
 
     def _hand_on(self, exchange: Exchange, *, is_counted: bool) -> None:

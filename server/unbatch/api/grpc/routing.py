@@ -5,14 +5,13 @@ from unbatch.api.grpc.methods import METHODS
 from unbatch.api.grpc.queries import Queries
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import error_reply
-from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import continue_in_task
-from unbatch.api.inference.router import Router
+from unbatch.api.inference.router import Destination
 from unbatch.api.protocols.codec import JSON_LENGTH, QUICK_JSON_BYTES
 from unbatch.engine.versions import join_address
 
 
-def route(router: Router, queries: Queries, exchange: Exchange) -> Endpoint | None:
+def route(queries: Queries, exchange: Exchange) -> Destination | None:
     """None if the request has been seen to."""
     method, body = METHODS[exchange.url], exchange.body
     if not (codec := method.codec):
@@ -21,7 +20,7 @@ def route(router: Router, queries: Queries, exchange: Exchange) -> Endpoint | No
     address = codec.read_address(body)
     if len(body) > QUICK_JSON_BYTES:  # as over HTTP, the part that is slow to read decides where that is done
         exchange.headers[JSON_LENGTH] = b"%d" % (len(body) - bytes_at(body, codec.bulk_fields))
-    return router.endpoint(codec, join_address(address.name, address.version))
+    return codec, join_address(address.name, address.version)
 
 
 def _refuse(exchange: Exchange, error: BaseException) -> None:

@@ -7,6 +7,7 @@ from unbatch.api.grpc.transport import Metadata
 from unbatch.api.http.messages import Body
 
 _CODES = {
+    200: StatusCode.OK,
     400: StatusCode.INVALID_ARGUMENT,
     401: StatusCode.UNAUTHENTICATED,
     403: StatusCode.PERMISSION_DENIED,
@@ -14,6 +15,7 @@ _CODES = {
     408: StatusCode.DEADLINE_EXCEEDED,
     409: StatusCode.FAILED_PRECONDITION,
     413: StatusCode.RESOURCE_EXHAUSTED,
+    499: StatusCode.CANCELLED,
     501: StatusCode.UNIMPLEMENTED,
     503: StatusCode.UNAVAILABLE,
     504: StatusCode.DEADLINE_EXCEEDED,
@@ -27,10 +29,14 @@ def joined(body: Body) -> bytes:
     return body if isinstance(body, bytes) else b"".join(body)
 
 
+def status_code(http_status: int) -> StatusCode:
+    return _CODES.get(http_status, StatusCode.INTERNAL)
+
+
 def error_status(http_status: int, body: Body) -> tuple[StatusCode, str]:
     text: bytes = msgspec.json.decode(joined(body))["error"].encode()
     cut = text[:_MAX_TEXT_BYTES].decode(errors="ignore") + ("..." if len(text) > _MAX_TEXT_BYTES else "")
-    return _CODES.get(http_status, StatusCode.INTERNAL), cut
+    return status_code(http_status), cut
 
 
 def trailers(request_id: bytes, header_lines: bytes) -> Metadata:
