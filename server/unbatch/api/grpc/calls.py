@@ -102,6 +102,7 @@ class OpenCall(ABC):
 
     def _refuse(self, exchange: Exchange, error: UnbatchError) -> None:
         self._site.refusals_by_status[error.status] += 1
+        self._site.observe(exchange)
         exchange.reply(*error_reply(error))
 
     def _abandon(self, exchange: Exchange) -> None:
