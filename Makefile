@@ -63,7 +63,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # These need Linux, wrk and a C compiler. They install each server under .peers/, or the folder named in PEER_VENVS.
-BENCHMARKS := $(addprefix bench-,client gpu load-tester pipelines replicas responsiveness scaling scheduling score streams ui)
+BENCHMARKS := $(addprefix bench-,client gpu grpc load-tester pipelines replicas responsiveness scaling scheduling score streams ui)
 .PHONY: bench $(BENCHMARKS) soak
 
 bench: .venv/dev-installed
@@ -77,6 +77,12 @@ bench-ui: .venv/browser-installed
 # Ten minutes, or as in: make soak ARGS="--minutes 2"
 soak: .venv/dev-installed
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+# Compiles gRPC's message definitions. The result is kept in the repository, so that installing needs no compiler.
+.PHONY: protos
+PROTOS := server/unbatch/api/grpc/protos
+protos: .venv/dev-installed
+	$(BIN)/python -m grpc_tools.protoc -I $(PROTOS) --include_imports -o $(PROTOS)/descriptors.binpb $(sort $(wildcard $(PROTOS)/*.proto))
 
 # Pins the versions that are installed now.
 constraints:

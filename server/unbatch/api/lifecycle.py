@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from unbatch.api.http.addresses import bind
 from unbatch.api.http.listener import Listener, raise_descriptor_limit
@@ -15,6 +16,10 @@ from unbatch.api.observing.observers import observing
 from unbatch.api.settings import ServerSettings
 from unbatch.engine.plan import Plan
 from unbatch.engine.repository import Repository
+from unbatch.models.errors import LoadError
+
+if TYPE_CHECKING:
+    from unbatch.api.grpc.server import GrpcServer
 
 _LAST_REPLIES_S = 1
 
@@ -22,10 +27,13 @@ _LAST_REPLIES_S = 1
 async def serve(
     plan: Plan,
     settings: ServerSettings,
-    on_ready: Callable[[Repository, str], None],
+    on_ready: Callable[[Repository, str, str | None], None],
     stop: asyncio.Future[None],
 ) -> None:
-    """Serves until `stop` is done, then drains. `on_ready` gets the URL. Cancelling skips the draining."""
+    """Serves until `stop` is done, then drains. Cancelling skips the draining.
+
+    `on_ready` gets the URL, and gRPC's address if there is one.
+    """
     site, repository = Site(settings), Repository()
     large = LargeMessages(settings, site.budget)
     async with contextlib.AsyncExitStack() as stack:
@@ -41,9 +49,13 @@ async def serve(
         from unbatch.api.routes.dependencies import Service
 
         app = create_app(Service(site, repository))
-        site.turn.handle = Router(repository, large, partial(answer, app)).handle
+        routes = partial(answer, app)
+        router = Router(repository, large, routes)
+        site.turn.handle = router.handle
         await stack.enter_async_context(observing(site))
-        listener = Listener(site, app)
+        listener, grpc = Listener(site, app), None
+        if settings.grpc_port is not None:
+            grpc = await stack.enter_async_context(_import_grpc()(site, repository, router, routes))
         # Liveness is answered while the models load, which may take minutes.
         stack.push_async_callback(_stop_listening, listener, asyncio.create_task(listener.serve(sockets)))
         stack.push_async_callback(repository.stop)
@@ -54,17 +66,27 @@ async def serve(
             await _cancel(loading)
             return
         loading.result()
-        on_ready(repository, url)
+        on_ready(repository, url, grpc.address if grpc else None)
         await stop
 
         listener.start_draining()
         await asyncio.sleep(settings.shutdown_delay_seconds)
         grace_ends_at = time.monotonic() + settings.shutdown_grace_seconds
+        if grpc:
+            grpc.start_draining(grace_ends_at)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(repository.drain(), settings.shutdown_grace_seconds)
         listener.config.timeout_graceful_shutdown = max(
             _LAST_REPLIES_S, int(grace_ends_at - time.monotonic())
         )
+
+
+def _import_grpc() -> type["GrpcServer"]:
+    try:
+        from unbatch.api.grpc.server import GrpcServer
+    except ImportError as error:
+        raise LoadError(f"grpc_port needs the extra `grpc`: pip install 'unbatch[grpc]'. ({error})") from None
+    return GrpcServer
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

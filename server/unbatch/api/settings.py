@@ -55,6 +55,9 @@ class ServerSettings(Settings):
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
     """0 picks a free port."""
 
+    grpc_port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    """Serve gRPC too, on this port. It needs the extra `grpc`."""
+
     unix_socket: Path | None = None
     """A socket's file to listen on. The server then opens no port, unless host or port is set too."""
 

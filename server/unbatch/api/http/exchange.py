@@ -15,6 +15,7 @@ log = logging.getLogger("unbatch")
 
 SMALL_BYTES = 2**16  # a body up to this size is cheap to copy, and isn't counted against any budget
 HUNG_UP = 499  # nginx's status for a request whose caller left
+RPC = b"gRPC"  # the method of an exchange that came over gRPC. No HTTP request can have it.
 
 _REPLY = b"%b%bcontent-length: %d\r\nx-request-id: %b\r\n\r\n%b"
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}

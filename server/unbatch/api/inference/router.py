@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from unbatch.api.http.access import preflight_reply
-from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.exchange import RPC, Exchange
 from unbatch.api.http.messages import Reply, decoded_path
 from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, continue_in_task
@@ -44,7 +44,12 @@ _PROTOCOLS: set[type[Codec[Any]]] = {*PATHS, *TASKS.values()}
 _PATTERNS = {protocol: re.compile(path.format("(.*)"), re.DOTALL) for protocol, path in PATHS.items()}
 
 
+Destination = tuple[type[Codec[Any]], str]  # a protocol, and a model's address
+
+
 class Router:
+    _route_rpc: Callable[[Exchange], Destination | None]
+
     def __init__(
         self,
         repository: Repository,
@@ -54,6 +59,7 @@ class Router:
         self._repository = repository
         self._large = large
         self._other_routes = other_routes
+        self._protocols = set(_PROTOCOLS)
         self._models: Mapping[str, Door] = {}  # that the next six were made for
         self._endpoints: dict[tuple[type[Codec[Any]], Door], Endpoint] = {}
         self._by_path: dict[bytes, Endpoint] = {}
@@ -61,6 +67,13 @@ class Router:
         self._by_task: dict[bytes, dict[str | None, Endpoint]] = {}  # by path, and then by name
         self._suitable: dict[type[TaskCodec[Any]], list[str]] = {}
         self._main_names: list[str] = []
+
+    def add_rpcs(
+        self, protocols: Iterable[type[Codec[Any]]], route: Callable[[Exchange], Destination | None]
+    ) -> None:
+        """`route` reads a gRPC request's destination, or sees to it. Call this before any request."""
+        self._protocols.update(protocols)
+        self._route_rpc = route
 
     def handle(self, exchanges: list[Exchange]) -> None:
         if self._models is not self._repository.models:
@@ -80,7 +93,7 @@ class Router:
         self._suitable = {task: suitable_names(repository, task) for task in TASKS.values()}
         self._main_names = [model.signature.name for model in repository.main_models]
         for model in repository.served:
-            for protocol in _PROTOCOLS:
+            for protocol in self._protocols:
                 codec = protocol(model.signature, self._large.quick_decoder)
                 endpoint = (StreamingEndpoint if model.signature.streams else Endpoint)(
                     model, codec, self._large, partial(self._still_serves, model), self._reroute
@@ -97,7 +110,8 @@ class Router:
                     self._by_path[path.format(address).encode()] = self._endpoint(protocol, address)
         names = [name for name in self._models if not repository.is_spread(name)]
         self._by_task = {
-            path.encode(): {name: self._endpoint(task, name) for name in names} for path, task in TASKS.items()
+            path.encode(): {name: self._endpoint(task, name) for name in names}
+            for path, task in TASKS.items()
         }
 
     def _usual_task(self, exchange: Exchange) -> Endpoint | None:
@@ -114,6 +128,8 @@ class Router:
         if exchange.method == b"POST" and path_as_sent in self._spread_by_path:
             return self._endpoint(*self._spread_by_path[path_as_sent])
         try:
+            if exchange.method == RPC:
+                return self._endpoint(*found) if (found := self._route_rpc(exchange)) else None
             path = decoded_path(exchange) if exchange.method == b"POST" else ""
             if task := TASKS.get(path):
                 protocol = task

@@ -49,7 +49,7 @@ class Packings:
             datatype = self._signature.inputs[name].datatype
             if datatype.name == "str" and min(shape, default=1) > 0:
                 strings += math.prod(shape)
-                packers[name] = _pack_texts
+                packers[name] = partial(_pack_texts, math.prod(shape))
             elif packer := number_packer(datatype, shape):
                 packers[name], nbytes[name] = packer.pack, packer.size
         if len(packers) < len(names) or strings > self._max_strings:
@@ -70,6 +70,8 @@ def value_type(datatype: Datatype) -> type:
     return str if datatype.is_string else float if datatype.is_float else int
 
 
-def _pack_texts(*texts: str) -> tuple[str, ...]:
+def _pack_texts(count: int, *texts: str) -> tuple[str, ...]:
+    if len(texts) != count:
+        raise NotExact
     "".join(texts)  # the quickest way to raise unless all are text
     return texts
