@@ -1,6 +1,7 @@
 """Reads flags, the environment and a TOML file into a plan and the server's settings."""
 
 import argparse
+import contextlib
 import math
 import tomllib
 from pathlib import Path
@@ -128,7 +129,8 @@ def _read_table(
     return ModelTable(target, init, table, version)
 
 
-def _checked_share(share: Any, source: str) -> float:
-    if type(share) not in (int, float) or not 0 <= share < math.inf:
-        raise LoadError(f"{source}: share is {share!r}, but must be a number from 0 up, such as 9 or 0.1.")
-    return float(share)
+def _checked_share(share: object, source: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(str(share))) < math.inf:
+            return number
+    raise LoadError(f"{source}: share is {share!r}, but must be a number from 0 up, such as 9 or 0.1.")

@@ -30,6 +30,7 @@ class Catalog:
         self.fleet = Fleet(on_change=self._publish)
         # By name, the version with the most traffic. It is a new dict after any change to what is served.
         self.models: dict[str, Served] = {}
+        self.served: list[Served] = []  # every version that callers can reach
         self.has_started = False
         # These three are of addresses.
         self.failures: dict[str, str] = {}
@@ -47,11 +48,6 @@ class Catalog:
     @property
     def is_ready(self) -> bool:
         return self.has_started and all(map(self.can_answer, self.models))
-
-    @property
-    def served(self) -> list[Served]:
-        """Every version that callers can name."""
-        return [model for versions in self._versions.values() for model in versions.values()]
 
     @property
     def main_models(self) -> list[Served]:
@@ -125,6 +121,7 @@ class Catalog:
         versions: defaultdict[str, list[Served]] = defaultdict(list)
         for model in served.values():
             versions[model.signature.name].append(model)
+        self.served = [model for models in versions.values() for model in sorted(models, key=_rank)]
         self._versions = {
             name: {model.signature.version: model for model in sorted(models, key=_rank)}
             for name, models in versions.items()
@@ -176,5 +173,5 @@ def summary(failure: str) -> str:
 
 
 def _rank(model: Served) -> tuple[int, bool]:
-    """While a model gains versions, its version 1 may be loaded twice. The new one counts."""
+    """While a model gains versions, its version 1 may be loaded twice. A path means the new one."""
     return int(model.signature.version), model.signature.is_versioned

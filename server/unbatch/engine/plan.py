@@ -46,6 +46,10 @@ class Plan:
         )
 
     @property
+    def names_a_target(self) -> bool:
+        return bool(self.targets) or any(table.target for table in self.tables.values())
+
+    @property
     def all_targets(self) -> list[str | bytes]:
         in_tables = [table.target for table in self.tables.values() if table.target]
         return list(dict.fromkeys([*self.targets, *in_tables])) or [DEMO_TARGET]

@@ -8,7 +8,7 @@ from weakref import WeakSet
 from unbatch.engine.catalog import CONFIGURATION, Catalog
 from unbatch.engine.fleet import Served
 from unbatch.engine.loading import Loader
-from unbatch.engine.plan import Plan
+from unbatch.engine.plan import DEMO_TARGET, Plan
 from unbatch.engine.update import Update
 from unbatch.engine.versions import split_address
 from unbatch.models.errors import LoadError
@@ -24,6 +24,8 @@ class Reloader:
     async def reload(self, plan: Plan, concerns: Callable[[str], bool]) -> None:
         """Follows the plan for the addresses that it `concerns`. Their failures go to the catalog."""
         catalog = self._catalog
+        if not plan.names_a_target and not self._loader.addresses_from(DEMO_TARGET):
+            raise LoadError("The configuration names no model any more.")  # as when the file is being written
         others = {at: why for at, why in catalog.failures.items() if at != CONFIGURATION and not concerns(at)}
         update = await self._update_for(plan, concerns, has_failed=others != catalog.failures)
         catalog.failures = others
