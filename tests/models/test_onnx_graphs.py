@@ -7,6 +7,7 @@ import pytest
 from tests.support.onnx_graphs import assert_same, run_session, save_graph
 from unbatch import InvalidArgument, LoadError
 from unbatch.models import onnx_signature
+from unbatch.models.onnx_graph import blames_inputs, plain_message
 from unbatch.models.onnx_model import define_onnx_model
 from unbatch.models.onnx_pad import with_pad
 from unbatch.models.samples import sample_example
@@ -221,6 +222,20 @@ def test_a_graph_that_works_for_just_one_count_of_rows_loads(define):
     assert answer(definition, {"x": np.ones((8, 4))})["y"].shape == (8, 4)
     with pytest.raises(InvalidArgument, match=r"refuses these inputs.* cannot be reshaped"):
         answer(definition, {"x": np.ones((7, 4))})
+
+
+def test_a_signal_too_long_for_any_probe_loads(define):
+    definition = define("(float[t] x) => (float[3,1999] y) <int64[2] to = {3, 1999}> {y = Reshape(x, to)}")
+
+    assert answer(definition, {"x": np.ones(5997)})["y"].shape == (3, 1999)
+
+
+def test_only_an_error_about_inputs_is_the_callers():
+    start = "Non-zero status code returned while running Reshape node. Name:'/shape' Status Message: "
+
+    assert blames_inputs(plain_message(Exception(start + "The input tensor cannot be reshaped")))
+    assert not blames_inputs(plain_message(Exception(start + "An internal fault")))
+    assert not blames_inputs(plain_message(Exception(start + "Failed to allocate memory for that shape")))
 
 
 def test_probing_ends_though_the_graph_would_not(define, monkeypatch):

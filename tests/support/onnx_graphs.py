@@ -26,6 +26,8 @@ def assert_same(got, expected, tolerance=1e-4):
     elif isinstance(expected, list):
         for pair in zip(got, expected, strict=True):
             assert_same(*pair, tolerance)
+    elif isinstance(got, list) and not np.size(expected):  # nested lists can't show an empty array's shape
+        assert got == expected.tolist()
     else:
         got, expected = np.asarray(got), np.asarray(expected)
         assert got.shape == expected.shape

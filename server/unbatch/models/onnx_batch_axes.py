@@ -39,6 +39,19 @@ def guess_row_axes(graph: Graph) -> dict[Axis, int | str | None]:
     return axes
 
 
+def varies_only_in_rows(graph: Graph) -> bool:
+    """Whether that is sure. An input's only axis may be time, and two names may stand for two counts."""
+    free = [(port, dim) for port in graph.inputs for dim in port.dims if type(dim) is not int]
+    return (
+        len({dim for _, dim in free}) < 2
+        and all(
+            _says_batch(dim) or (len(port.dims) > 1 and all(type(size) is int for size in port.dims[1:]))
+            for port, dim in free
+        )
+        and all(port.is_tensor for port in graph.inputs)
+    )
+
+
 def find_batch_axes(prober: Prober) -> BatchAxes | None:
     """None for a graph that must be given each request's tensors just as they are."""
     graph = prober.graph

@@ -91,8 +91,27 @@ def _open_session(path: Path, provider: str) -> Any:
 
 def plain_message(error: Exception) -> str:
     """ONNX Runtime's message, without its codes and the places in its C++ source."""
-    noise = r"^\[ONNXRuntimeError\] : \d+ : \w+ : |Status Message: |\S+\.(cc|h):\d+ (.*? was false\. )?"
-    return " ".join(re.sub(noise, "", str(error)).split()).rstrip(".")
+    noise = r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ (.*? was false\. )?"
+    text = re.sub(
+        r"Non-zero status code returned while running (\w+) node\. Name:('.*?') Status Message:",
+        r"In \1 node \2:",
+        re.sub(noise, "", str(error)),
+    )
+    return " ".join(text.split()).rstrip(".")
+
+
+def blames_shapes(message: str) -> bool:
+    return _mentions(message, r"shaped?|reshaped|dimensions?|broadcast\w*|bounds")
+
+
+def blames_inputs(message: str) -> bool:
+    """Whether an error is about what the graph was given, and not about the machine."""
+    return blames_shapes(message) or _mentions(message, "out of range|unknown category|by zero")
+
+
+def _mentions(message: str, words: str) -> bool:
+    cause = message.rpartition("': ")[2]  # after the name of the node, which may hold any word
+    return bool(re.search(rf"\b({words})\b", cause, re.I)) and not re.search("memory|alloc|cuda", cause, re.I)
 
 
 def _element_types(type_text: str) -> tuple[Datatype, ...]:

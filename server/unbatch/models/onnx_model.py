@@ -12,8 +12,7 @@ import numpy as np
 from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
 from unbatch.models.json_types import schema_of
-from unbatch.models.onnx_graph import CPU_PROVIDER, CUDA_PROVIDERS, Graph, Port, plain_message
-from unbatch.models.onnx_probes import BLAMES_INPUTS
+from unbatch.models.onnx_graph import CPU_PROVIDER, CUDA_PROVIDERS, Graph, Port, blames_inputs, plain_message
 from unbatch.models.onnx_signature import ONNX_PLATFORM, read_signature
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
@@ -87,7 +86,7 @@ class _Runner:
         try:
             outputs = self._graph.run(feeds)
         except Exception as error:
-            if BLAMES_INPUTS.search(message := plain_message(error)):
+            if blames_inputs(message := plain_message(error)):
                 raise InvalidArgument(f"The graph refuses these inputs. {message}.") from None
             raise
         for name, spec in self._signature.outputs.items():

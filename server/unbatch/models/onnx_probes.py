@@ -2,30 +2,26 @@
 
 import math
 import pickle
-import re
 import threading
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from unbatch.models.errors import LoadError
-from unbatch.models.onnx_graph import Graph, Port, plain_message
+from unbatch.models.onnx_graph import Graph, Port, blames_shapes, plain_message
 
 Axis: TypeAlias = tuple[str, int]  # an input's name, and a position in its shape
 Sizes: TypeAlias = Mapping[Axis, int]  # of every axis that varies
 
-# An error in these words is about what the graph was given, and not about the machine.
-BLAMES_INPUTS = re.compile(r"shape|dimension|broadcast|bounds|out of range|unknown category|by zero", re.I)
-
 # A size that depends on values, such as a count of hits, must not look constant or equal to the rows.
 FILLS = (None, 1, 0, 100)  # None is random
 _SIZES = (32, 4, 224, 1024)  # convolutions need room, and a small model may take only a few positions
-_RARE_ROW_COUNTS = (*range(3, 65), 100, 128, 256)
+_RARE_ROW_COUNTS = (*range(3, 65), 100, 128, 256, 512, 1000, 1024)
 _MAX_ELEMENTS = 2**23  # of an input, unless it is a few rows of a fixed size
 _FEW_ROWS = 5
 _WORDS = np.array(["rain", "42 chairs", "our team lost the final"], object)
@@ -59,31 +55,31 @@ class Prober:
         ports = self.graph.inputs
         return [(port.name, at) for port in ports for at, dim in enumerate(port.dims) if type(dim) is not int]
 
-    def find_base(self, row_axes: Collection[Axis], *, may_condemn: bool) -> None:
-        """With `may_condemn`, it raises LoadError for a graph that can't run on anything."""
-
-        def sizes(rows: int, size: int = 0) -> Sizes:
-            return {axis: rows if axis in row_axes else size for axis in self.axes}
-
+    def find_base(self, row_axes: Collection[Axis]) -> None:
         # No rows stands for as many as the other sizes, in case `row_axes` are not rows at all.
-        tries = (self._run(sizes(rows or n, n), fill) for rows, n, fill in product((2, 1, 0), _SIZES, FILLS))
-        self.base = next((run for run in tries if isinstance(run, Probe)), None)
-        if self.base or not may_condemn or not set(self.axes) <= set(row_axes):
-            return
-        # Every size is known, so an error about shapes that no value changes is the graph's own.
-        error, *others = {str(self._run(sizes(2), fill)) for fill in FILLS}
-        if not others and re.search("shape|dimension|broadcast|bounds", error, re.I):
-            tries = (self._run(sizes(rows), None) for rows in _RARE_ROW_COUNTS)
-            self.base = next((run for run in tries if isinstance(run, Probe)), None)
+        self.base = self._first_to_run(
+            ({axis: (rows or size) if axis in row_axes else size for axis in self.axes}, fill)
+            for rows, size, fill in product((2, 1, 0), _SIZES, FILLS)
+        )
+
+    def refuse_if_hopeless(self) -> None:
+        """For a graph with no base, in which only the rows vary. One that needs a rare count gets a base.
+
+        Every size is known, so an error about shapes that no value changes is the graph's own.
+        """
+        error, *others = {str(self._run(dict.fromkeys(self.axes, 2), fill)) for fill in FILLS}
+        if not others and blames_shapes(error):
+            self.base = self._first_to_run((dict.fromkeys(self.axes, n), None) for n in _RARE_ROW_COUNTS)
             if not self.base and not self._options.terminate:
                 raise LoadError(f"ONNX Runtime can't run {self.graph.path}, whatever its inputs: {error}.")
 
     def vary(self, changes: Sizes, *fills: int | None) -> Probe | None:
         """The base with other sizes. Its own fill is used if none of `fills` runs."""
-        if not self.base:
-            return None
-        tries = (self._run({**self.base.sizes, **changes}, fill) for fill in (*fills, self.base.fill))
-        return next((run for run in tries if isinstance(run, Probe)), None)
+        base = self.base
+        return base and self._first_to_run(({**base.sizes, **changes}, fill) for fill in (*fills, base.fill))
+
+    def _first_to_run(self, tries: Iterable[tuple[Sizes, int | None]]) -> Probe | None:
+        return next((run for run in starmap(self._run, tries) if isinstance(run, Probe)), None)
 
     def _run(self, sizes: Sizes, fill: int | None) -> Probe | str:
         key = (tuple(sizes.values()), fill)

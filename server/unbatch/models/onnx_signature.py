@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from unbatch.models.errors import LoadError
-from unbatch.models.onnx_batch_axes import BatchAxes, find_batch_axes, guess_row_axes
+from unbatch.models.onnx_batch_axes import BatchAxes, find_batch_axes, guess_row_axes, varies_only_in_rows
 from unbatch.models.onnx_graph import Graph, Port
 from unbatch.models.onnx_probes import Axis, Prober, time_limit
 from unbatch.models.shared_inputs import SharedInput
@@ -70,9 +70,11 @@ def _start_probing(graph: Graph, options: object) -> Prober:
             replace(port, dims=(None,) * rank) if port.name in unranked else port for port in graph.inputs
         ]
         prober = Prober(graph, options)
-        prober.find_base(guess_row_axes(graph), may_condemn=not unranked)
+        prober.find_base(guess_row_axes(graph))
         if prober.base or not unranked:
             break
+    if not prober.base and not unranked and varies_only_in_rows(graph):
+        prober.refuse_if_hopeless()
     return prober
 
 
