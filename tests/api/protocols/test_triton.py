@@ -67,6 +67,12 @@ def test_classification_gives_each_rows_greatest_values(client, binary):
     assert classes.astype(str).tolist() == [["6.000000:0", "3.000000:1"], ["0.100000:2", "0.000000:0"]]
 
 
+def test_only_the_extensions_that_work_are_announced(client):
+    extensions = client.get_server_metadata()["extensions"]
+
+    assert "classification" in extensions and "model_repository" not in extensions  # without model_control
+
+
 def test_the_index_and_the_statistics_list_every_model(client, http):
     names = http.get("/v2/models").json()["models"]
     index = [{"name": name, "version": "1", "state": "READY", "reason": ""} for name in names]
