@@ -15,7 +15,6 @@ _EXTENSIONS = [
     "binary_tensor_data",
     "classification",
     "model_configuration",
-    "model_repository",
     "parameters",
     "schedule_policy",
     "statistics",
@@ -26,8 +25,10 @@ router = APIRouter(tags=["Open Inference Protocol"])
 
 @router.get("/v2")
 @router.get("/v2/", include_in_schema=False)
-async def server_metadata() -> dict[str, Any]:
-    return {"name": "unbatch", "version": version("unbatch"), "extensions": _EXTENSIONS}
+async def server_metadata(service: TheService) -> dict[str, Any]:
+    # The index always works, but this extension promises loading and unloading too.
+    extensions = [*_EXTENSIONS, "model_repository"] if service.site.settings.model_control else _EXTENSIONS
+    return {"name": "unbatch", "version": version("unbatch"), "extensions": extensions}
 
 
 @router.get("/v2/health/live")
