@@ -31,7 +31,11 @@ def test_a_version_with_no_worker_gives_up_its_share_but_can_still_be_named():
     new.is_ready = False
 
     assert {catalog.choose("m") for _ in range(10)} == {old}
-    assert (catalog.choose("m/versions/02"), catalog.is_ready, catalog.can_answer("m", "2")) == (new, True, False)
+    assert (catalog.choose("m/versions/02"), catalog.is_ready, catalog.can_answer("m", "2")) == (
+        new,
+        True,
+        False,
+    )
 
 
 def test_a_model_that_is_gaining_versions_keeps_its_traffic_until_that_is_moved():
