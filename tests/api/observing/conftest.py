@@ -15,6 +15,6 @@ def receiver():
 @pytest.fixture(scope="package")
 def server(receiver):
     env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_SCHEDULE_DELAY": "10"}
-    flags = ("--access-log", "--log-format", "json")
+    flags = ("--access-log", "--log-format", "json", "--config", Path(__file__).with_name("unbatch.toml"))
     with ServerProcess(Path(__file__).with_name("models.py"), *flags, env=env) as server:
         yield server

@@ -1,3 +1,6 @@
+import contextlib
+
+import httpx
 import pytest
 
 from tests.api.observing.calls import logged, say, say_without_waiting
@@ -43,3 +46,13 @@ def test_a_caller_who_leaves_is_logged_as_499(server, tmp_path):
 
     assert line["status"] == 499
     assert say(server, "a").is_success
+
+
+@pytest.mark.parametrize(("n", "status"), [(1, 200), (0, 500)])
+def test_a_stream_is_logged_when_it_ends_with_the_version_that_answered(server, n, status):
+    body, headers = {"instances": [n], "stream": True}, {"X-Request-Id": f"streamed-{n}"}
+    with contextlib.suppress(httpx.RemoteProtocolError):  # a stream that fails is broken off
+        server.http.post("/v1/models/ticks:predict", json=body, headers=headers)
+    (line,) = logged(server, request_id=f"streamed-{n}", method="POST")
+
+    assert (line["status"], line["model"], line["version"], line["batch_size"]) == (status, "ticks", "2", 1)

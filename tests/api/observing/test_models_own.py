@@ -6,7 +6,6 @@ import math
 import sys
 import time
 
-import psutil
 import pytest
 
 import unbatch
@@ -55,13 +54,20 @@ def test_each_name_is_declared_once_and_the_servers_own_win(server):
 @pytest.mark.skipif(sys.platform != "linux", reason="They are read from /proc.")
 def test_workers_memory_and_cpu_are_measured(server):
     def total(name):
-        return sum(metric(server.http, name, model=model, worker="0") for model in ("talkative", "double"))
+        return sum(each.value for each in samples(server.http) if each.name == f"unbatch_{name}")
 
-    workers: list[psutil.Process] = server.workers
+    workers = server.workers
     memory, cpu_s = total("worker_resident_memory_bytes"), total("worker_cpu_seconds_total")
 
     assert memory == pytest.approx(sum(each.memory_info().rss for each in workers), rel=0.05)
     assert cpu_s == pytest.approx(sum(sum(each.cpu_times()[:2]) for each in workers), abs=0.05)
+
+
+def test_only_a_model_with_versions_has_that_label(server):
+    assert metric(server.http, "traffic_share", model="ticks", version="2") == 1
+    assert own(server, "unbatch_queue_duration_seconds_count", model="ticks", version="2")
+    assert metric(server.http, "workers", model="double") == 1
+    assert metric(server.http, "last_reload_successful") == 1
 
 
 def test_its_last_words_are_kept(server):

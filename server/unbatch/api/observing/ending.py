@@ -1,7 +1,6 @@
 """How a request ended, going by its reply."""
 
 import re
-import time
 from typing import NamedTuple, Self
 from urllib.parse import quote_from_bytes
 
@@ -20,11 +19,11 @@ class Ending(NamedTuple):
     timing: Timing | None  # if it was queued
 
     @classmethod
-    def of_reply(cls, status: int, header_lines: bytes, body: Body | None) -> Self:
+    def of_reply(cls, ended_at: float, status: int, header_lines: bytes, body: Body | None) -> Self:
         found = _SERVER_TIMING.search(header_lines)
         timing = Timing(float(found[1]) / 1e3, float(found[2]) / 1e3, int(found[3])) if found else None
         nbytes = None if body is None else len(body) if isinstance(body, bytes) else sum(map(len, body))
-        return cls(status, time.monotonic(), nbytes, timing if timing and timing.queue_s else None)
+        return cls(status, ended_at, nbytes, timing if timing and timing.queue_s else None)
 
 
 def printable_path(exchange: Exchange) -> str:

@@ -1,11 +1,13 @@
 """Shows each exchange to whichever of the access log and the traces is on."""
 
+import asyncio
 import contextlib
 import logging
 import os
+import time
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from unbatch.api.http.exchange import Exchange, Writer
 from unbatch.api.http.messages import Body
@@ -70,12 +72,22 @@ def _observe_and_handle(
 def _begin(observers: list[Observer], exchange: Exchange) -> None:
     caller = exchange.connection
     if caller and (waiting := [on_end for each in observers if (on_end := each.begin(exchange, caller))]):
-        exchange.is_plain, exchange.on_end = False, partial(_end, waiting)
+        exchange.is_plain, exchange.on_end = False, partial(_end_soon, waiting)
+
+
+def _end_soon(waiting: list[OnEnd], *reply: Any) -> None:
+    """The rest of the batch's replies are written first."""
+    asyncio.get_running_loop().call_soon(_end, waiting, time.monotonic(), *reply)
 
 
 def _end(
-    waiting: list[OnEnd], exchange: Exchange, status: int, header_lines: bytes, body: Body | None
+    waiting: list[OnEnd],
+    ended_at: float,
+    exchange: Exchange,
+    status: int,
+    header_lines: bytes,
+    body: Body | None,
 ) -> None:
-    ending = Ending.of_reply(status, header_lines, body)
+    ending = Ending.of_reply(ended_at, status, header_lines, body)
     for on_end in waiting:
         on_end(exchange, ending)

@@ -74,6 +74,7 @@ class _ServerCollector(Collector):
         yield from _of_requests(_Series(loaded))
         yield from self._of_workers(_Series(model for model in loaded if isinstance(model, ServedModel)))
         yield from _of_streams(_Series(model for model in loaded if model.signature.streams))
+        yield from _of_caches(_Series(model for model in loaded if model.settings.cache_bytes))
         yield from usage_metrics(_workers_of(service))
         yield from _of_versions(service.repository)
         yield self._refusals()
@@ -174,6 +175,12 @@ def _of_versions(repository: Repository) -> Iterator[Metric]:
     yield GaugeMetricFamily(
         "unbatch_last_reload_timestamp_seconds", "When the last reload ended.", last.ended_at if last else 0
     )
+
+
+def _of_caches(series: _Series) -> Iterator[Metric]:
+    yield series.counter("cache_hits", "Requests that needed no computing.", lambda m: m.stats.cache_hits)
+    yield series.counter("cache_misses", "Requests that the cache lacked.", lambda m: m.stats.cache_misses)
+    yield series.gauge("cached_bytes", "What the cache holds.", lambda m: m.stats.cached_bytes)
 
 
 def _of_streams(series: _Series) -> Iterator[Metric]:
