@@ -3,7 +3,9 @@ import os
 import time
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import tritonclient.grpc as triton
 from opentelemetry.sdk.trace import TracerProvider
 
 from tests.api.observing.calls import logged, say, say_without_waiting
@@ -50,6 +52,27 @@ def test_requests_that_ran_together_link_to_one_batch_and_it_to_them(server, rec
     assert receiver.linked(two) == [batch]
     assert receiver.linked(batch) in ([one, two], [two, one])
     assert attributes(batch)["unbatch.batch_size"] == 2
+
+
+def test_a_grpc_call_is_traced_and_logged_too(server, receiver, grpc_port):
+    size = triton.InferInput("size", [1], "INT64").set_data_from_numpy(np.array([4]))
+    with triton.InferenceServerClient(f"127.0.0.1:{grpc_port}") as client:
+        assert client.is_server_live(headers={"x-request-id": "rpc-probe"})
+        client.infer(
+            "double", [size], headers={"x-request-id": "rpc", "traceparent": f"00-{TRACE}-{PARENT}-01"}
+        )
+    span, (line,) = receiver.request("rpc"), logged(server, request_id="rpc")
+
+    assert (span.name, span.parent_span_id.hex()) == ("inference.GRPCInferenceService/ModelInfer", PARENT)
+    assert attributes(span).items() >= {"rpc.status_code": "OK", "unbatch.model": "double"}.items()
+    assert list(receiver.children(span)) == ["queue", "compute"]
+    assert "rpc-probe" not in [attributes(each).get("unbatch.request_id") for each in receiver.spans]
+    assert (line["method"], line["client"], line["status"], line["model"]) == (
+        "gRPC",
+        "127.0.0.1",
+        200,
+        "double",
+    )
 
 
 def test_a_pipeline_has_a_span_for_each_step(server, receiver):

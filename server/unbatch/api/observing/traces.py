@@ -13,7 +13,7 @@ from opentelemetry import propagate
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, Tracer, set_span_in_context
 
-from unbatch.api.http.exchange import Exchange, Writer
+from unbatch.api.http.exchange import HUNG_UP, RPC, Exchange, Writer
 from unbatch.api.observing.ending import Ending, printable_path
 from unbatch.engine.running import RunningBatch
 from unbatch.workers.monitor import model_labels
@@ -50,7 +50,7 @@ class Traces:
         self._open: dict[int | bytes, _Traced] = {}
 
     def begin(self, exchange: Exchange, caller: Writer) -> Callable[[Exchange, Ending], None] | None:
-        if exchange.method != b"POST" or self._spent_until > exchange.arrived_at + _BURST_S:
+        if not _may_be_inference(exchange) or self._spent_until > exchange.arrived_at + _BURST_S:
             return None
         headers = exchange.headers
         carrier = {
@@ -103,7 +103,10 @@ class Traces:
             del self._open[exchange.label]
         span = traced.span
         span.set_attributes(_ours(exchange.model_labels or {}))
-        self._describe_http(span, exchange, ending.status)
+        if exchange.method == RPC:
+            _describe_rpc(span, exchange, ending.status)
+        else:
+            self._describe_http(span, exchange, ending.status)
         if ending.status >= 500:
             span.set_attribute("error.type", str(ending.status))
             span.set_status(StatusCode.ERROR)
@@ -147,6 +150,24 @@ class Traces:
         if abs(offset_ns - self._wall_offset_ns) > _CLOCK_STEP_NS:
             self._wall_offset_ns = offset_ns
         return round(monotonic_s * 1e9) + self._wall_offset_ns
+
+
+def _may_be_inference(exchange: Exchange) -> bool:
+    return (
+        exchange.url.endswith((b"Infer", b"Predict"))
+        if exchange.method == RPC
+        else exchange.method == b"POST"
+    )
+
+
+def _describe_rpc(span: Span, exchange: Exchange, status: int) -> None:
+    from unbatch.api.grpc.methods import METHODS  # gRPC is an extra
+    from unbatch.api.grpc.status import status_code
+
+    method = exchange.url[1:].decode() if exchange.url in METHODS else "_OTHER"
+    code = {200: "OK", HUNG_UP: "CANCELLED"}.get(status) or status_code(status).name
+    span.set_attributes({"rpc.system.name": "grpc", "rpc.method": method, "rpc.status_code": code})
+    span.update_name(method)
 
 
 def _ours(labels: dict[str, str]) -> dict[str, str | int]:
