@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import logging
 import threading
 from collections.abc import Mapping
 from typing import Any, Self
@@ -33,6 +34,8 @@ class Server:
             if for_server.get(name) not in (None, ServerSettings.model_fields[name].default):
                 raise LoadError(f"Server has no {name}. {advice}")
         self._settings = ServerSettings.check(ServerSettings.from_environment() | for_server, "Settings")
+        if "log_level" in self._settings.model_fields_set:
+            logging.getLogger("unbatch").setLevel(self._settings.log_level.upper())
         self._plan = Plan.from_python(models, init, for_models)
 
     def __enter__(self) -> Self:

@@ -45,7 +45,7 @@ def main(argv: list[str]) -> int:
     relay_output()
     try:
         plan, settings = read_config(arguments)
-        set_up_logging(settings.log_format)
+        set_up_logging(settings.log_format, settings.log_level)
         with contextlib.suppress(asyncio.CancelledError):
             uvloop.run(_run(arguments, plan, settings))
     except LoadError as error:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from unbatch.api.http.exchange import Exchange, ReplyStream
 from unbatch.api.http.messages import Body
-from unbatch.api.inference.endpoint import version_line
+from unbatch.api.inference.endpoint import timing_line, version_line
 from unbatch.api.protocols.streaming import Progress, Streamed
 from unbatch.engine.door import StreamDoor, Timing
 from unbatch_client.errors import UnbatchError
@@ -71,6 +71,7 @@ class StreamCall:
         if closing := encoder.end(self.form.options, self.progress):
             self._reply.write(piece)
         self._reply.end(closing or piece, is_complete=True)
+        self._tell_end(200)
 
     def _fail(self, error: UnbatchError) -> None:
         exchange, encoder = self.exchange, self.form.encoder
@@ -81,8 +82,13 @@ class StreamCall:
             self._reply.end(
                 encoder.error(error, self.form.options, self.progress), is_complete=not encoder.breaks_off
             )
+            self._tell_end(error.status)
         else:
             self._send_error(exchange, error, self.timing)
+
+    def _tell_end(self, status: int) -> None:
+        if self.exchange.on_end:
+            self.exchange.on_end(self.exchange, status, timing_line(self.timing), None)
 
     def _pace(self, is_behind: bool) -> None:
         self._is_behind = is_behind

@@ -64,8 +64,8 @@ class _Streams:
     def on_chunks(self, chunks: Answer, index: BatchIndex, ends: Mapping[int, Timing]) -> None:
         by_form: defaultdict[Streamed, list[tuple[StreamCall, int]]] = defaultdict(list)
         ending = {id: self._calls.pop(id) for id in ends if id in self._calls}
-        for last in ending.values():
-            last.progress.has_ended = True
+        for id, last in ending.items():
+            last.progress.has_ended, last.timing = True, ends[id]
         for id, row, _ in index:
             if call := self._calls.get(id) or ending.pop(id, None):
                 call.progress.chunk_count += 1
