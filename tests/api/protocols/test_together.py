@@ -49,6 +49,17 @@ def test_the_quick_way_reads_a_turn_as_the_general_way_reads_each_request(bodies
         assert [substance(codec, each) for each in codec.decode_many(https)] == expected
 
 
+@pytest.mark.parametrize("count", [5, 7])
+def test_the_quick_way_counts_texts(count):
+    specs = {"t": TensorSpec.parse("str[2]")}
+    tensor = {"name": "t", "datatype": "BYTES", "shape": [3, 2], "data": ["a"] * count}
+    http = http_request(json.dumps({"inputs": [tensor]}).encode())
+
+    decoded = V2(Signature("m", specs, specs), Decoder()).decode_many([http, http])
+
+    assert [error.status for error in decoded] == [400, 400]
+
+
 OUTPUTS = {"a%b": "float32[2,3]", "n": "int64", "late": "bfloat16[2,batch]", "t": "str[2]", "none": "bool[0]"}
 NAMES = tuple(OUTPUTS)
 
