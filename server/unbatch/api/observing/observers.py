@@ -44,7 +44,10 @@ async def observing(site: Site) -> AsyncIterator[None]:
                 site.is_traced = True
             # Neither stops the server, as a cluster may set the variables for all its programs.
             except ImportError as error:
-                log.error("OTEL_* asks for traces, which need pip install 'unbatch[otel]'. %s.", error)
+                log.error(
+                    "OTEL_* asks for traces, which need the extra otel: pip install '.[otel]' in a clone. %s.",
+                    error,
+                )
             except ValueError as error:
                 log.error("Traces are off, because of an OTEL_* variable. %s", error)
         if observers:
