@@ -45,7 +45,7 @@ async def observing(site: Site) -> AsyncIterator[None]:
             # Neither stops the server, as a cluster may set the variables for all its programs.
             except ImportError as error:
                 log.error(
-                    "OTEL_* asks for traces, which need the extra otel: pip install '.[otel]' in a clone. %s.",
+                    "OTEL_* asks for traces, which need pip install '.[otel]' in a clone. %s.",
                     error,
                 )
             except ValueError as error:
