@@ -99,6 +99,11 @@ def test_what_clients_send_with_every_request_needs_no_general_way(inputs):
         assert read(PredictWithUploads, signature, body, "quick") == table
     for body in infer_forms(**table):
         assert read(V2, signature, body, "quick") == table
+    for body in frame_forms(**table)[:3]:
+        assert read(Invocations, signature, body, "quick") == table
+    assert read(Invocations, signature_of({"x": "int8[2]"}), b"1,2\r\n3,4\r\n", "quick") == {
+        "x": [1, 2, 3, 4]
+    }
 
 
 @pytest.mark.parametrize(
@@ -222,7 +227,8 @@ def test_an_empty_cell_in_an_optional_column_is_its_default(inputs):
 def test_one_vector_input_takes_all_the_columns_in_order(spec, body):
     values = [1, 4, 2, 5, 3, 6] if "batch" in spec else [1, 2, 3, 4, 5, 6]
 
-    assert read(Invocations, signature_of({"x": spec}), body) == {"x": values}
+    for way in ("decode", "_decode_any"):
+        assert read(Invocations, signature_of({"x": spec}), body, way) == {"x": values}
 
 
 def test_a_frame_has_nan_for_what_is_missing_and_base64_for_bytes():

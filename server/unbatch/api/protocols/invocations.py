@@ -3,14 +3,18 @@
 It takes all that predict does, and data frames. Every reply is {"predictions": [ROW, ...]}.
 """
 
+import re
 from collections.abc import Sequence
+
+import msgspec
+from msgspec.structs import replace
 
 from unbatch.api.http.compression import UnsupportedMediaType
 from unbatch.api.http.messages import HttpRequest, Reply, error_reply
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.tables import Frames
 from unbatch.api.protocols.tf import ReplyOptions
-from unbatch.api.protocols.uploads import PredictWithUploads
+from unbatch.api.protocols.uploads import CSV_TYPE, PredictWithUploads
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, UnbatchError, brief
@@ -23,6 +27,8 @@ ENDPOINT_PATH = "/endpoints/{}/invocations"  # where MLflow's deployments client
 _TARGET_HEADER = b"x-amzn-sagemaker-target-model"
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _PARAMETER_KEYS = ("params", "parameters")
+_FRAME_START = re.compile(rb'\{\s*"dataframe_')
+_BARE_NUMBERS = re.compile(rb"[-+\d.,eE\r\n]+")
 _ERROR_CODES = {
     404: "RESOURCE_DOES_NOT_EXIST",
     500: "INTERNAL_ERROR",
@@ -48,7 +54,8 @@ class Invocations(PredictWithUploads):
 
     def __init__(self, signature: Signature, decoder: Decoder) -> None:
         super().__init__(signature, decoder)
-        self._frames = Frames(signature, decoder)
+        frames = Frames(signature, decoder)
+        self._read_frame = {"dataframe_split": frames.read_split, "dataframe_records": frames.read_records}
 
     @staticmethod
     def error_reply(error: UnbatchError) -> Reply:
@@ -58,7 +65,22 @@ class Invocations(PredictWithUploads):
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         in_rows = ReplyOptions(in_rows=True, is_single=False)
-        return [(request, in_rows) for request, _ in super()._decode_exact(https)]
+        return [
+            (request, in_rows) for request, _ in super()._decode_exact(list(map(self._as_predict, https)))
+        ]
+
+    def _as_predict(self, http: HttpRequest) -> HttpRequest:
+        """Rewrites a data frame, or CSV of bare numbers, as instances, which the quick way can read."""
+        if _FRAME_START.match(http.body):
+            message = msgspec.json.decode(http.body)
+            parameters = message.pop("params", None)
+            ((form, frame),) = message.items()
+            instances = self._read_frame[form](frame)
+            return replace(http, body=msgspec.json.encode(instances | {"parameters": parameters}))
+        if _BARE_NUMBERS.fullmatch(http.body) and http.headers.get(b"content-type") == CSV_TYPE.encode():
+            rows = b"],[".join(bytes(http.body).split())
+            return replace(http, body=b'{"instances":[[%b]]}' % rows)
+        return http
 
     def _decode_json(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         message = parse_json(http.body, self.decoder.max_json_depth)
@@ -74,6 +96,7 @@ class Invocations(PredictWithUploads):
             raise InvalidArgument("Give the parameters as one object, under 'params'.")
         check_unknown_keys(self.signature, message, (*_FORMS, *_PARAMETER_KEYS))
 
-        (form,), value = forms, message[forms[0]]
-        readers = {"dataframe_split": self._frames.read_split, "dataframe_records": self._frames.read_records}
-        return self._in_rows(http, readers[form](value) if form in readers else {form: value}, given[0])
+        (form,) = forms
+        if form in self._read_frame:
+            return self._in_rows(http, self._read_frame[form](message[form]), given[0])
+        return self._in_rows(http, {form: message[form]}, given[0])

@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from unbatch.api.protocols.codec import check_quick
-from unbatch.api.protocols.tf_instances import ROW_COST_BYTES
+from unbatch.api.protocols.tf_instances import CELL_COST_BYTES
 from unbatch.models.mixed_request import row_specs
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, brief
@@ -26,7 +26,6 @@ from unbatch_client.wire.csv_table import read_csv
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.values import to_json
 
-_CSV_LINE_COST_BYTES = 4 * ROW_COST_BYTES  # at worst, each line is converted by itself
 _MAX_CELLS_PER_VALUE = 64  # or records that share no column could ask for any amount of memory
 
 
@@ -37,7 +36,7 @@ class _Split(msgspec.Struct):
 
 def read_csv_body(signature: Signature, body: Buffer, charset: str, decoder: Decoder) -> dict[str, Any]:
     text = _decoded(body, charset)
-    check_quick(decoder, len(text) + _CSV_LINE_COST_BYTES * max(text.count("\n"), text.count("\r")))
+    check_quick(decoder, 2 * CELL_COST_BYTES * sum(map(text.count, ",;|\t\r\n")))
     columns: Mapping[str, Any] = read_csv(text, row_specs(signature), signature.defaults)
     if columns and all(isinstance(rows, np.ndarray) for rows in columns.values()):
         specs = signature.inputs
@@ -77,12 +76,12 @@ class Frames:
 
     def _find_places(self, names: tuple[str, ...]) -> dict[str, list[int]]:
         signature = self._signature
-        check_quick(self._decoder, len(names) * len(signature.inputs) * ROW_COST_BYTES)
+        check_quick(self._decoder, len(names) * len(signature.inputs) * CELL_COST_BYTES)
         required = [name for name in signature.inputs if name not in signature.defaults]
         return columns_by_name(names, row_specs(signature), required, spare=())
 
     def _message(self, rows: list[list[Any]], places: dict[str, list[int]]) -> dict[str, Any]:
-        check_quick(self._decoder, len(rows) * len(places) * ROW_COST_BYTES)
+        check_quick(self._decoder, len(rows) * len(places) * CELL_COST_BYTES)
         return {
             "instances": [{name: self._value(name, row, own) for name, own in places.items()} for row in rows]
         }

@@ -15,7 +15,7 @@ from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_rows import is_bare_object
 from unbatch_client.wire.media import is_b64
 
-ROW_COST_BYTES = 64  # a row that is read by itself takes about as long as this much JSON
+CELL_COST_BYTES = 32  # one input of one row, if it is read by itself, takes as long as this much JSON
 _MAX_FILLED_VALUES = 2**22  # or one long row and many empty ones could ask for any amount of memory
 
 
@@ -82,7 +82,7 @@ def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> di
     if _are_one_input(signature, instances):
         columns = by_name(signature, instances)
     else:
-        check_quick(decoder, len(instances) * ROW_COST_BYTES)
+        check_quick(decoder, len(instances) * len(signature.inputs) * CELL_COST_BYTES)
         instances, columns = [record_of(signature, each) for each in instances], {}
         for record in instances:
             for name, value in record.items():

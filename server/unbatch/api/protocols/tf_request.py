@@ -6,7 +6,6 @@ from typing import Any
 
 from unbatch.api.protocols.codec import check_quick
 from unbatch.api.protocols.tf_instances import (
-    ROW_COST_BYTES,
     by_name,
     is_record,
     read_columns,
@@ -24,7 +23,9 @@ from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.shape_groups import Group, Row, positions_by_shape, rows_in, stack_group
 
-_SHAPE_COST_BYTES = 1024  # each shape takes about as long to read as this much JSON
+# Each takes about as long to read as this much JSON.
+_ROW_COST_BYTES = 64
+_SHAPE_COST_BYTES = 1024
 
 
 def read_request(
@@ -58,7 +59,7 @@ def _read_groups(signature: Signature, message: Mapping[str, Any], decoder: Deco
         instances = _rows_in(signature, by_name(signature, message["inputs"]), decoder)
     elif not isinstance(instances := message["instances"], list):
         return []
-    check_quick(decoder, len(instances) * ROW_COST_BYTES)
+    check_quick(decoder, len(instances) * _ROW_COST_BYTES)
     rows = [record_of(signature, instance) for instance in instances]
     if len(alike := positions_by_shape(rows, specs)) < 2:
         return []
@@ -101,5 +102,5 @@ def _has_null_rows(spec: TensorSpec, column: object) -> bool:
 
 def _rows_in(signature: Signature, columns: Mapping[str, Any], decoder: Decoder) -> list[Row]:
     longest = max((len(column) for column in columns.values() if isinstance(column, list)), default=0)
-    check_quick(decoder, longest * ROW_COST_BYTES)
+    check_quick(decoder, longest * _ROW_COST_BYTES)
     return rows_in(columns, row_specs(signature), signature.defaults)
