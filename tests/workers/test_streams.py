@@ -110,6 +110,19 @@ async def test_a_crash_ends_the_stream_in_an_error_and_the_next_is_served(grow):
     assert len(await collect(grow, {"x": [0]})) == 5
 
 
+async def test_a_reload_lets_a_stream_finish_on_the_old_model(grow):
+    repository, chunks = grow._repository, grow.stream({"x": [0]}, parameters={"steps": 100})
+    old = repository.find("grow")
+    await anext(chunks)
+    reloading = repository.reload()
+    while repository.find("grow") is old:
+        await asyncio.sleep(0.01)
+
+    assert len(await collect(grow, {"x": [0]})) == 5
+    assert [chunk["pair"][0] async for chunk in chunks] == list(range(2, 101))
+    await reloading
+
+
 async def test_leaks_that_only_real_rows_show_are_found_later(grow, monkeypatch):
     """It comes after the others that use this engine, as it ends batching."""
     monkeypatch.setattr("unbatch.checking.stream_watch._STEPS_BETWEEN_CHECKS", 20)

@@ -211,16 +211,9 @@ def test_pipelined_requests_and_http_1_0(server):
     assert b"transfer-encoding" not in plain
 
 
-def test_reload_and_drain_let_streams_finish(server):
+def test_draining_lets_a_stream_finish(server):
     """It comes last, as it stops the server."""
-    body, replaced = streamed(400, slow=True), set(server.workers)
-    with server.http.stream("POST", SPEAK, json=streamed("a " * 150, samples=30_000)) as paused:
-        server.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: "Reloaded" in server.log)
-        assert paused.read().count(b"\n\n") == 150
-    assert set(server.workers) - replaced
-
-    with server.http.stream("POST", COUNTDOWN, json=body) as running:
+    with server.http.stream("POST", COUNTDOWN, json=streamed(150, slow=True)) as running:
         server.process.send_signal(signal.SIGTERM)
-        assert len(events(running.read().decode())) == 400
+        assert len(events(running.read().decode())) == 150
     assert server.process.wait(10) == 0
