@@ -53,7 +53,7 @@ def send(page):
 def run_curl(page, folder=None):
     environment = os.environ | {"UNBATCH_API_KEY": KEY, "NO_PROXY": "*"}
     command = page.locator("#curl").inner_text()
-    return subprocess.check_output(f"{command} -s", shell=True, cwd=folder, env=environment, text=True)
+    return subprocess.check_output("sh", input=command, cwd=folder, env=environment, text=True)
 
 
 def latest_points(page):
@@ -139,6 +139,15 @@ def test_the_form_works_by_keyboard_and_its_curl_gives_the_same(page, visit):
     expect(page.locator("#timing")).to_contain_text(re.compile("Status 200 .* ms computing, in a batch of 1"))
     expected = {"predictions": [{"said": f"it's {MARKUP}".upper(), "id": 2**62 + 1}]}
     assert json.loads(page.locator("#answer").inner_text()) == json.loads(run_curl(page)) == expected
+
+
+def test_the_curl_command_can_carry_a_long_input(page, visit):
+    visit("ui")
+    choose(page, "echo v1")
+    page.get_by_label("text str").fill(text := "$HOME 'é' \\ \n" * 3 + "long " * 30_000)
+
+    assert send(page).endswith(" …")
+    assert json.loads(run_curl(page))["predictions"][0]["said"] == text
 
 
 def test_the_form_shows_why_a_request_was_refused(page, visit):

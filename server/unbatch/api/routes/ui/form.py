@@ -34,7 +34,10 @@ def form_fields(signature: Signature) -> list[Field]:
     for name, spec in signature.inputs.items():
         if name in files:
             has_example = signature.example is not None or name in signature.defaults
-            fields.append(Field(name, str(spec), "file", _as_json(example[name]) if has_example else ""))
+            hint, value = (
+                (f"{spec}, or else its example", _as_json(example[name])) if has_example else (str(spec), "")
+            )
+            fields.append(Field(name, hint, "file", value))
         else:
             fields.append(_field(name, str(spec), example[name], is_text=str(spec) == "str"))
     for name, parameter in signature.parameters.items():

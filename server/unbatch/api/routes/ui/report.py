@@ -92,7 +92,7 @@ def _describe(entry: Entry, activities: Mapping[Served, Activity], http_share: f
         "name": entry.name,
         "version": entry.version,
         "state": entry.state.lower(),
-        "reason": entry.reason,
+        "reason": "" if entry.state == "LOADING" else entry.reason,
     }
     if not (model := entry.model):
         return listing

@@ -24,7 +24,7 @@ const CHARTS = [
   { title: "Queue, rows",
     read: (model) => ({
       ...ofSteps(model, (step) => step.activity.queued_rows, "waiting"),
-      ...(model.is_pipeline && { "at the entrance": model.activity.queued_rows }) }) },
+      ...(model.is_pipeline && { entrance: model.activity.queued_rows }) }) },
   { title: "Busy workers, %", max: 100,
     read: (model) => ofSteps(model, (step) => Math.round(100 * step.busy_share), workersText(model.steps[0])) },
   { title: "HTTP process, % of a core", max: 100,
@@ -47,7 +47,7 @@ function create({ title, max }) {
     type: "line",
     options: {
       animation: false, maintainAspectRatio: false, parsing: false, spanGaps: GAP_S, events: [],
-      elements: { point: { radius: 0 }, line: { borderWidth: 2, borderJoinStyle: "round" } },
+      elements: { line: { borderWidth: 2, borderJoinStyle: "round" } },
       plugins: { legend: false, tooltip: false },
       scales: {
         x: { ...axis({ stepSize: 30, callback: (s) => (s ? `${-s} s` : "now") }), max: 0 },
@@ -80,12 +80,13 @@ export function drawCharts(reports, { id }) {
       .map(([name, now], at) => ({ name, now, colour: colours[at % colours.length] }));
     legend.replaceChildren(...lines.map(({ name, now, colour }) =>
       element("li", { className: colour }, `${name} `, element("b", {}, figure(now)))));
-    chart.data.datasets = lines.map(({ name, colour }) => ({
-      label: name,
-      clip: 2,
-      borderColor: cssColour(colour),
-      data: points.map(([x, values]) => ({ x, y: values[name] ?? NaN })),
-    }));
+    chart.data.datasets = lines.map(({ name, colour }) => {
+      const data = points.map(([x, values]) => ({ x, y: values[name] ?? null }));
+      // A value with no neighbour is part of no line, so it is drawn as a dot.
+      const pointRadius = data.map((_, at) => ((data[at - 1]?.y ?? data[at + 1]?.y) == null ? 2 : 0));
+      const ink = cssColour(colour);
+      return { label: name, data, pointRadius, borderColor: ink, backgroundColor: ink, clip: 3 };
+    });
     chart.options.scales.x.min = -30 * Math.max(1, Math.ceil(ageOf(reports[0]) / 30));
     chart.update();
   });

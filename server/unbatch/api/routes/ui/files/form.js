@@ -4,6 +4,7 @@ import { apiKey, byId, call, element, get } from "./common.js";
 import { figure } from "./charts.js";
 
 const MAX_SHOWN_CHARS = 100_000;
+const MAX_ARGUMENT_CHARS = 30_000; // Linux allows 128 KiB
 let shown, model, fields = [], sending = new AbortController();
 
 export async function showForm(chosen) {
@@ -41,7 +42,8 @@ function asJson(filled) {
   const members = [`"instances": [${object(filled.filter((field) => !field.is_parameter))}]`];
   if (parameters.length) members.push(`"parameters": ${object(parameters)}`);
   const body = `{${members.join(", ")}}`;
-  return { body, flags: [`-d ${quoted(body)}`] };
+  const fitsAnArgument = body.length < MAX_ARGUMENT_CHARS;
+  return { body, flags: [fitsAnArgument ? `-d ${quoted(body)}` : `-d @- <<'END'\n${body}\nEND`] };
 }
 
 function asUpload(filled) {

@@ -73,6 +73,8 @@ function render() {
   showModels(models, model);
   document.querySelector("main").hidden = !model;
   if (!model) return;
+  // The list's order changes as models load, and the page must not leave a model that someone is trying.
+  if (!location.hash && model.signature) history.replaceState(null, "", fragmentOf(model.id));
   show("name", [titleOf(model), model.state], ([title, state]) => [title, badge(state)]);
   show("reason", model.reason);
   show("signature", model.signature, signatureRows);
