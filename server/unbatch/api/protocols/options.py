@@ -87,7 +87,9 @@ def check_unknown_keys(signature: Signature, message: Mapping[str, Any], known: 
 
 
 def _no_streaming() -> InvalidArgument:
-    return InvalidArgument("'stream' is not supported: a reply comes whole. Leave it out.")
+    return InvalidArgument(
+        "'stream' is not supported here. It needs a streaming model, at :predict or /generate_stream."
+    )
 
 
 @lru_cache(maxsize=1024)
