@@ -1,8 +1,11 @@
 """CSV text as a model's inputs."""
 
+import contextlib
 import math
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from unbatch_client import InvalidArgument
 from unbatch_client.wire.csv_table import read_csv
@@ -118,3 +121,18 @@ def test_an_empty_cell_asks_for_an_optional_inputs_default():
 def test_a_table_with_no_clear_meaning_is_refused_with_the_cause(text, inputs, cause):
     with pytest.raises(InvalidArgument, match=cause):
         read(text, inputs)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(
+    st.lists(st.sampled_from([*'",;\t\n\r []x1.-', "x_0", "x_1", "city", "1,250", "\0"]), max_size=14),
+    st.sampled_from([FLATS, VECTOR, {"x": "int8[n]"}, {"x": "json"}, {"x": "str[2]"}]),
+    st.booleans(),
+)
+@example(['",b'], VECTOR, True)
+def test_any_text_is_read_or_refused_as_the_callers_fault(pieces, inputs, are_optional):
+    with contextlib.suppress(InvalidArgument):
+        columns = read("".join(pieces), inputs, inputs if are_optional else ())
+
+        assert are_optional or columns.keys() == inputs.keys()
+        assert len(set(map(len, columns.values()))) <= 1

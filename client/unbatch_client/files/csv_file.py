@@ -1,7 +1,7 @@
 """A table, as a spreadsheet or a program saves it."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,9 @@ class CsvFile(TextSource):
                     f"Column {name!r} holds {brief(cells[0])}, which is not text."
                 ) from None
         return self._table.arrays(records)
+
+    def gaps(self, record: Record) -> Hashable:
+        return self._table.gaps(record)
 
     def kept(self, records: Sequence[Record]) -> dict[str, list[Any]]:
         return {

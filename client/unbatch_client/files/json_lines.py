@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ class JsonLines(TextSource):
         self, path: Path, model: ModelMetadata, keep: Sequence[str], charset: str | None, cleanup: ExitStack
     ) -> None:
         super().__init__(path, charset, cleanup)
-        self._model, self._keep = model, keep
+        self._model, self._keep, self._optional = model, keep, model.optional_inputs
         self.skipped = set()
         records = self._parse_lines()
         first = list(itertools.islice(records, _SAMPLE_ROWS if keep else 0))
@@ -49,6 +49,10 @@ class JsonLines(TextSource):
             raise InvalidArgument(f"It has {brief(sorted(keys))}, but the model's inputs are {inputs}.")
         self.skipped |= keys.difference(inputs, self._keep)
         return read_values(self._model, rows)
+
+    def gaps(self, record: Record) -> Hashable:
+        row = record[1] if isinstance(record[1], dict) else {}
+        return tuple([row.get(name) is None for name in self._optional])
 
     def kept(self, records: Sequence[Record]) -> dict[str, list[Any]]:
         rows = [value if isinstance(value, dict) else {} for _, value, _ in records]

@@ -18,12 +18,12 @@ from unbatch_client.files.source import Record, Source
 from unbatch_client.files.text import with_charset_advice
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import fit_shapes
+from unbatch_client.wire.bulk import convert_in_groups
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.shape_groups import Group
 
 INPUT_FORMATS = "A CSV, JSON Lines, .npy or .npz file, or a folder of files such as images"
 MAX_BLOCK_BYTES = 1 << 20
-_SPLIT_WAYS = 16
 _ROWS_READ_AHEAD = 256
 
 
@@ -107,8 +107,12 @@ class InputFile:
             return None
         self._rows_read += len(records)
         block = Block([record[0] for record in records], self._source.kept(records))
+
+        def on_error(position: int, error: InvalidArgument) -> None:
+            block.errors[position] = with_charset_advice(error)
+
         alike: dict[object, list[Group]] = {}
-        for group in self._convert(records, range(len(records)), block.errors):
+        for group in convert_in_groups(records, self._convert, self._source.gaps, on_error):
             shapes = tuple((name, array.shape[1:]) for name, array in group.arrays.items())
             alike.setdefault(shapes, []).append(group)
         block.groups = list(map(_joined, alike.values()))
@@ -130,18 +134,8 @@ class InputFile:
             "Save a workbook as CSV, and unpack an archive."
         )
 
-    def _convert(self, records: list[Record], positions: range, errors: dict[int, str]) -> list[Group]:
-        """Many rows convert far quicker at once. If they won't, they are split, down to single rows."""
-        try:
-            arrays = self._source.arrays(records[positions.start : positions.stop])
-            return [Group(list(positions), fit_shapes(self._model, arrays, has_rows=True))]
-        except InvalidArgument as error:
-            if len(positions) == 1:
-                errors[positions.start] = with_charset_advice(error)
-                return []
-        step = -(-len(positions) // _SPLIT_WAYS)
-        parts = (positions[at : at + step] for at in range(0, len(positions), step))
-        return [group for part in parts for group in self._convert(records, part, errors)]
+    def _convert(self, records: list[Record]) -> dict[str, Array]:
+        return fit_shapes(self._model, self._source.arrays(records), has_rows=True)
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

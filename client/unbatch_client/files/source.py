@@ -1,7 +1,7 @@
 """What each format of input file provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from unbatch_client.wire.datatypes import Array
@@ -19,6 +19,10 @@ class Source(ABC):
     @abstractmethod
     def arrays(self, records: Sequence[Record]) -> dict[str, Array]:
         """Each input, rows first. Raises InvalidArgument if a record is bad, or they can't be stacked."""
+
+    def gaps(self, record: Record) -> Hashable:
+        """The same for records that leave out the same optional inputs."""
+        return None
 
     @abstractmethod
     def kept(self, records: Sequence[Record]) -> dict[str, list[Any]]:

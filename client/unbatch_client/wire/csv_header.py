@@ -109,7 +109,7 @@ def columns_in_order(
         if stop <= width:
             columns[name] = list(range(start, stop))
         start = stop
-    if filled > max((each[-1] + 1 for each in columns.values()), default=0) or set(required) - set(columns):
+    if not columns or filled > max(map(max, columns.values())) + 1 or set(required) - set(columns):
         raise InvalidArgument(
             f"The table has no header and {filled} columns, but the inputs {list(specs)} take {start}. "
             "Add a header that names them."

@@ -1,13 +1,15 @@
 """CSV text as a model's inputs. The server reads bodies with it, and the commands read files."""
 
-import contextlib
 import io
 import itertools
 import operator
 import statistics
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NoReturn
 
 from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.wire.bulk import convert_in_groups
 from unbatch_client.wire.csv_header import (
     columns_by_name,
     columns_in_order,
@@ -65,6 +67,7 @@ class CsvTable:
             filled = statistics.mode(filled_width(cells) for _, cells in first)
             self._columns = columns_in_order(width, filled, specs, required)
             self._width = max(max(columns) + 1 for columns in self._columns.values())
+        self._optional_columns = [each[0] for name, each in self._columns.items() if name in optional]
         self._numbers = NumberReader(self._sample_numbers(first), "," if delimiter == ";" else ".")
 
     @property
@@ -95,6 +98,11 @@ class CsvTable:
             except ValueError as error:
                 raise InvalidArgument(f"Input {name!r} {error}.") from None
         return arrays
+
+    def gaps(self, record: Record) -> tuple[bool, ...]:
+        """Whether each optional input is left out, going by its first cell."""
+        cells = record[1]
+        return tuple([at < len(cells) and not cells[at].strip() for at in self._optional_columns])
 
     def _find_kept(self, name: str) -> int:
         if (at := find_column(self.names, name)) is None:
@@ -144,13 +152,16 @@ def read_csv(
     records = list(table.records)
     if not records:
         raise InvalidArgument(f"The table has only a header: {brief(table.names)}.")
-    with contextlib.suppress(InvalidArgument):
-        return table.arrays(records)
-    rows = []
-    for record in records:
-        try:
-            rows.append(table.arrays([record]))
-        except InvalidArgument as error:
-            raise InvalidArgument(f"Line {record[0]}: {error}") from None
-    given = [name for name in specs if any(name in row for row in rows)]
-    return {name: [row[name][0, ...] if name in row else None for row in rows] for name in given}
+
+    def refuse(position: int, error: InvalidArgument) -> NoReturn:
+        raise InvalidArgument(f"Line {records[position][0]}: {error}") from None
+
+    groups = list(convert_in_groups(records, table.arrays, table.gaps, refuse))
+    if len(groups) == 1:
+        return groups[0].arrays
+    columns: dict[str, list[Array | None]] = defaultdict(lambda: [None] * len(records))
+    for positions, arrays in groups:
+        for name, array in arrays.items():
+            for at, position in enumerate(positions):
+                columns[name][position] = array[at, ...]
+    return dict(columns)
