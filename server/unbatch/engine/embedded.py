@@ -38,7 +38,7 @@ class Engine:
         self._chunks = ChunkIterators()
 
     async def __aenter__(self) -> Self:
-        self._repository = Repository()  # afresh, as it may be entered again
+        self._repository, self._chunks = Repository(), ChunkIterators()  # as it may be entered again
         await self._repository.load(self._plan)
         self._name, *others = [model.signature.name for model in self._repository.main_models]
         if others:
