@@ -1,4 +1,4 @@
-"""A quick way to read the usual request: a small POST of JSON, with no header of interest but a key and an id.
+"""A quick way to read the usual request: a small POST of JSON, with at most a key and an id of interest.
 
 Being told of each header takes a tenth of such a request's time. So one pattern checks that the head holds
 nothing else that matters, and llhttp frames the request without reporting headers. Whatever turns out to be
