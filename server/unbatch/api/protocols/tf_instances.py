@@ -31,10 +31,9 @@ def by_name(signature: Signature, value: Any) -> dict[str, Any]:
     )
 
 
-def record_of(signature: Signature, instance: object) -> dict[str, Any]:
+def record_of(signature: Signature, instance: Any) -> dict[str, Any]:
     """The values that one instance gives, by input. Each has the rank that the model declares."""
     if _is_plain_row(signature, instance):
-        assert isinstance(instance, list)
         if len(instance) != len(signature.inputs):
             raise InvalidArgument(
                 f"The instance {brief(instance)} has {len(instance)} values, but a list needs one for each "
