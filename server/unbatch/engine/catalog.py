@@ -88,7 +88,9 @@ class Catalog:
         if version or not self.is_spread(name):
             return self.find(name, version)
         spread = self._spreads[name]
-        return spread.pick([model for model in spread.shares if model.is_ready] or list(spread.shares))
+        if (picked := spread.pick(spread.shares)).is_ready:
+            return picked
+        return spread.pick([model for model in spread.shares if model.is_ready] or [picked])
 
     def index(self) -> list[Entry]:
         loading = self.list_loading()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Generic, TypeVar
 
 from unbatch.models.errors import LoadError
@@ -59,7 +59,7 @@ class Spread(Generic[Version]):
         self.shares = shares
         self._position = 0.0
 
-    def pick(self, among: Sequence[Version]) -> Version:
+    def pick(self, among: Collection[Version]) -> Version:
         self._position = (self._position + _GOLDEN_STEP) % 1
         left = self._position * sum(map(self.shares.__getitem__, among))
         for version in among:
