@@ -58,6 +58,9 @@ async def test_the_signature_comes_from_the_graph(tmp_path, graph_shape, sent_sh
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("graphs")
     (folder / "config.toml").write_text("""
+        [models.detector]
+        cache_bytes = 100_000
+
         [models.masked]
         pad = { x = 0, mask = 0 }
         max_batch_size = 2
@@ -73,6 +76,7 @@ def server(tmp_path_factory):
     [
         ("scaled:predict", {"inputs": {"x": [[1, 2]], "gain": 3}}, {"outputs": [[3, 6]]}),
         ("scaled:predict", {"instances": [{"x": [1, 2], "gain": 3}] * 2}, {"predictions": [[3, 6]] * 2}),
+        ("scaled:predict?gain=3", {"inputs": {"x": [[1, 2]], "gain": None}}, {"outputs": [[3, 6]]}),
         ("scaled:predict?gain=3", {"instances": [[1, 2]]}, {"predictions": [[3, 6]]}),
         ("whole:predict", {"inputs": [[0, 1, 0, 1]]}, {"outputs": [[0, 1], [0, 3]]}),
         ("whole:predict", {"instances": [[0, 1, 0, 1]]}, {"predictions": [[0, 1], [0, 3]]}),

@@ -25,7 +25,7 @@ def text_locale(tmp_path_factory):
     """Text pipelines ask for en_US.UTF-8. This supplies it as the image does."""
     folder = tmp_path_factory.mktemp("locales")
     if Path("/usr/lib/locale/C.utf8").exists():
-        (folder / "en_US.UTF-8").symlink_to("/usr/lib/locale/C.utf8")
+        (folder / "en_US.utf8").symlink_to("/usr/lib/locale/C.utf8")
         os.environ["LOCPATH"] = str(folder)
 
 
