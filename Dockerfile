@@ -30,6 +30,8 @@ RUN pip install --constraint constraints.txt "cupy-cuda${CUDA_MAJOR}x[ctk]>=14"
 
 FROM base AS runtime
 RUN groupadd --gid 10001 unbatch && useradd --uid 10001 --gid 10001 --home-dir /tmp unbatch
+# ONNX Runtime's text operators ask for this locale. They need only its letter cases, which C.UTF-8 has too.
+RUN test -e /usr/lib/locale/en_US.utf8 || ln -s C.utf8 /usr/lib/locale/en_US.utf8
 COPY docker/healthcheck.py /opt/healthcheck.py
 # A number, as Kubernetes can't tell that a name isn't root.
 USER 10001:10001

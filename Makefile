@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Tests spend much of their time waiting for processes, so more run at once than a small machine has cores.
 PARALLEL := --numprocesses 3 --dist loadfile
 
-.PHONY: serve test test-clients test-deployment test-examples test-lowest test-ui lint constraints
+.PHONY: serve test test-clients test-deployment test-examples test-lowest test-onnx test-ui lint constraints
 
 serve: .venv/serve-installed
 	$(BIN)/unbatch serve $(ARGS)
@@ -41,6 +41,14 @@ test-examples: .peers/examples/installed
 .peers/examples/installed: pyproject.toml
 	$(PYTHON) -m venv .peers/examples
 	.peers/examples/bin/pip install --quiet --editable . torch==2.13.0 'transformers>=5' pillow psutil pytest pytest-asyncio
+	touch $@
+
+# Real exports to ONNX, compared with ONNX Runtime. It borrows the examples' PyTorch.
+test-onnx: .peers/examples/exporters-installed
+	.peers/examples/bin/python -m pytest tests/slow/onnx $(ARGS)
+
+.peers/examples/exporters-installed: .peers/examples/installed
+	.peers/examples/bin/pip install --quiet onnxruntime skl2onnx onnxmltools onnxscript xgboost-cpu lightgbm pandas
 	touch $@
 
 # /ui and /docs in a real browser. It needs chromium on the PATH: apt install chromium

@@ -43,7 +43,8 @@ class OwnAnswer(msgspec.Struct, frozen=True):
         nbytes = sum(map(_nbytes, outputs.values()))
         if nbytes <= MAX_CACHED_BYTES:
             outputs = {name: _copy(output) for name, output in outputs.items()}
-        is_joinable = signature.has_uniform_outputs and nbytes <= _JOINED_BYTES
+        is_even = signature.has_uniform_outputs and UnevenRows not in map(type, outputs.values())
+        is_joinable = is_even and nbytes <= _JOINED_BYTES
         return cls(outputs, nbytes, tuple(each.shape for each in outputs.values()) if is_joinable else None)
 
 

@@ -100,6 +100,12 @@ def test_a_dead_workers_children_are_reaped(image, models):
         wait_until(lambda: [child.name() for child in pid_1(container).children()] == ["unbatch"], 10)
 
 
+def test_it_has_the_locale_that_onnx_text_pipelines_ask_for(image):
+    script = "import locale; print(locale.setlocale(locale.LC_ALL, 'en_US.UTF-8'))"
+
+    assert run(*image.command("python3", "-c", script)).strip() == "en_US.UTF-8"
+
+
 def test_it_sees_its_cpu_limit(image, models):
     (models / "cpu.max").write_text("100000 100000\n")
     count = "from unbatch.workers.threads import usable_cores; print(usable_cores())"

@@ -11,14 +11,12 @@ from unbatch.api.grpc.codec import Address, MessageCodec
 from unbatch.api.grpc.fields import field_start, outer_fields
 from unbatch.api.grpc.messages import message_class, parse
 from unbatch.api.http.messages import HttpRequest, Replies
-from unbatch.api.protocols.classification import classified
 from unbatch.api.protocols.codec import QUICK_JSON_BYTES
 from unbatch.api.protocols.packing import NotExact
 from unbatch.api.protocols.v2 import V2
 from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions
 from unbatch.batching.unbatch import Answer
-from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
@@ -78,10 +76,7 @@ class Infer(V2, MessageCodec):
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
-        signature = self.signature
-        if options.class_counts:
-            signature, outputs = classified(signature, outputs, options.class_counts)
-        outputs = padded(signature, outputs)
+        signature, outputs, options = self._as_tensors(outputs, options)
         # Each column has a part of every reply.
         columns: list[Sequence[Buffer]] = [[_id_field(id) for id in body_ids]]
         tensors = []

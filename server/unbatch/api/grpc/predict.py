@@ -15,7 +15,6 @@ from unbatch.api.protocols.v2 import V2
 from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions
 from unbatch.batching.unbatch import Answer
-from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
 from unbatch.models.request import Request
 from unbatch.models.validation import convert_inputs
@@ -62,7 +61,7 @@ class Predict(V2, MessageCodec):
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
-        signature, outputs = self.signature, padded(self.signature, outputs)
+        signature, outputs, options = self._as_tensors(outputs, options)
         version = {"value": int(signature.version)}
         spec = {"name": signature.name, "version": version, "signature_name": SIGNATURE_NAME}
         replies = [_Response(model_spec=spec) for _ in index]

@@ -46,7 +46,7 @@ def record_of(signature: Signature, instance: Any) -> dict[str, Any]:
         is_cell = spec.is_column and not spec.datatype.is_json
         if is_cell and type(value) is list and len(value) == 1 and type(value[0]) is not list:
             (value,) = value
-        if value is not None or name not in signature.defaults:  # null asks for the default
+        if value is not None or not _may_be_left_out(signature, name):  # null asks for the default
             record[name] = [value] if is_cell and spec.dims and type(value) is not list else value
     return record
 
@@ -63,7 +63,7 @@ def is_record(signature: Signature, value: object) -> bool:
 def read_columns(signature: Signature, columns: Mapping[str, Any], decoder: Decoder) -> dict[str, Array]:
     arrays = {}
     for name, values in columns.items():
-        if values is None and name in signature.defaults:
+        if values is None and _may_be_left_out(signature, name):
             continue
         try:
             arrays[name] = read_tensor(values, input_spec(signature, name).datatype, decoder)
@@ -113,6 +113,10 @@ def read_instances(signature: Signature, instances: Any, decoder: Decoder) -> di
                 )
                 break
     return arrays
+
+
+def _may_be_left_out(signature: Signature, name: str) -> bool:
+    return name in signature.defaults or name in signature.shared_inputs  # `complete` checks a shared one
 
 
 def _is_plain_row(signature: Signature, instance: object) -> bool:

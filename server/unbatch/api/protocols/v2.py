@@ -66,14 +66,19 @@ class V2(Codec[ReplyOptions]):
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
+        signature, tensors, options = self._as_tensors(outputs, options)
+        writer = self._writer if signature is self.signature else ReplyWriter(signature)
+        return writer.write(tensors, index, options, body_ids)
+
+    def _as_tensors(self, outputs: Answer, options: ReplyOptions) -> tuple[Signature, Answer, ReplyOptions]:
+        """The outputs as they go out, with a signature and options that agree with them."""
         signature = self.signature
         if options.class_counts:
             signature, outputs = classified(signature, outputs, options.class_counts)
         tensors = padded(self.signature, outputs)
         if len(tensors) > len(outputs):  # the request was split, and its batches gave different sizes
             signature, options = with_unlisted_lengths(signature, tensors), options.with_lengths(tensors)
-        writer = self._writer if signature is self.signature else ReplyWriter(signature)
-        return writer.write(tensors, index, options, body_ids)
+        return signature, tensors, options
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return (output_name, False) not in options.outputs and not options.class_counts
