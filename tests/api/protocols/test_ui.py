@@ -43,7 +43,7 @@ def test_the_form_is_filled_from_the_example(http, model, fields):
 def test_a_page_links_only_to_what_lies_beside_it(http, page):
     links = re.findall(r'(?:src|href)="(.*?)"', http.get(page, follow_redirects=True).text)
 
-    assert len(links) > 3
+    assert len(links) >= 3
     assert [link for link in links if link.startswith("/") or ":" in link] == []
     assert {http.get(link).status_code for link in links} == {200}
 

@@ -4,7 +4,9 @@ Our own files are small and hold no data, so they need no API key: a page has to
 for one. The libraries do need it, or anyone could fill max_buffered_bytes by asking for them.
 """
 
-import zlib
+import base64
+import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -19,13 +21,12 @@ _LIBRARIES = {  # each with the package that installs it
     "swagger-ui.css": ("fastapi_offline", "static/swagger-ui.css"),
 }
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
-_HEADERS = {
-    "cache-control": "no-cache",
-    "x-content-type-options": "nosniff",
-    # The libraries run from blobs, as a script element can't send the key.
-    "content-security-policy": "default-src 'self' blob:; img-src 'self' blob: data:; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-}
+_INLINE_SCRIPT = re.compile(rb'<script type="module">(.*?)</script>', re.DOTALL)
+# The libraries run from blobs, as a script element can't send the key.
+_POLICY = (
+    "default-src 'self' blob:{}; img-src 'self' blob: data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
 
 router = APIRouter(include_in_schema=False)
 
@@ -62,14 +63,23 @@ async def library(request: Request, name: str) -> Response:
 
 
 def _reply(request: Request, path: Path) -> Response:
-    content, tag = _read(path)
-    headers = {**_HEADERS, "etag": tag}
-    if request.headers.get("if-none-match") == tag:
+    content, headers = _read(path)
+    if request.headers.get("if-none-match") == headers["etag"]:
         return Response(None, 304, headers)
     return Response(content, 200, headers, _MEDIA_TYPES.get(path.suffix))
 
 
 @cache
-def _read(path: Path) -> tuple[bytes, str]:
+def _read(path: Path) -> tuple[bytes, dict[str, str]]:
     content = path.read_bytes()
-    return content, f'"{zlib.crc32(content):x}"'
+    own_scripts = "".join(f" 'sha256-{_digest(script)}'" for script in _INLINE_SCRIPT.findall(content))
+    return content, {
+        "etag": f'"{_digest(content)}"',
+        "cache-control": "no-cache",
+        "x-content-type-options": "nosniff",
+        "content-security-policy": _POLICY.format(own_scripts),
+    }
+
+
+def _digest(content: bytes) -> str:
+    return base64.b64encode(hashlib.sha256(content).digest()).decode()
