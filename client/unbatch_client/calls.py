@@ -69,7 +69,8 @@ class Calls:
         *,
         always_convert: bool = False,
     ) -> Call[Result]:
-        retries, address = Retries(self._retries, deadline), model
+        is_in_sequence = bool(parameters and parameters.get("sequence_id"))
+        retries, address = Retries(self._retries, deadline, may_run_twice=not is_in_sequence), model
 
         def send(arrays: Mapping[str, Array], assumed_types: str | None) -> Call[Result]:
             nonlocal address

@@ -15,9 +15,10 @@ LONGEST_PAUSE_S = 1.0
 class Retries:
     """Those of one call. With no `limit`, the deadline says how long to go on."""
 
-    def __init__(self, limit: int | None, deadline: Deadline) -> None:
+    def __init__(self, limit: int | None, deadline: Deadline, *, may_run_twice: bool = True) -> None:
         self.deadline = deadline
         self._limit = limit
+        self._may_run_twice = may_run_twice
         self._count = 0
         self._longest_pause_s = FIRST_PAUSE_S
         self._loss: ConnectionLost | None = None
@@ -25,6 +26,8 @@ class Retries:
     def pause_s_after(self, error: Unavailable | ConnectionLost) -> float:
         """The pause before the next attempt. If there is to be none, this raises the call's error."""
         if isinstance(error, ConnectionLost):
+            if not self._may_run_twice:
+                raise error
             self._loss = error
         pause_s = random.uniform(self._longest_pause_s / 2, self._longest_pause_s)
         if self._are_used_up() or pause_s >= self.deadline.remaining_s():

@@ -106,7 +106,7 @@ async def _given_samples(
     for model in (
         each for main in repository.main_models for each in repository.versions_of(main.signature.name)
     ):
-        signature = model.signature
+        signature = model.worker_signature if isinstance(model, ServedModel) else model.signature
         rows, source = _read_rows(inputs, charset, signature) if inputs else ([], "its pipeline's example")
         if not isinstance(model, ServedPipeline):
             samples |= {signature.address: (rows, source)} if inputs else {}
@@ -128,7 +128,7 @@ async def _check(model: ServedModel, given: list[Request], source: str) -> Findi
 
 
 async def _check_on(worker: ModelWorker, model: ServedModel, given: list[Request], source: str) -> Finding:
-    signature = model.signature
+    signature = model.worker_signature
     trials = Trials(worker, signature, model.settings)
     check = IndependenceCheck(trials)
     verdict = await check.on_made_up_rows(given)

@@ -30,6 +30,8 @@ def add_cache(model: Served) -> ResponseCache:
 async def _why_not(model: ServedModel) -> str | None:
     if model.signature.streams:
         return "streams"
+    if model.signature.state:
+        return "has state"
     if not model.settings.check_independence:  # its owner wants no trial rows run, and is trusted
         return None
     output = await unsteady_output(Trials(model.workers.borrow, model.signature, model.settings))

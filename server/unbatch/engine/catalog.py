@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, NoReturn
 
 from unbatch.engine.fleet import Fleet, Served
+from unbatch.engine.served import ServedModel
 from unbatch.engine.versions import Spread, join_address, split_address, version_number
 from unbatch.models.wiring import without_steps
 from unbatch_client.errors import NotFound, Unavailable, brief
@@ -91,6 +92,13 @@ class Catalog:
         if (picked := spread.pick(spread.shares)).is_ready:
             return picked
         return spread.pick([model for model in spread.shares if model.is_ready] or [picked])
+
+    def choose_for_sequence(self, name: str, sequence_id: object) -> Served:
+        """A sequence stays on the version that has it open, whatever has become of the shares."""
+        for model in self._versions.get(name, {}).values():
+            if isinstance(model, ServedModel) and model.sequences and sequence_id in model.sequences.open:
+                return model
+        return self.choose(name)
 
     def index(self) -> list[Entry]:
         loading = self.list_loading()

@@ -20,6 +20,7 @@ from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
 from unbatch.models.mixed_request import make_mixed_request
 from unbatch.models.request import Request
+from unbatch.models.sequences import take_step
 from unbatch.models.signature import Signature
 from unbatch.models.validation import check_count, make_request
 from unbatch.workers.long_text import unpacked_copy
@@ -66,7 +67,7 @@ class Engine:
     ) -> Result:
         """The model's outputs for these rows. Don't change the input arrays until it returns."""
         return await self._sink.submit(
-            *self._prepare(self._choose(version), inputs, parameters, timeout_micros, priority)
+            *self._prepare(self._choose(version, parameters), inputs, parameters, timeout_micros, priority)
         )
 
     def stream(
@@ -84,9 +85,11 @@ class Engine:
             model, self._prepare(model, inputs, parameters, timeout_micros, priority)[1]
         )
 
-    def _choose(self, version: int | str | None) -> Door:
+    def _choose(self, version: int | str | None, parameters: Mapping[str, Any] | None = None) -> Door:
         if not self._repository.has_started:
             raise Unavailable("The engine has not started. Use it with `async with`.")
+        if version is None and parameters and isinstance(id := parameters.get("sequence_id"), int | str):
+            return self._repository.choose_for_sequence(self._name, id)
         return self._repository.choose(self._name, "" if version is None else str(version))
 
     def _prepare(
@@ -98,18 +101,20 @@ class Engine:
         priority: int,
     ) -> tuple[Door, Request]:
         arrived_at = time.monotonic()
+        step = take_step(parameters := dict(parameters or {})) if model.signature.state else None
         try:
             request = make_request(model.signature, inputs, parameters)
         except InvalidArgument:
             if not (mixed := make_mixed_request(model.signature, inputs, parameters)):
                 raise
-            model, request = AnyShapes(model), mixed
+            model, request = model if step else AnyShapes(model), mixed
         request = replace(
             request,
             id=new_id(),
             arrived_at=arrived_at,
             timeout_micros=None if timeout_micros is None else check_count("timeout_micros", timeout_micros),
             priority=check_count("priority", priority),
+            step=step,
         )
         return model, request
 

@@ -10,8 +10,10 @@ from msgspec.structs import asdict
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.dispatcher import Dispatcher
+from unbatch.engine.sequences import Sequences
 from unbatch.engine.stats import Stats
 from unbatch.engine.stream_loop import StreamLoop
+from unbatch.models.sequences import for_callers
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.queue import Queue
 from unbatch.scheduling.seats import StreamJob
@@ -33,6 +35,7 @@ class Status:
     busy_s: float  # summed over workers since the server started, with the running batches' time so far
     unbatched_reason: str | None
     is_dependent: bool
+    open_sequences: int = 0
 
 
 class ServedModel:
@@ -44,15 +47,17 @@ class ServedModel:
         """`reload` is called, with the reason, if a replacement worker turns out to run another version."""
         self.target = recipe.target
         self.is_served = recipe.is_served
-        self.signature = recipe.signature
+        self.signature = for_callers(recipe.signature)
+        self.worker_signature = recipe.signature  # in which any state is among the inputs and outputs
         self.settings = settings = recipe.settings
         self.stats = stats
         self.workers = WorkerPool(recipe, on_lost=stats.count_restart, reload=partial(reload, self))
         self._successor: ServedModel | None = None
         self._clock = Clock()
-        self._guard = Guard(self.signature, settings, self.workers, stats)
-        parts = self.signature, settings, stats, self._clock, self.workers, self._guard
+        self._guard = Guard(recipe.signature, settings, self.workers, stats)
+        parts = recipe.signature, settings, stats, self._clock, self.workers, self._guard
         self._dispatcher: Dispatcher | StreamLoop
+        self.sequences: Sequences | None = None
         if self.signature.streams:
             self._dispatcher = loop = StreamLoop(*parts)
             self._queue: Queue = loop.queue
@@ -60,7 +65,9 @@ class ServedModel:
         else:
             self._dispatcher = dispatcher = Dispatcher(*parts)
             self._queue = dispatcher.scheduler.queue
-        self.submit_many = self._dispatcher.submit_many
+            if self.signature.state:
+                self.sequences = Sequences(dispatcher, recipe.signature, settings, stats, self._clock)
+        self.submit_many = (self.sequences or self._dispatcher).submit_many
         self.count_refusal = stats.count_error
 
     @property
@@ -72,7 +79,11 @@ class ServedModel:
         queue = self._queue
         busy_s = self.stats.busy_s + self._dispatcher.running.elapsed_s(self._clock.now())
         reason, is_dependent = self._guard.unbatched_reason, self._guard.is_dependent
-        return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
+        ready_count, sequence_count = (
+            self.workers.ready_count,
+            len(self.sequences.open) if self.sequences else 0,
+        )
+        return Status(queue.rows, queue.nbytes, ready_count, busy_s, reason, is_dependent, sequence_count)
 
     @property
     def is_random(self) -> bool:
@@ -89,7 +100,7 @@ class ServedModel:
         return job.started_at if job else 0.0
 
     def withdraw(self, id: int) -> None:
-        self._dispatcher.withdraw(id)
+        (self.sequences or self._dispatcher).withdraw(id)
         if self._successor:
             self._successor.withdraw(id)
 
@@ -104,13 +115,14 @@ class ServedModel:
         if self.signature.streams:
             self.workers.on_idle()  # the loop then sees that its workers are gone, and ends what had begun
         open_requests = self._dispatcher.open
-        if successor and successor.signature.is_interchangeable_with(self.signature):
+        if self.sequences:  # the next version must not go on from this one's state
+            self.sequences.close()
+        elif successor and successor.signature.is_interchangeable_with(self.signature):
             self._successor = successor
         for job in list(open_requests.jobs.values()):
             if not self._successor:
-                open_requests.fail(
-                    job.id, Unavailable("The model was replaced by one with another signature.")
-                )
+                how = "that lacks its sequences" if self.sequences else "with another signature"
+                open_requests.fail(job.id, Unavailable(f"The model was replaced by one {how}."))
                 continue
             del open_requests.jobs[job.id]
             open_requests.forget_progress(job)  # no answer may hold rows from both versions
@@ -128,11 +140,17 @@ class ServedModel:
 
     async def drain(self) -> None:
         """Refuses new requests, and returns when the accepted ones have ended."""
+        if self.sequences:
+            self.sequences.stop_admitting()
+            while self.sequences.has_waiting:
+                await asyncio.sleep(DRAIN_CHECK_S)
         self._dispatcher.stop_admitting()
         while self._dispatcher.open.jobs:
             await asyncio.sleep(DRAIN_CHECK_S)
 
     async def stop(self) -> None:
         """Fails whatever is still open, and ends the workers."""
+        if self.sequences:
+            self.sequences.close()
         self._dispatcher.close()
         await asyncio.gather(self._guard.stop(), self.workers.stop())

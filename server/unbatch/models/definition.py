@@ -11,6 +11,7 @@ from unbatch.models.chunks import as_streaming
 from unbatch.models.errors import LoadError
 from unbatch.models.json_types import schema_of
 from unbatch.models.parameters import ParameterSpec, declared_type
+from unbatch.models.sequences import check_state
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.validation import example_request
@@ -98,6 +99,7 @@ def model(
     ragged: str | None = None,
     example: Mapping[str, Any] | None = None,
     per_row: bool = False,
+    state: Mapping[str, str] | None = None,
     **settings: Any,
 ) -> Callable[[Implementation], Implementation]:
     """Makes a function or class servable. It stays callable as plain Python.
@@ -112,8 +114,12 @@ def model(
     def decorate(implementation: Implementation) -> Implementation:
         model_name = check_model_name(name or implementation.__name__.lower().strip("<>"))
         try:
-            input_specs = {key: _read_spec(spec, is_input=True) for key, spec in inputs.items()}
+            check_state(kept := state or {}, inputs, outputs)
+            input_specs = {key: _read_spec(spec, is_input=True) for key, spec in {**inputs, **kept}.items()}
             streams = _streams(implementation, per_row=per_row)
+            if streams and kept:
+                raise ValueError("A streaming model can't keep state between requests, so remove state.")
+            zeros = {key: input_specs[key].datatype.dtype.type(0) for key in kept}
             if (per_row or streams) and (pad or ragged):
                 kind = "per_row" if per_row else "streaming"
                 raise ValueError(f"A {kind} model gets each row at its own size, so remove pad and ragged.")
@@ -122,13 +128,15 @@ def model(
             signature = Signature(
                 model_name,
                 input_specs,
-                {key: _read_spec(spec, is_input=False) for key, spec in outputs.items()},
+                {key: _read_spec(spec, is_input=False) for key, spec in {**outputs, **kept}.items()},
                 parameters,
-                _read_values("defaults", defaults or {}, input_specs, may_be_a_row=True),
+                _read_values("defaults", {**zeros, **(defaults or {})}, input_specs, may_be_a_row=True),
                 {key: value.item() for key, value in _read_values("pad", pad_values, input_specs).items()},
                 ragged,
                 per_row=per_row,
                 is_async=_is_async(implementation),
+                state=tuple(kept),
+                hidden=tuple(key for key in kept if key not in outputs),
             )
             if streams:
                 signature = as_streaming(signature)

@@ -14,6 +14,9 @@ from unbatch_client.wire.datatypes import Array
 # bytes, and texts as a tuple.
 Values: TypeAlias = Array | bytes | tuple[str, ...]
 
+# A request's sequence_id, sequence_start and sequence_end.
+SequenceStep: TypeAlias = tuple[int | str, bool, bool]
+
 
 class Layout(msgspec.Struct, frozen=True, gc=False):
     """How large a request is, and which requests it may share a batch with."""
@@ -38,6 +41,7 @@ class Request(msgspec.Struct, frozen=True, gc=False, eq=False):
     # The caller's own names for it, for the log.
     header_id: bytes = b""
     body_id: str | None = None
+    step: SequenceStep | None = None  # for a model with state
 
     def array(self, signature: Signature, name: str) -> Array:
         values, spec = self.inputs[name], signature.inputs[name]

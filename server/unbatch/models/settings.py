@@ -124,6 +124,15 @@ class ModelSettings(Settings):
     max_stream_chunks: PositiveInt = 100_000
     """A stream that goes on for longer ends in an error."""
 
+    max_sequences: PositiveInt = 100_000
+    """Sequences that a model with state may have open."""
+
+    max_state_bytes: PositiveInt = 2**30
+    """Bytes of state that they may hold together."""
+
+    max_sequence_idle_micros: PositiveMicros = 60_000_000
+    """A sequence that has had no request for this long is dropped."""
+
     workers: PositiveInt = 1
     """Model processes."""
 

@@ -26,6 +26,8 @@ class Signature:
     is_async: bool = False
     # Of one chunk, if the model streams. `outputs` are then those of a whole reply.
     chunk_outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+    state: tuple[str, ...] = ()  # the inputs that the engine fills from the outputs of the same name
+    hidden: tuple[str, ...] = ()  # the outputs that are only state
     row_is_a_call: bool = False  # the model has no batch axis, so its own tensors are one example
     output_sizes_are_hints: bool = False  # an output may have any size, the same for each row of a batch
     # The server sets these two. A model that was given no versions has just the one, "1".
@@ -162,7 +164,16 @@ class Signature:
         """Whether a request made for one, with its defaults filled in, would suit the other."""
         return _contents(self.defaults) == _contents(other.defaults) and all(
             repr(getattr(self, part)) == repr(getattr(other, part))
-            for part in ("inputs", "outputs", "parameters", "pad", "ragged", "per_row", "chunk_outputs")
+            for part in (
+                "inputs",
+                "outputs",
+                "parameters",
+                "pad",
+                "ragged",
+                "per_row",
+                "chunk_outputs",
+                "state",
+            )
         )
 
 

@@ -221,9 +221,9 @@ def _complete_inputs(signature: Signature, inputs: dict[str, Values], layout: La
 
 def _check_parameters(signature: Signature, given: Mapping[str, object]) -> dict[str, Any]:
     for name in given:
-        if name in SEQUENCE_PARAMETERS:
+        if name in SEQUENCE_PARAMETERS and name not in signature.parameters:
             raise InvalidArgument(
-                f"Parameter {name!r} belongs to the sequence extension, which is not supported."
+                f"Parameter {name!r} is for sequences, but model {signature.name!r} has no state."
             )
         if name not in signature.parameters:
             known = ", ".join(signature.parameters) or "none"

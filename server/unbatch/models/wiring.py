@@ -95,6 +95,8 @@ class _Wiring:
         self._equal_to: dict[str, _Dim] = {}  # a request's dimensions that a later step has tied down
 
     def add(self, model: Signature) -> None:
+        if model.state:
+            raise ValueError(f"Model {model.name!r} has state, so it can't be a step.")
         dims: dict[str, _Dim] = {}
         sources = {name: self.given[name][0] if name in self.given else REQUEST for name in model.inputs}
         for name in model.inputs:

@@ -11,6 +11,7 @@ from unbatch.api.http.exchange import RPC, Exchange
 from unbatch.api.http.messages import Reply, decoded_path
 from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, continue_in_task
+from unbatch.api.inference.sequences import AnyVersionEndpoint, SequenceEndpoint
 from unbatch.api.inference.streams import StreamingEndpoint
 from unbatch.api.protocols.addressing import only_suitable, read_model_name, usual_model_name
 from unbatch.api.protocols.codec import QUICK_JSON_BYTES, Codec
@@ -60,8 +61,9 @@ class Router:
         self._large = large
         self._other_routes = other_routes
         self._protocols = set(_PROTOCOLS)
-        self._models: Mapping[str, Door] = {}  # that the next six were made for
+        self._models: Mapping[str, Door] = {}  # that the next seven were made for
         self._endpoints: dict[tuple[type[Codec[Any]], Door], Endpoint] = {}
+        self._any_version: dict[Destination, Endpoint] = {}  # for names with a version that has state
         self._by_path: dict[bytes, Endpoint] = {}
         self._spread_by_path: dict[bytes, tuple[type[Codec[Any]], str]] = {}  # names whose versions share
         self._by_task: dict[bytes, dict[str | None, Endpoint]] = {}  # by path, and then by name
@@ -93,12 +95,24 @@ class Router:
         self._suitable = {task: suitable_names(repository, task) for task in TASKS.values()}
         self._main_names = [model.signature.name for model in repository.main_models]
         for model in repository.served:
+            kind = (
+                StreamingEndpoint
+                if model.signature.streams
+                else SequenceEndpoint
+                if model.signature.state
+                else Endpoint
+            )
             for protocol in self._protocols:
-                codec = protocol(model.signature, self._large.quick_decoder)
-                endpoint = (StreamingEndpoint if model.signature.streams else Endpoint)(
-                    model, codec, self._large, partial(self._still_serves, model), self._reroute
-                )
-                self._endpoints[protocol, model] = endpoint
+                self._endpoints[protocol, model] = kind(*self._endpoint_parts(protocol, model))
+        self._any_version = {
+            (protocol, name): AnyVersionEndpoint(
+                partial(self._for_sequence, protocol, name), *self._endpoint_parts(protocol, model)
+            )
+            for model in repository.served
+            if model.signature.state and model.signature.is_versioned
+            if (name := model.signature.name) in self._models
+            for protocol in self._protocols
+        }
         versions = [
             f"{model.signature.name}/versions/{model.signature.version}" for model in repository.served
         ]
@@ -113,6 +127,10 @@ class Router:
             path.encode(): {name: self._endpoint(task, name) for name in names}
             for path, task in TASKS.items()
         }
+
+    def _endpoint_parts(self, protocol: type[Codec[Any]], model: Door) -> tuple[Any, ...]:
+        codec = protocol(model.signature, self._large.quick_decoder)
+        return model, codec, self._large, partial(self._still_serves, model), self._reroute
 
     def _usual_task(self, exchange: Exchange) -> Endpoint | None:
         """The quick way for a plain POST whose body names the model."""
@@ -165,7 +183,14 @@ class Router:
         return only_suitable(self._suitable[task], task.need)
 
     def _endpoint(self, protocol: type[Codec[Any]], address: str) -> Endpoint:
+        if self._any_version and (endpoint := self._any_version.get((protocol, address))):
+            return endpoint
         return self._endpoints[protocol, self._repository.choose(address)]
+
+    def _for_sequence(self, protocol: type[Codec[Any]], name: str, sequence_id: int | str | None) -> Endpoint:
+        if self._models is not self._repository.models:
+            self._prepare_endpoints()
+        return self._endpoints[protocol, self._repository.choose_for_sequence(name, sequence_id)]
 
     async def _call_other_routes(self, exchange: Exchange) -> None:
         await self._large.decompress(exchange)

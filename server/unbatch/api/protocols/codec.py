@@ -12,6 +12,7 @@ from unbatch.api.protocols.packing import Packings
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
+from unbatch.models.sequences import take_step
 from unbatch.models.signature import Signature
 from unbatch.models.validation import check_count, complete
 from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
@@ -111,9 +112,11 @@ class Codec(ABC, Generic[ReplyOptions]):
         body_id: str | None = None,
     ) -> Request:
         """`parameters` are the model's own, and perhaps a timeout and a priority. The URL may give more."""
-        timeout_micros, priority, checked = None, 0, self._usual_parameters
+        timeout_micros, priority, step, checked = None, 0, None, self._usual_parameters
         if http.query:
             parameters = _merged(parameters or {}, self._read_query(http.query))
+        if parameters and self.signature.state:
+            step = take_step(parameters)
         if parameters and (stated := parameters.pop("timeout_micros", None)) is not None:
             timeout_micros = check_count("timeout_micros", stated)
         if parameters:
@@ -129,7 +132,16 @@ class Codec(ABC, Generic[ReplyOptions]):
         if parameters or checked is None or layout.is_single:
             layout, checked = complete(self.signature, inputs, layout, parameters)
         return Request(
-            inputs, layout, checked, http.id, http.arrived_at, timeout_micros, priority, http.label, body_id
+            inputs,
+            layout,
+            checked,
+            http.id,
+            http.arrived_at,
+            timeout_micros,
+            priority,
+            http.label,
+            body_id,
+            step,
         )
 
 

@@ -60,6 +60,7 @@ def model_config(
     batching: dict[str, Any] = {"preferred_batch_size": settings.allowed_batch_sizes}
     if settings.batch_timeout_micros is not None:
         batching["max_queue_delay_microseconds"] = settings.batch_timeout_micros
+    sequences = {"sequence_batching": {"max_sequence_idle_microseconds": settings.max_sequence_idle_micros}}
     unbatched = {"unbatched_reason": {"string_value": unbatched_reason}}
     return {
         "name": signature.name,
@@ -75,7 +76,8 @@ def model_config(
             {"count": settings.workers, "kind": "KIND_GPU" if settings.backend == "cupy" else "KIND_CPU"}
         ],
         **({"model_transaction_policy": {"decoupled": True}} if signature.streams else {}),
-        **({"parameters": unbatched} if unbatched_reason else {"dynamic_batching": batching}),
+        **({"parameters": unbatched} if unbatched_reason else {}),
+        **(sequences if signature.state else {} if unbatched_reason else {"dynamic_batching": batching}),
     }
 
 

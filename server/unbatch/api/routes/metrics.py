@@ -74,6 +74,10 @@ class _ServerCollector(Collector):
         yield from _of_requests(_Series(loaded))
         yield from self._of_workers(_Series(model for model in loaded if isinstance(model, ServedModel)))
         yield from _of_streams(_Series(model for model in loaded if model.signature.streams))
+        stateful = _Series(model for model in loaded if model.signature.state)
+        yield stateful.gauge(
+            "open_sequences", "Sequences whose state is kept.", lambda m: m.status.open_sequences
+        )
         yield from _of_caches(_Series(model for model in loaded if model.settings.cache_bytes))
         yield from usage_metrics(_workers_of(service))
         yield from _of_versions(service.repository)

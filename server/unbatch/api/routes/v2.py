@@ -17,6 +17,8 @@ _EXTENSIONS = [
     "model_configuration",
     "parameters",
     "schedule_policy",
+    "sequence",
+    "sequence(string_id)",
     "statistics",
 ]
 

@@ -107,6 +107,7 @@ def _describe(entry: Entry, activities: Mapping[Served, Activity], http_share: f
         "share": entry.share if model.signature.is_versioned else None,
         "signature": _signature_texts(model.signature),
         "streams": model.signature.streams,
+        "open_sequences": model.status.open_sequences if model.signature.state else None,
         "activity": activity,
         "advice": advice,
         "is_pipeline": is_pipeline,

@@ -21,10 +21,11 @@ const fragmentOf = (id) => `#${encodeURIComponent(id)}`;
 // A model that has just one version, and was given no number, doesn't show it.
 const titleOf = ({ name, version, share }) => (share == null && version === "1" ? name : `${name} v${version}`);
 
-function trafficText({ activity, address, share, reason }) {
+function trafficText({ open_sequences, activity, address, share, reason }) {
   if (!activity) return reason;
+  const open = open_sequences == null ? "" : `${open_sequences.toLocaleString()} open`;
   const aside = !address ? "a step" : share == null ? "" : `share ${percent(share)}`;
-  return [`${figure(activity.answered_per_s)} req/s`, aside, reason].filter(Boolean).join(" · ");
+  return [`${figure(activity.answered_per_s)} req/s`, open, aside, reason].filter(Boolean).join(" · ");
 }
 
 function showModels(models, chosen) {
