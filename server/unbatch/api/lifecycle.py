@@ -85,7 +85,9 @@ def _import_grpc() -> type["GrpcServer"]:
     try:
         from unbatch.api.grpc.server import GrpcServer
     except ImportError as error:
-        raise LoadError(f"grpc_port needs the extra `grpc`: in a clone, pip install '.[grpc]'. ({error})") from None
+        raise LoadError(
+            f"grpc_port needs the extra `grpc`: in a clone, pip install '.[grpc]'. ({error})"
+        ) from None
     return GrpcServer
 
 
