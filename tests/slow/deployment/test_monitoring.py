@@ -44,7 +44,7 @@ class Prometheus:
 @contextlib.contextmanager
 def watched_server(folder, *arguments):
     """The shipped configuration, but faster, and with the labels that a pod would have."""
-    with ServerProcess(MODELS, *arguments, env={"UNBATCH_API_KEY": API_KEY}) as server:
+    with ServerProcess(*arguments, env={"UNBATCH_API_KEY": API_KEY}) as server:
         config = read_yaml(DOCKER / "prometheus/prometheus.yml")
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
         target = {"targets": [f"127.0.0.1:{server.port}"], "labels": {"namespace": "models", "pod": "one"}}
@@ -63,17 +63,25 @@ def watched_server(folder, *arguments):
 
 @pytest.fixture(scope="module")
 def after_healthy_load(tmp_path_factory):
-    with watched_server(tmp_path_factory.mktemp("prometheus")) as (server, prometheus):
-        with callers(server.url, [30, 31, 32, 33, 34, 35], api_key=API_KEY):
+    """Its models have a version, a cache and streams between them, since some panels show only those."""
+    folder = tmp_path_factory.mktemp("prometheus")
+    (config := folder / "unbatch.toml").write_text(
+        f'[models.double.versions.1]\ntarget = "{MODELS}:Double"\ncache_bytes = 100_000\n'
+        f'[models.countdown]\ntarget = "{MODELS.parents[1]}/ui/models.py:countdown"\n'
+    )
+    with watched_server(folder, "--config", config) as (server, prometheus):
+        with (
+            callers(server.url, [30, 31, 32, 33, 34, 35], api_key=API_KEY),
+            Client(server.url, api_key=API_KEY) as client,
+        ):
+            client.infer("countdown", {"n": [3]})
             prometheus.wait_for('changes(unbatch_requests_total{outcome="ok"}[5m]) >= 5')
         yield prometheus
 
 
 def panel_values(prometheus, panel):
     queries = [target["expr"] for target in panel["targets"]]
-    return [
-        prometheus.values(q.replace("$model", "double").replace("$__rate_interval", "5m")) for q in queries
-    ]
+    return [prometheus.values(q.replace("$model", ".+").replace("$__rate_interval", "5m")) for q in queries]
 
 
 def autoscaler_query():
@@ -102,7 +110,7 @@ def test_the_dashboard_can_list_the_models(after_healthy_load):
     query = DASHBOARD["templating"]["list"][1]["query"]
     series, label = query.removeprefix("label_values(").removesuffix(")").split(", ")
 
-    assert after_healthy_load.get(f"label/{label}/values", **{"match[]": series}) == ["double"]
+    assert after_healthy_load.get(f"label/{label}/values", **{"match[]": series}) == ["countdown", "double"]
 
 
 def test_a_healthy_server_raises_no_alert(after_healthy_load):
@@ -118,7 +126,7 @@ def test_each_fault_raises_its_alert(tmp_path):
         raised.add(alert)
 
     with (
-        watched_server(tmp_path, "--init", f"broken_if={broken}") as (server, prometheus),
+        watched_server(tmp_path, MODELS, "--init", f"broken_if={broken}") as (server, prometheus),
         Client(server.url, api_key=API_KEY, retries=0) as client,
     ):
         wait_until(lambda: not prometheus.alerts())
