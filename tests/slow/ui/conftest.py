@@ -15,6 +15,8 @@ root_path = "{ROOT_PATH}"
 target = "{MODELS}:classify"
 [models.countdown]
 target = "{MODELS}:countdown"
+[models.running]
+target = "{MODELS}:running"
 [models.echo.versions.1]
 target = "{MODELS}:Echo"
 share = 9

@@ -56,3 +56,8 @@ def countdown(n):
     for tick in range(n, 0, -1):
         time.sleep(0.05)
         yield tick
+
+
+@unbatch.model(inputs={"x": "float32"}, outputs={"y": "float32"}, state={"total": "float32"})
+def running(x, total):
+    return {"y": total + x, "total": total + x}

@@ -180,6 +180,22 @@ def test_the_form_shows_chunks_as_they_come(page, visit):
     expect(page.locator("#timing")).to_have_text("Stopped.")
 
 
+def test_the_form_runs_a_sequence_of_its_own(server, page, visit):
+    def add_five(**parameters):
+        body = {"instances": [5], "parameters": {"sequence_id": 1, **parameters}}
+        return server.http.post("/v1/models/running:predict", json=body).json()
+
+    add_five(sequence_start=True)
+    visit("ui")
+    choose(page, "running")
+    page.get_by_label("sequence_end").fill("false")
+    send(page)
+    page.get_by_label("sequence_start").fill("false")
+
+    assert json.loads(send(page)) == {"predictions": [2]}
+    assert add_five() == {"predictions": [10]}
+
+
 def test_it_fits_a_phone_and_follows_the_colour_scheme(page, visit):
     def colours():
         return page.evaluate(

@@ -1,6 +1,7 @@
 """The fields of the form that tries a model, filled from the first row of its example."""
 
 import json
+import secrets
 from typing import Literal
 
 import msgspec
@@ -30,6 +31,8 @@ async def form(model: TheModel) -> Response:
 
 def form_fields(signature: Signature) -> list[Field]:
     example, files = flat_example(signature), file_inputs(signature)
+    if signature.state:  # the example's own id could be a caller's, whose sequence would start afresh
+        example["sequence_id"] = secrets.randbits(48)
     fields = []
     for name, spec in signature.inputs.items():
         if name in files:
