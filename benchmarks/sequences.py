@@ -3,6 +3,9 @@
 import itertools
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import orjson
@@ -33,7 +36,9 @@ def post(model: str, **parameters: object) -> Post:
     )
 
 
-def measure(model: str, seconds: float) -> Figures:
+@contextmanager
+def serving(model: str) -> Iterator[Callable[[float], Figures]]:
+    """Gives what loads the server for so many seconds."""
     port, has_state = free_port(), model in CASES
     command = unbatch_command(sys.executable, f"benchmarks.servers.recurrent:{model}", port)
     starts = [post(model, sequence_id=id, sequence_start=True) for id in _IDS] if has_state else [post(model)]
@@ -45,19 +50,22 @@ def measure(model: str, seconds: float) -> Figures:
         for start in starts:
             start.send(port)
         warm_up(port, pool, _CONNECTIONS)
-        return run_wrk(port, pool, _CONNECTIONS, seconds)
+        yield partial(run_wrk, port, pool, _CONNECTIONS)
+
+
+def compare(report: Report, model: str) -> dict[str, str]:
+    with serving(model) as with_state, serving(f"{model}_stateless") as without:
+        loads = {"with state": with_state, "without": without}
+        kept, twin = in_rounds(report, model, loads, lambda name, seconds: loads[name](seconds)).values()
+    share = kept["per_s"] / twin["per_s"]
+    measured = f"{number(kept['per_s'])} / {number(twin['per_s'])} req/s = {share:.0%}"
+    return row(model, measured, f"{_LEAST_SHARE:.0%}", share >= _LEAST_SHARE and not kept["errors"])
 
 
 def main() -> None:
-    report = Report("sequences", argument_parser(__doc__, CASES, seconds=2))
+    report = Report("sequences", argument_parser(__doc__, CASES, seconds=1, rounds=9))
     report.describe([])
-    rows = []
-    for model in report.arguments.cases:
-        kept, twin = in_rounds(report, model, [model, f"{model}_stateless"], measure).values()
-        share = kept["per_s"] / twin["per_s"]
-        measured = f"{number(kept['per_s'])} / {number(twin['per_s'])} req/s = {share:.0%}"
-        rows.append(row(model, measured, f"{_LEAST_SHARE:.0%}", share >= _LEAST_SHARE and not kept["errors"]))
-    report.table("With state / without", rows)
+    report.table("With state / without", [compare(report, model) for model in report.arguments.cases])
 
 
 if __name__ == "__main__":

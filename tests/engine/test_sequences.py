@@ -175,3 +175,12 @@ def test_state_that_cannot_be_kept_is_refused(state, message):
 def test_a_model_with_state_is_no_step():
     with pytest.raises(LoadError, match="has state"):
         unbatch.pipeline(running, name="whole")
+
+
+def test_a_caller_who_leaves_on_one_refusal_hears_no_other():
+    model = Stateful()
+    calls = [model.step(id, 1) for id in (1, 2)]
+    model._open[1] = calls[0], 1, lambda: model._hang_up(2)
+    model.run(1)
+
+    assert [call.outcome for call in calls] == ["invalid", "hung up"]

@@ -5,7 +5,6 @@ in order. The state changes only as a request's answer is handed over, so one th
 or is run again leaves no trace.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -32,10 +31,12 @@ _LEAST_SWEEP_S = 0.001
 
 
 class _Sequence(msgspec.Struct, eq=False):
+    """msgspec gives each one its own dicts."""
+
     id: int | str
-    state: dict[str, bytes] | None = None  # None until its first request is answered, and after its last
+    state: dict[str, bytes] = {}  # empty until its first request is answered, and after its last
     running: int = 0  # the id of its request that is in the model
-    waiting: dict[int, "_Call"] = {}  # by id, in order. msgspec makes a new dict for each.
+    waiting: dict[int, "_Call"] = {}  # by id, in order
     used_at: float = 0.0
 
 
@@ -108,28 +109,27 @@ class Sequences:
             self._refused.pop(id, None)
 
     def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
-        states: list[dict[str, bytes]] = [{} for _ in index]
-        for name, initial in self._initial.items():
-            rows = np.moveaxis(outputs[name], self._signature.outputs[name].batch_axis, 0).tobytes()
-            size = len(initial)
-            for at, state in enumerate(states):
-                state[name] = rows[at * size : at * size + size]
-        outputs = {name: output for name, output in outputs.items() if name not in self._signature.hidden}
-        running, rows_by_sink = self._running, defaultdict(list)
-        for at, (id, _, _) in enumerate(index):
-            if id in running:
-                rows_by_sink[running[id].sink].append(at)
-        for sink, own in rows_by_sink.items():
-            # Telling one sink may make another withdraw.
-            if not (own := [at for at in own if index[at][0] in running]):
-                continue
+        specs, hidden = self._signature.outputs, self._signature.hidden
+        states = [
+            (name, np.moveaxis(outputs[name], specs[name].batch_axis, 0).tobytes(), len(initial))
+            for name, initial in self._initial.items()
+        ]
+        outputs = {name: output for name, output in outputs.items() if name not in hidden}
+        running = self._running
+        for sink in {running[id].sink for id, _, _ in index if id in running}:
+            # Looked up afresh for each sink, as telling one may make another withdraw.
+            own = [at for id, at, _ in index if id in running and running[id].sink is sink]
             calls = [running.pop(index[at][0]) for at in own]
-            for call, at in zip(calls, own, strict=True):
-                call.sequence.state = None if call.ends else states[at]
+            for name, rows, size in states:
+                for call, at in zip(calls, own, strict=True):
+                    call.sequence.state[name] = rows[at * size : at * size + size]
+            for call in calls:
+                if call.ends:
+                    call.sequence.state.clear()
             self._finish(calls)
             if len(own) == len(index):
                 sink.on_outputs(outputs, index, timings)
-            else:
+            elif own:
                 selected = select(self._signature, outputs, [index[at] for at in own])
                 sink.on_outputs(*selected, [timings[at] for at in own])
 
@@ -183,7 +183,7 @@ class Sequences:
         """Gives a call its turn, and returns its request as the model takes it."""
         request, sequence = call.request, call.sequence
         if call.starts:
-            sequence.state = None  # so that if it fails, those after it can't go on with the old state
+            sequence.state.clear()  # so that if it fails, those after it can't go on with the old state
         if not (state := self._initial if call.starts else sequence.state):
             self._finish([call])
             raise self._not_open(sequence.id)

@@ -1,16 +1,17 @@
 """Sequences through each client, on a server where two versions share the traffic."""
 
 import asyncio
-import queue
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import httpx
 import numpy as np
 import pytest
 import tritonclient.grpc as triton_grpc
 import tritonclient.http as triton_http
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 import unbatch
 from tests.support.docs_examples import run_examples
@@ -74,14 +75,23 @@ def test_tritonclient(server, triton, id):
 
 
 def test_a_grpc_stream_keeps_its_order_even_behind_a_large_request(server):
-    replies, sizes = queue.Queue(), [2**20, 1, 2, 2**20, *range(1, 30)]
-    with triton_grpc.InferenceServerClient(server.grpc_address) as client:
-        client.start_stream(lambda result, error: replies.put(error or result.as_numpy("y")[0]))
-        for at, size in enumerate(sizes):
-            flags = {"sequence_start": not at, "sequence_end": at == len(sizes) - 1}
-            client.async_stream_infer("m", inputs(triton_grpc, np.ones(size)), sequence_id=5, **flags)
+    def message(at, size):
+        request = service_pb2.ModelInferRequest(model_name="m")
+        tensor = request.inputs.add(name="x", datatype="FP32", shape=[1, size])
+        tensor.contents.fp32_contents.extend([1] * size)  # unlike raw bytes, these are slow to read
+        request.parameters["sequence_id"].int64_param = 5
+        request.parameters["sequence_start"].bool_param = at == 0
+        request.parameters["sequence_end"].bool_param = at == len(sizes) - 1
+        return request
 
-        assert [replies.get(timeout=30) for _ in sizes] == np.cumsum(sizes).tolist()
+    sizes = [2**17, 1, 2, 2**17, *range(1, 30)]
+    with grpc.insecure_channel(server.grpc_address) as channel:
+        stream = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer
+        replies = list(stream(message(at, size) for at, size in enumerate(sizes)))
+
+    assert not any(reply.error_message for reply in replies)
+    totals = [triton_grpc.InferResult(reply.infer_response).as_numpy("y")[0] for reply in replies]
+    assert totals == np.cumsum(sizes).tolist()
 
 
 def test_sequences_are_spread_over_versions_and_each_stays_on_one(server):
