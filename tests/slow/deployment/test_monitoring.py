@@ -63,11 +63,12 @@ def watched_server(folder, *arguments):
 
 @pytest.fixture(scope="module")
 def after_healthy_load(tmp_path_factory):
-    """Its models have a version, a cache and streams between them, since some panels show only those."""
+    """Its models have a version, a cache, streams and state, since some panels show only those."""
     folder = tmp_path_factory.mktemp("prometheus")
     (config := folder / "unbatch.toml").write_text(
         f'[models.double.versions.1]\ntarget = "{MODELS}:Double"\ncache_bytes = 100_000\n'
         f'[models.countdown]\ntarget = "{MODELS.parents[1]}/ui/models.py:countdown"\n'
+        f'[models.running]\ntarget = "{MODELS.parents[1]}/ui/models.py:running"\n'
     )
     with watched_server(folder, "--config", config) as (server, prometheus):
         with (
@@ -75,6 +76,7 @@ def after_healthy_load(tmp_path_factory):
             Client(server.url, api_key=API_KEY) as client,
         ):
             client.infer("countdown", {"n": [3]})
+            client.infer("running", {"x": [1]}, parameters={"sequence_id": 1, "sequence_start": True})
             prometheus.wait_for('changes(unbatch_requests_total{outcome="ok"}[5m]) >= 5')
         yield prometheus
 
@@ -110,7 +112,11 @@ def test_the_dashboard_can_list_the_models(after_healthy_load):
     query = DASHBOARD["templating"]["list"][1]["query"]
     series, label = query.removeprefix("label_values(").removesuffix(")").split(", ")
 
-    assert after_healthy_load.get(f"label/{label}/values", **{"match[]": series}) == ["countdown", "double"]
+    assert after_healthy_load.get(f"label/{label}/values", **{"match[]": series}) == [
+        "countdown",
+        "double",
+        "running",
+    ]
 
 
 def test_a_healthy_server_raises_no_alert(after_healthy_load):
