@@ -5,8 +5,8 @@ from unbatch.api.grpc.methods import METHODS
 from unbatch.api.grpc.queries import Queries
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import error_reply
+from unbatch.api.inference.endpoints import Destination
 from unbatch.api.inference.large import continue_in_task
-from unbatch.api.inference.router import Destination
 from unbatch.api.protocols.codec import JSON_LENGTH, QUICK_JSON_BYTES
 from unbatch.engine.versions import join_address
 

@@ -43,8 +43,7 @@ class GrpcServer:
         self._open_calls: set[OpenCall] = set()
         self._transport = Transport(_options(site), self._start_call)
         self._grace_ends_at = 0.0  # or 0 until it stops accepting
-        codecs = [method.codec for method in METHODS.values() if method.codec]
-        router.add_rpcs(codecs, partial(route, Queries(repository, routes)))
+        router.route_rpc = partial(route, Queries(repository, routes))
 
     async def __aenter__(self) -> Self:
         settings = self._site.settings

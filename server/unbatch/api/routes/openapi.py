@@ -5,11 +5,11 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from unbatch.api.inference.router import PATHS, TASKS
 from unbatch.api.protocols import tf_metadata, v2_metadata
 from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.invocations import Invocations
 from unbatch.api.protocols.openai import Embeddings
+from unbatch.api.protocols.paths import PATHS, TASKS
 from unbatch.api.protocols.rerank import Rerank
 from unbatch.api.protocols.tei import Embed
 from unbatch.api.protocols.uploads import PredictWithUploads
