@@ -52,8 +52,9 @@ def read_parameters(signature: Signature, options: dict[str, Any]) -> dict[str, 
         for name in _LENGTH_NAMES:
             if name in parameters and name not in known:
                 length = parameters.pop(name)
-                if parameters.setdefault(own_name, length) != length:
+                if own_name in parameters and parameters[own_name] != length:
                     raise InvalidArgument(f"{name!r} and {own_name!r} differ. Give only one of them.")
+                parameters[own_name] = length
     if "stop" in parameters and "stop" in known:
         match parameters["stop"]:  # a caller may give a string or a list, whichever the model takes
             case str(stop) if known["stop"].is_list:
