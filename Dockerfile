@@ -14,7 +14,7 @@ ENV PATH=/opt/unbatch/bin:$PATH PIP_NO_CACHE_DIR=1
 
 
 FROM base AS build
-ARG EXTRAS=onnx
+ARG EXTRAS=grpc,onnx
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY client client
@@ -40,7 +40,8 @@ WORKDIR /models
 ENV HOME=/tmp UNBATCH_HOST=0.0.0.0
 # GKE mounts NVIDIA's driver here, and leaves it to the image to look.
 ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64
-EXPOSE 8000
+# The second is for gRPC, once UNBATCH_GRPC_PORT names it.
+EXPOSE 8000 8001
 HEALTHCHECK --interval=5s --timeout=5s --start-period=10m CMD ["python3", "-I", "/opt/healthcheck.py"]
 # tini passes signals on, and reaps the processes that a killed worker's model leaves behind.
 ENTRYPOINT ["tini", "--", "unbatch"]

@@ -6,6 +6,7 @@ name: unbatch
 x-replica: &replica
   image: ${IMAGE:-unbatch}
   environment:
+    UNBATCH_GRPC_PORT: "8001"
     UNBATCH_LOG_FORMAT: json
     UNBATCH_SHUTDOWN_DELAY_SECONDS: "2"
     UNBATCH_SHUTDOWN_GRACE_SECONDS: "25"
@@ -24,7 +25,8 @@ services:
 
   haproxy:
     image: docker.io/library/haproxy:lts
-    ports: ["127.0.0.1:8000:8000"]
+    environment: {GRPC_LISTEN: ":8001"}
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     volumes: ["./haproxy.cfg:/usr/local/etc/haproxy/haproxy.cfg:ro"]
     restart: unless-stopped
 

@@ -34,7 +34,9 @@ spec:
           image: unbatch
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           env:
+            - {name: UNBATCH_GRPC_PORT, value: "8001"}
             - {name: UNBATCH_LOG_FORMAT, value: json}
             # Nodes go on sending requests for a moment after a pod is told to stop.
             - {name: UNBATCH_SHUTDOWN_DELAY_SECONDS, value: "5"}

@@ -9,7 +9,7 @@ spec:
     prometheus.kserve.io/path: /metrics
   supportedModelFormats:
     - {name: unbatch, autoSelect: true}
-  protocolVersions: [v2, v1]
+  protocolVersions: [v2, v1, grpc-v2]
   containers:
     - name: kserve-container
       image: unbatch
@@ -17,6 +17,7 @@ spec:
       env:
         # KServe's port. Stating it also overrides the UNBATCH_PORT of a Service named unbatch.
         - {name: UNBATCH_PORT, value: "8080"}
+        - {name: UNBATCH_GRPC_PORT, value: "9000"}
         - {name: UNBATCH_LOG_FORMAT, value: json}
         # Together less than a pod's default 30 s to stop.
         - {name: UNBATCH_SHUTDOWN_DELAY_SECONDS, value: "5"}

@@ -19,9 +19,13 @@ def services():
 
 def test_haproxy_and_prometheus_know_every_replica(services):
     replicas = [f"{name}:8000" for name in services if name.startswith("replica")]
+    grpc_port = services["replica-1"]["environment"]["UNBATCH_GRPC_PORT"]
+    grpc_replicas = [replica.replace("8000", grpc_port) for replica in replicas]
+    config = (DOCKER / "haproxy.cfg").read_text()
     (job,) = read_yaml(DOCKER / "prometheus/prometheus.yml")["scrape_configs"]
 
-    assert re.findall(r"\$\{REPLICA_\d+-(.*)\}", (DOCKER / "haproxy.cfg").read_text()) == replicas
+    assert re.findall(r"\$\{REPLICA_\d+-(.*)\}", config) == replicas * 2  # in each backend
+    assert re.findall(r"\$\{GRPC_REPLICA_\d+-(.*)\}", config) == grpc_replicas
     assert job["static_configs"][0]["targets"] == replicas
 
 

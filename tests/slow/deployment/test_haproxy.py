@@ -6,9 +6,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import httpx
 import pytest
+from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
+from tests.api.grpc import calling
 from tests.slow.deployment.haproxy import haproxy
 from tests.slow.deployment.programs import DOCKER, MODELS, read_yaml, running, status_of
 from tests.slow.deployment.traffic import callers, double, is_computing, metric
@@ -18,6 +21,7 @@ from unbatch_client import Client
 from unbatch_client.errors import ConnectionLost, Unavailable
 
 REPLICA_ENV = read_yaml(DOCKER / "compose.yaml")["services"]["replica-1"]["environment"]
+REPLICA_ENV["UNBATCH_GRPC_PORT"] = "0"  # as these replicas share an address
 # HAProxy can send a small request again, but not one that is larger than its buffer.
 SMALL_AND_LARGE = [3, 50_000] * 6
 NOTICE_S = 1.5  # by when two of HAProxy's checks have failed
@@ -195,3 +199,28 @@ def test_a_replica_is_followed_to_its_new_address(start, stack, tmp_path):
 
         client.wait_until_ready(timeout_micros=30_000_000)
         double(client)
+
+
+def test_grpc_calls_on_one_connection_are_spread_and_follow_a_restart():
+    ports, listen = [free_port(), free_port()], f"127.0.0.1:{free_port()}"
+    addresses = {f"GRPC_REPLICA_{n}": f"127.0.0.1:{port}" for n, port in enumerate([*ports, free_port()], 1)}
+    flags = (f"{calling.MODELS}:affine", "--shutdown-delay-seconds", 2, "--grpc-port")
+    with (
+        ServerProcess(*flags, ports[0]) as first,
+        ServerProcess(*flags, ports[1]) as second,
+        haproxy([f"127.0.0.1:{each.port}" for each in (first, second)], GRPC_LISTEN=listen, **addresses),
+        grpc.insecure_channel(listen) as channel,
+    ):
+        stub, request = GRPCInferenceServiceStub(channel), calling.affine_request()
+        send, replies = calling.open_stream(stub)
+        send(request)
+        assert next(replies).infer_response.outputs  # while the stream is still open
+        send(None)
+        for _ in range(20):
+            stub.ModelInfer(request)
+        assert all(calling.metric(each.http, "requests_total", outcome="ok") > 5 for each in (first, second))
+
+        first.process.send_signal(signal.SIGTERM)
+        while first.process.poll() is None:
+            stub.ModelInfer(request)
+        stub.ModelInfer(request)

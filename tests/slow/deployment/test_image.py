@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
+from tritonclient.grpc import InferenceServerClient
 
+from tests.api.grpc.calling import inputs
 from tests.slow.deployment.image import BASE_IMAGE, Builder, pid_1
 from tests.slow.deployment.programs import DOCKER, MODELS, REPOSITORY, run, status_of
 from tests.slow.deployment.traffic import double, is_computing
-from tests.support.serving import make_certificate, wait_until
+from tests.support.serving import free_port, make_certificate, wait_until
 from unbatch_client import Client
 from unbatch_client.errors import ModelError
 
@@ -54,6 +56,12 @@ def test_it_answers_as_a_plain_user_on_a_read_only_root(image):
         assert 0 not in pid_1(container).uids()
 
     assert np.mean(labels == digits.target[:100]) > 0.9
+
+
+def test_it_serves_grpc_when_asked(image):
+    port = free_port()
+    with image.serve(env={"UNBATCH_GRPC_PORT": port}), InferenceServerClient(f"127.0.0.1:{port}") as client:
+        assert client.infer("digits", inputs(pixels=np.float32(load_digits().data[:1]))).as_numpy("label") == 0
 
 
 def test_it_listens_beyond_the_container_and_holds_no_build_files(image):

@@ -11,6 +11,7 @@ from tests.slow.deployment.programs import CONDA_BIN, DOCKER, read_yaml, run, ru
 from tests.support.serving import ServerProcess, free_port, make_certificate
 
 MANIFESTS = DOCKER / "kubernetes"
+ANY_GRPC_PORT = ("--grpc-port", 0)
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +96,9 @@ def test_the_objects_refer_to_each_other(stored, pod):
     labels = deployment["spec"]["template"]["metadata"]["labels"]
 
     assert service["selector"] == labels
-    assert service["ports"][0]["targetPort"] == pod["containers"][0]["ports"][0]["name"]
+    ports = {port["name"]: port["containerPort"] for port in pod["containers"][0]["ports"]}
+    assert [port["targetPort"] for port in service["ports"]] == list(ports)
+    assert settings(pod["containers"][0])["UNBATCH_GRPC_PORT"] == str(ports["grpc"])
     assert stored["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == labels
     assert (
         stored["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
@@ -122,7 +125,7 @@ def test_only_the_gpu_overlay_asks_for_a_gpu(overlay, pod):
 
 def test_the_server_takes_the_pods_settings_and_its_probes_need_no_key(pod):
     (container,) = pod["containers"]
-    with ServerProcess(env=settings(container) | {"UNBATCH_API_KEY": "secret"}) as server:
+    with ServerProcess(*ANY_GRPC_PORT, env=settings(container) | {"UNBATCH_API_KEY": "secret"}) as server:
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             assert server.http.get(container[probe]["httpGet"]["path"]).status_code == 200
 
@@ -134,6 +137,6 @@ def test_the_kserve_container_is_a_valid_pod_that_serves_a_stored_config(kubectl
 
     (tmp_path / "unbatch.toml").write_text('[models.stored]\ntarget = "unbatch.demo.digits:Digits"\n')
     _, *arguments = (argument.replace("/mnt/models", str(tmp_path)) for argument in container["args"])
-    with ServerProcess(*arguments, env=settings(container)) as server:
+    with ServerProcess(*arguments, *ANY_GRPC_PORT, env=settings(container)) as server:
         assert server.http.get(container["readinessProbe"]["httpGet"]["path"]).status_code == 200
         assert server.http.get("/v2/models/stored/ready").status_code == 200
