@@ -22,7 +22,7 @@ INSTALLED = REPOSITORY / ".clients"
 @pytest.fixture(scope="module")
 def address():
     port, command = free_port(), [REPOSITORY / ".venv/bin/unbatch"]
-    targets = [REPOSITORY / "tests/api/grpc/models.py", Path(__file__).with_name("shout.py")]
+    targets = [REPOSITORY / "tests/api/grpc/models.py", *map(Path(__file__).with_name, ("shout.py", "spell.py"))]
     with ServerProcess(*targets, "--grpc-port", port, command=command):
         yield f"127.0.0.1:{port}"
 
@@ -57,7 +57,7 @@ async def test_kserve_mixes_raw_and_typed_inputs(address):
         "-m team/affine --shape x:4 --concurrency-range 4",
         "-m team/affine --shape x:4 -x 1 -b 8 --async --grpc-compression-algorithm gzip",
         "-m shout --string-data hello --async --streaming --concurrency-range 16",
-        "-m countdown --shape n:1 --input-data zero --async --streaming --concurrency-range 4",
+        "-m spell --string-data hello --async --streaming --concurrency-range 4",
     ],
 )
 def test_perf_analyzer(address, tmp_path, arguments):

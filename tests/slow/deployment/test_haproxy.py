@@ -218,7 +218,7 @@ def test_grpc_calls_on_one_connection_are_spread_and_follow_a_restart():
         send(None)
         for _ in range(20):
             stub.ModelInfer(request)
-        assert all(calling.metric(each.http, "requests_total", outcome="ok") > 5 for each in (first, second))
+        assert all(metric(each, "unbatch_requests_total", outcome="ok") > 5 for each in (first, second))
 
         first.process.send_signal(signal.SIGTERM)
         while first.process.poll() is None:
