@@ -93,7 +93,7 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "unbatch.api.grpc.server", raising=False)
     monkeypatch.setitem(sys.modules, "grpc", None)
     with (
-        pytest.raises(LoadError, match=r"pip install 'unbatch\[grpc\]'"),
+        pytest.raises(LoadError, match=r"pip install '\.\[grpc\]'"),
         unbatch.Server(port=0, grpc_port=0),
     ):
         pass

@@ -22,7 +22,10 @@ INSTALLED = REPOSITORY / ".clients"
 @pytest.fixture(scope="module")
 def address():
     port, command = free_port(), [REPOSITORY / ".venv/bin/unbatch"]
-    targets = [REPOSITORY / "tests/api/grpc/models.py", *map(Path(__file__).with_name, ("shout.py", "spell.py"))]
+    targets = [
+        REPOSITORY / "tests/api/grpc/models.py",
+        *map(Path(__file__).with_name, ("shout.py", "spell.py")),
+    ]
     with ServerProcess(*targets, "--grpc-port", port, command=command):
         yield f"127.0.0.1:{port}"
 
@@ -80,7 +83,9 @@ def test_grpcurl_needs_no_proto_files(address):
     assert json.loads(run(*grpcurl, address, "grpc.health.v1.Health/Check")) == {"status": "SERVING"}
     reply = json.loads(run(*grpcurl, "-d", request, address, "inference.GRPCInferenceService/ModelInfer"))
     assert base64.b64decode(reply["rawOutputContents"][0]) == np.float32(3).tobytes()
-    assert "DT_BFLOAT16" in run(*grpcurl, "-d", spec, address, "tensorflow.serving.PredictionService/GetModelMetadata")
+    assert "DT_BFLOAT16" in run(
+        *grpcurl, "-d", spec, address, "tensorflow.serving.PredictionService/GetModelMetadata"
+    )
 
 
 def test_tf_servings_client(address):

@@ -61,7 +61,9 @@ def test_it_answers_as_a_plain_user_on_a_read_only_root(image):
 def test_it_serves_grpc_when_asked(image):
     port = free_port()
     with image.serve(env={"UNBATCH_GRPC_PORT": port}), InferenceServerClient(f"127.0.0.1:{port}") as client:
-        assert client.infer("digits", inputs(pixels=np.float32(load_digits().data[:1]))).as_numpy("label") == 0
+        assert (
+            client.infer("digits", inputs(pixels=np.float32(load_digits().data[:1]))).as_numpy("label") == 0
+        )
 
 
 def test_it_listens_beyond_the_container_and_holds_no_build_files(image):

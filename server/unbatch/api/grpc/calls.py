@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from grpc import StatusCode
 
+from unbatch.api.grpc.intake import Intake
 from unbatch.api.grpc.methods import METHODS, Method, unknown_method
 from unbatch.api.grpc.status import error_status, joined, trailers
 from unbatch.api.grpc.transport import Call
@@ -29,11 +30,12 @@ class OpenCall(ABC):
 
     method: Method
 
-    def __init__(self, call: Call, site: Site, open_calls: set["OpenCall"]) -> None:
+    def __init__(self, call: Call, site: Site, open_calls: set["OpenCall"], intake: Intake) -> None:
         self.waiting_since = 0.0  # for the client to send or to read, or else 0
         self._call = call
         self._site = site
         self._open_calls = open_calls
+        self._intake = intake
         self._headers = {name.encode(): text.encode() for name, text in call.metadata if type(text) is str}
         for name in _ABOUT_HTTP_BODIES:
             self._headers.pop(name, None)
@@ -122,14 +124,20 @@ class OpenCall(ABC):
 class UnaryCall(OpenCall):
     """One request, and one reply."""
 
+    def receive(self) -> None:
+        self.waiting_since = time.monotonic()
+        self._call.receive(self._on_message)
+
+    def refuse(self, error: UnbatchError) -> None:
+        self._refuse(self._exchange, error)
+
     def start(self) -> None:
         self._exchange = exchange = self._new_exchange()
         micros_left = (self._call.deadline - time.time()) * 1e6
         if micros_left < _NO_DEADLINE_MICROS:
             exchange.headers.setdefault(TIMEOUT, b"%d" % max(micros_left, 0))
         if self._admit(exchange):
-            self.waiting_since = exchange.arrived_at
-            self._call.receive(self._on_message)
+            self._intake.join(self)
 
     def write_and_go_on(self, exchange: Exchange, status: int, header_lines: bytes, body: Body) -> None:
         self._site.budget.release(exchange)
@@ -147,13 +155,16 @@ class UnaryCall(OpenCall):
 
     def _on_message(self, message: bytes | None) -> None:
         self.waiting_since = 0.0
+        self._intake.leave(self)
         if message is None:
-            self._refuse(self._exchange, InvalidArgument("The call ended without a message."))
+            self.refuse(InvalidArgument("The call ended without a message."))
         else:
             self._exchange.body = message
             self._hand_on(self._exchange, is_counted=len(message) > self._site.budget.uncounted_body_bytes)
 
     def _on_closed(self) -> None:
         super()._on_closed()
+        if not self._exchange.body:
+            self._intake.leave(self)
         if self._exchange.connection:
             self._abandon(self._exchange)

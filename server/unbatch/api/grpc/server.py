@@ -1,4 +1,4 @@
-"""The gRPC port: it listens, starts each call, keeps watch on them, and stops."""
+"""The gRPC port: it listens, starts each call, and stops."""
 
 import asyncio
 import time
@@ -9,6 +9,7 @@ from typing import Self
 import grpc
 
 from unbatch.api.grpc.calls import OpenCall, UnaryCall
+from unbatch.api.grpc.intake import Intake
 from unbatch.api.grpc.methods import METHODS
 from unbatch.api.grpc.queries import Queries
 from unbatch.api.grpc.routing import route
@@ -22,8 +23,9 @@ from unbatch.api.settings import ServerSettings
 from unbatch.engine.repository import Repository
 from unbatch.models.errors import LoadError
 
-_SWEEP_INTERVAL_S = 0.25
+_WATCH_INTERVAL_S = 0.1
 _LAST_REPLIES_S = 1.0
+_READ_AHEAD_BYTES = 2**20
 _LARGEST_OPTION = 2**31 - 1
 
 
@@ -41,6 +43,7 @@ class GrpcServer:
     ) -> None:
         self._site = site
         self._open_calls: set[OpenCall] = set()
+        self._intake = Intake(site)
         self._transport = Transport(_options(site), self._start_call)
         self._grace_ends_at = 0.0  # or 0 until it stops accepting
         router.route_rpc = partial(route, Queries(repository, routes))
@@ -56,7 +59,7 @@ class GrpcServer:
                 f"gRPC can't listen on {settings.host} port {settings.grpc_port}. Its own log has the cause."
             )
         self.address = _address(settings.host, port)
-        self._sweeping = asyncio.create_task(self._sweep())
+        self._watching = asyncio.create_task(self._keep_watch())
         return self
 
     def start_draining(self, grace_ends_at: float) -> None:
@@ -72,7 +75,7 @@ class GrpcServer:
             while self._open_calls and time.monotonic() < give_up_at:
                 await asyncio.sleep(0.005)
         finally:
-            self._sweeping.cancel()
+            self._watching.cancel()
             for call in list(self._open_calls):
                 call.cut_off("The server stopped before this call ended.")
             await self._transport.close(_LAST_REPLIES_S)
@@ -80,18 +83,19 @@ class GrpcServer:
     def _start_call(self, call: Call) -> None:
         method = METHODS.get(call.path)
         kind = UnaryCall if not method or not method.streams else InferStream if method.codec else Stream
-        (started := kind(call, self._site, self._open_calls)).start()
+        (started := kind(call, self._site, self._open_calls, self._intake)).start()
         if self._grace_ends_at:
             started.wind_down()
 
-    async def _sweep(self) -> None:
-        """grpcio shows a message only when it is whole, so the stall timeout is for the whole of one."""
+    async def _keep_watch(self) -> None:
+        """grpcio shows no progress within a message, so the stall timeout is for the whole of one."""
         timeout_s = self._site.settings.stall_timeout_seconds
         while True:
-            await asyncio.sleep(_SWEEP_INTERVAL_S)
+            self._intake.check()
             too_early = time.monotonic() - timeout_s
             for call in [call for call in self._open_calls if 0 < call.waiting_since < too_early]:
                 call.cut_off(f"A message took over stall_timeout_seconds ({timeout_s:g}) to send or to read.")
+            await asyncio.sleep(_WATCH_INTERVAL_S)
 
 
 def _options(site: Site) -> dict[str, int]:
@@ -100,6 +104,9 @@ def _options(site: Site) -> dict[str, int]:
         "so_reuseport": 0,  # or a second server would share the port, unnoticed
         "enable_channelz": 0,
         "max_receive_message_length": site.budget.max_body_bytes,
+        # What a client may send on a call before we ask for it. Left to adapt, that grows to many megabytes.
+        "http2.bdp_probe": 0,
+        "http2.lookahead_bytes": _READ_AHEAD_BYTES,
         "max_metadata_size": settings.max_header_bytes,
         "absolute_max_metadata_size": settings.max_header_bytes,
         "max_allowed_incoming_connections": settings.max_connections,

@@ -8,6 +8,7 @@ file knows of it.
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -17,7 +18,7 @@ from grpc._cython import cygrpc
 Metadata: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 _CALLS_AWAITED = 64  # so that a burst of calls can be taken in one turn of the loop
-_EVENTS_PER_TURN = 512
+_LONGEST_TURN_S = 0.003  # taking a large message out of the queue copies it
 _AT_ONCE = 0  # a deadline that has passed
 _NO_FLAGS = 0
 
@@ -141,7 +142,8 @@ class Transport:
             self._queue_is_empty.acquire()
 
     def _handle_events(self, event: Any) -> None:
-        for _ in range(_EVENTS_PER_TURN):
+        ends_at = time.monotonic() + _LONGEST_TURN_S
+        while time.monotonic() < ends_at:
             if not event.tag:
                 self._queue_is_empty.release()
                 return

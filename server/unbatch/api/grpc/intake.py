@@ -1,0 +1,69 @@
+"""Bounds the memory of unary calls' messages that are still arriving.
+
+grpcio shows a message only once it is whole, and not even its size before that. So each that we ask for
+is taken to be as large as a message may be, and calls wait their turn. A small one has arrived already,
+and takes no time. A slow one gives up its turn, unless the process has grown by max_buffered_bytes.
+"""
+
+import contextlib
+import mmap
+from collections import OrderedDict, deque
+from pathlib import Path
+from typing import Protocol
+
+from unbatch.api.http.site import Site
+from unbatch_client.errors import Unavailable, UnbatchError
+
+_SIZES_KEPT = 600  # a minute's
+
+
+class Sender(Protocol):
+    def receive(self) -> None: ...
+
+    def refuse(self, error: UnbatchError) -> None: ...
+
+
+class Intake:
+    def __init__(self, site: Site) -> None:
+        self._limit_bytes = site.settings.max_buffered_bytes
+        self._turns = max(self._limit_bytes // site.budget.max_body_bytes, 2)
+        self._waiting: OrderedDict[Sender, None] = OrderedDict()
+        self._in_turn: set[Sender] = set()
+        self._slow: set[Sender] = set()
+        self._sizes: deque[int] = deque(maxlen=_SIZES_KEPT)
+
+    def join(self, sender: Sender) -> None:
+        self._waiting[sender] = None
+        self._give_turns()
+
+    def leave(self, sender: Sender) -> None:
+        """Its message has arrived, or never will."""
+        self._waiting.pop(sender, None)
+        self._in_turn.discard(sender)
+        self._slow.discard(sender)
+        self._give_turns()
+
+    def check(self) -> None:
+        """Call it ten times a second."""
+        self._sizes.append(_resident_bytes())
+        if self._sizes[-1] - min(self._sizes) <= self._limit_bytes:
+            self._slow |= self._in_turn
+            self._in_turn.clear()
+            self._give_turns()
+            return
+        while len(self._slow) > self._turns:
+            self._slow.pop().refuse(
+                Unavailable(f"The server is holding max_buffered_bytes ({self._limit_bytes}) already.")
+            )
+
+    def _give_turns(self) -> None:
+        while self._waiting and len(self._in_turn) < self._turns:
+            sender, _ = self._waiting.popitem(last=False)
+            self._in_turn.add(sender)
+            sender.receive()
+
+
+def _resident_bytes() -> int:
+    with contextlib.suppress(OSError):  # only Linux has it
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return 0
