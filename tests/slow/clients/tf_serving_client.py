@@ -1,4 +1,4 @@
-"""Calls the server at the address given, as a user of TF Serving would. It runs in TensorFlow's environment."""
+"""Calls the server at the address given, as a user of TF Serving would, in TensorFlow's environment."""
 
 import sys
 
