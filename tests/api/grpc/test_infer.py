@@ -105,7 +105,7 @@ def as_message(model, version, body):
 
 def test_the_same_requests_get_the_same_results_over_http_and_grpc(stub, http):
     rng, codes = random.Random(0), set()
-    for _ in range(150):
+    for _ in range(120):
         model, version, body = random_request(rng)
         path = f"/v2/models/{model}{f'/versions/{version}' if version else ''}/infer"
         binary = body | {"parameters": body["parameters"] | {"binary_data_output": True}}

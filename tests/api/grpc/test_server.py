@@ -14,7 +14,8 @@ from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 import unbatch
 from tests.api.grpc.calling import MODELS, affine_request, failure, open_stream, output
-from tests.support.serving import ServerProcess, free_port, make_certificate, wait_until
+from tests.support.docs_examples import run_examples
+from tests.support.serving import ServerProcess, free_port, make_certificate
 from unbatch.models.errors import LoadError
 
 KEY = [("authorization", "Bearer secret")]
@@ -104,25 +105,45 @@ def test_a_server_without_the_port_does_not_import_it():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_a_stream_lives_through_a_reload_and_is_drained_on_sigterm(gate):
-    port = free_port()
+def test_the_example_in_the_docs():
+    assert "result" in run_examples("docs/grpc.md")
+
+
+def test_a_stream_follows_versions_and_a_reload_and_is_drained_on_sigterm(gate, tmp_path):
+    port, config = free_port(), tmp_path / "unbatch.toml"
+    table = f'[models.m.versions.%d]\ntarget = "{MODELS}:affine"\n'
+    config.write_text(table % 1)
     with (
-        ServerProcess(f"{MODELS}:affine", "--grpc-port", port) as server,
+        ServerProcess("--config", config, "--model-control", "--grpc-port", port) as server,
         grpc.insecure_channel(f"127.0.0.1:{port}") as channel,
     ):
         stub = GRPCInferenceServiceStub(channel)
         send, replies = open_stream(stub)
         watch = channel.unary_stream("/grpc.health.v1.Health/Watch")(b"")
         next(watch)
-        send(affine_request())
-        next(replies)
-        server.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: "Reloaded" in server.log)
 
-        send(affine_request(wait_for=gate.path))
+        def request(version="", **given):
+            message = affine_request(**given)
+            message.model_name, message.model_version = "m", version
+            return message
+
+        def version_that_answers(version):
+            send(request(version))
+            return next(replies).infer_response.model_version
+
+        assert version_that_answers("") == "1"
+        config.write_text(table % 1 + table % 2)
+        stub.RepositoryModelLoad(service_pb2.RepositoryModelLoadRequest(model_name="m"))
+        assert (version_that_answers(""), version_that_answers("1")) == ("2", "1")
+        upload = service_pb2.RepositoryModelLoadRequest(
+            model_name="m", parameters={"file:1/model.py": {"bytes_param": b"1"}}
+        )
+        assert failure(stub.RepositoryModelLoad, upload)[0] == "INVALID_ARGUMENT"
+
+        send(request(wait_for=gate.path))
         gate.wait_until_reached()
         server.process.send_signal(signal.SIGTERM)
-        assert failure(list, watch)[0] == failure(stub.ModelInfer, affine_request())[0] == "UNAVAILABLE"
+        assert failure(list, watch)[0] == failure(stub.ModelInfer, request())[0] == "UNAVAILABLE"
         gate.open()
 
         assert output(next(replies).infer_response, "y").tolist() == [[3, 5]]

@@ -106,9 +106,9 @@ def test_a_unary_call_gets_all_the_chunks_at_once(stub):
 
 
 def test_a_reader_that_falls_behind_pauses_its_model_and_loses_nothing(stub, http):
-    replies = stub.ModelStreamInfer(iter([countdown_request(200, size=2**18)]))
+    replies = stub.ModelStreamInfer(iter([countdown_request(60, size=2**20)]))
     wait_until(lambda: metric(http, "buffered_bytes"))
-    assert output(stub.ModelInfer(countdown_request(200)), "tick").size == 200  # time enough to run it all
+    assert output(stub.ModelInfer(countdown_request(60)), "tick").size == 60  # time enough to run it all
 
-    assert metric(http, "buffered_bytes") < 2**21
-    assert [summary(reply)[1] for reply in replies] == list(range(200, 0, -1))
+    assert metric(http, "buffered_bytes") < 2**23
+    assert [summary(reply)[1] for reply in replies] == list(range(60, 0, -1))

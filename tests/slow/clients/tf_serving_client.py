@@ -14,7 +14,9 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 channel = grpc.insecure_channel(sys.argv[1])
 stub, spec = PredictionServiceStub(channel), {"name": "echo", "version": {"value": 1}}
 
-reply = stub.GetModelMetadata(metadata.GetModelMetadataRequest(model_spec=spec, metadata_field=["signature_def"]))
+reply = stub.GetModelMetadata(
+    metadata.GetModelMetadataRequest(model_spec=spec, metadata_field=["signature_def"])
+)
 signatures = metadata.SignatureDefMap()
 assert reply.metadata["signature_def"].Unpack(signatures)
 declared = signatures.signature_def["serving_default"].inputs

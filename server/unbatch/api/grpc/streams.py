@@ -94,10 +94,13 @@ class Stream(OpenCall):
 
     def _fail(self, code: StatusCode, text: str) -> None:
         """Ends the stream after the replies that are ready."""
-        if self._open and code is StatusCode.UNAVAILABLE and not self.method.is_probe:
-            code = StatusCode.ABORTED  # the others may have been computed
+        if code is StatusCode.UNAVAILABLE and self._owes_replies():
+            code = StatusCode.ABORTED  # those may have been computed
         self._ending = code, text
         self._abandon_all()
+
+    def _owes_replies(self) -> bool:
+        return False
 
     def _abandon_all(self) -> None:
         for exchange in list(self._open.values()):
@@ -197,6 +200,9 @@ class InferStream(Stream):
             del self._in_order[first]
             self._change_unsent(-len(message))
             self._send(message)
+
+    def _owes_replies(self) -> bool:
+        return bool(self._open) or any(self._in_order.values())
 
     def _has_room(self) -> bool:
         return len(self._in_order) < _MAX_HELD and super()._has_room()
