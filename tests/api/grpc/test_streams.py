@@ -112,3 +112,15 @@ def test_a_reader_that_falls_behind_pauses_its_model_and_loses_nothing(stub, htt
 
     assert metric(http, "buffered_bytes") < 2**23
     assert [summary(reply)[1] for reply in replies] == list(range(60, 0, -1))
+
+
+def test_a_stream_that_ends_on_one_of_many_errors_disturbs_nobody(stub, gate, caplog):
+    held = stub.ModelInfer.future(affine_request(wait_for=gate.path))
+    gate.wait_until_reached()
+    requests = [affine_request(timeout=20_000)] * 50
+    assert failure(list, stub.ModelStreamInfer(iter(requests), metadata=[("triton_grpc_error", "true")]))
+    other = stub.ModelInfer.future(affine_request())
+    gate.open()
+
+    assert output(held.result(), "y").tolist() == output(other.result(), "y").tolist() == [[3, 5]]
+    assert not caplog.records

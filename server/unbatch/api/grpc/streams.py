@@ -1,5 +1,6 @@
 """A call that streams. Its requests are read as they come, and each is answered when it is ready."""
 
+import asyncio
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -28,7 +29,7 @@ class Stream(OpenCall):
         self._open_bytes = 0
         self._unsent: deque[bytes] = deque()  # the first is being sent
         self._on_backlog: dict[int, Callable[[bool], None]] = {}  # of the replies that come in pieces
-        self._is_behind = self._is_receiving = False
+        self._is_behind = self._is_receiving = self._has_failed = False
         self._ending: tuple[StatusCode, str] | None = None  # once no more requests will be read
         self._admit(head := self._new_exchange())
         head.connection = None
@@ -94,10 +95,14 @@ class Stream(OpenCall):
 
     def _fail(self, code: StatusCode, text: str) -> None:
         """Ends the stream after the replies that are ready."""
+        if self._has_failed:
+            return
+        self._has_failed = True
         if code is StatusCode.UNAVAILABLE and self._owes_replies():
             code = StatusCode.ABORTED  # those may have been computed
         self._ending = code, text
-        self._abandon_all()
+        # Not now, as the engine may be in the middle of telling us about the others.
+        asyncio.get_running_loop().call_soon(self._abandon_all)
 
     def _owes_replies(self) -> bool:
         return False
@@ -106,6 +111,7 @@ class Stream(OpenCall):
         for exchange in list(self._open.values()):
             self._forget(exchange)
             exchange.abandon()
+        self._advance()
 
     def _send(self, message: bytes) -> None:
         self._unsent.append(message)
