@@ -9,13 +9,15 @@ from typing import Any, Self
 import httpx
 
 from unbatch_client.calls import Call, Calls, T, ready_path
+from unbatch_client.chunks import Chunks
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
-from unbatch_client.endpoint import DEFAULT_URL, Endpoint
+from unbatch_client.endpoint import DEFAULT_URL, STREAMED, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
 from unbatch_client.result import Result
 from unbatch_client.transport.asynchronous import AsyncTransport
+from unbatch_client.transport.streaming import AsyncStreams
 from unbatch_client.wire.codec import Parameter
 
 
@@ -23,7 +25,7 @@ class AsyncClient:
     """Client's twin, which the tasks of one event loop may share. Cancelling a call withdraws it.
 
     Infer calls beyond `max_connections` wait their turn, so that gathering thousands doesn't use up
-    the process's file descriptors.
+    the process's file descriptors. Streams have as many again, as their readers may call infer.
     """
 
     def __init__(
@@ -43,6 +45,8 @@ class AsyncClient:
         self._calls = Calls(endpoint, retries, binary)
         self._transport = transport or AsyncTransport(endpoint)
         self._turns = asyncio.Semaphore(max_connections)
+        self._stream_transport = transport or AsyncStreams(endpoint)
+        self._stream_turns = asyncio.Semaphore(max_connections)
 
     async def infer(
         self,
@@ -58,6 +62,26 @@ class AsyncClient:
         return await self._run_in_turn(
             self._calls.infer(model, inputs, parameters, outputs, deadline), deadline
         )
+
+    async def stream(
+        self,
+        model: str,
+        inputs: object,
+        *,
+        parameters: Mapping[str, Parameter] | None = None,
+        outputs: Sequence[str] | None = None,
+        timeout_micros: int | None = None,
+    ) -> AsyncGenerator[Result, None]:
+        """See Client.stream."""
+        deadline = Deadline(timeout_micros)
+        await _take_turn(self._stream_turns, deadline)
+        try:
+            response = await self._run(self._calls.open_stream(model, inputs, parameters, outputs, deadline))
+            async with contextlib.aclosing(aiter(Chunks(response))) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+        finally:
+            self._stream_turns.release()
 
     async def map(
         self,
@@ -118,11 +142,7 @@ class AsyncClient:
         await self.aclose()
 
     async def _run_in_turn(self, call: Call[T], deadline: Deadline) -> T:
-        try:
-            async with asyncio.timeout(deadline.remaining_s() if self._turns.locked() else None):
-                await self._turns.acquire()
-        except TimeoutError:
-            raise deadline.exceeded() from None
+        await _take_turn(self._turns, deadline)
         try:
             return await self._run(call)
         finally:
@@ -146,10 +166,21 @@ class AsyncClient:
         if not isinstance(step, httpx.Request):
             await asyncio.sleep(step)
             return None
+        is_streamed = step.extensions.get(STREAMED)
+        transport = self._stream_transport if is_streamed else self._transport
         try:
             async with asyncio.timeout(step.extensions["timeout"]["read"]):
-                response = await self._transport.handle_async_request(step)
-                await response.aread()
+                response = await transport.handle_async_request(step)
+                if not (is_streamed and response.status_code == httpx.codes.OK):
+                    await response.aread()
         except TimeoutError:
             raise httpx.ReadTimeout("No reply came in time") from None
         return response
+
+
+async def _take_turn(turns: asyncio.Semaphore, deadline: Deadline) -> None:
+    try:
+        async with asyncio.timeout(deadline.remaining_s() if turns.locked() else None):
+            await turns.acquire()
+    except TimeoutError:
+        raise deadline.exceeded() from None

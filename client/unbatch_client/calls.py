@@ -9,7 +9,7 @@ import functools
 import itertools
 import ssl
 from collections.abc import Callable, Generator, Mapping, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import httpx
 import numpy as np
@@ -39,7 +39,7 @@ from unbatch_client.wire.shape_groups import NAMED_ROW, Group, must_run_whole, w
 
 T = TypeVar("T")
 Call: TypeAlias = Generator[httpx.Request | float, Any, T]
-_Send: TypeAlias = Callable[[Mapping[str, Array], str | None], Call[Result]]  # arrays, and assumed types
+_Send: TypeAlias = Callable[[Mapping[str, Array], str | None], Call[T]]  # arrays, and assumed types
 
 READY_POLL_S = 0.05
 CONNECT_TIMEOUT_S = 10.0
@@ -82,7 +82,7 @@ class Calls:
                 address += f"/versions/{result.model_version}"
             return result
 
-        if not always_convert and isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values())):
+        if not always_convert and _have_chosen_types(inputs):
             return (yield from send(inputs, None))
         try:
             return (yield from self._convert_and_send(model, inputs, send, retries))
@@ -93,6 +93,27 @@ class Calls:
         if known.is_unbatch and not (yield from self._keeps_rows_apart(model, retries)):
             raise must_run_whole(model)
         return (yield from _send_groups(known, groups, send))
+
+    def open_stream(
+        self,
+        model: str,
+        inputs: object,
+        parameters: Mapping[str, Parameter] | None,
+        outputs: Sequence[str] | None,
+        deadline: Deadline,
+    ) -> Call[httpx.Response]:
+        """It ends with the reply's head, so no retry can follow a chunk."""
+        retries = Retries(self._retries, deadline)
+
+        def send(arrays: Mapping[str, Array], assumed_types: str | None) -> Call[httpx.Response]:
+            arguments = model, arrays, assumed_types, parameters or {}, outputs, deadline
+            return self._send_with_retries(lambda: self._infer_request(*arguments, streamed=True), retries)
+
+        return (
+            send(inputs, None)
+            if _have_chosen_types(inputs)
+            else self._convert_and_send(model, inputs, send, retries)
+        )
 
     def infer_pack(
         self,
@@ -163,7 +184,7 @@ class Calls:
             return reason
         return None
 
-    def _convert_and_send(self, model: str, inputs: object, send: _Send, retries: Retries) -> Call[Result]:
+    def _convert_and_send(self, model: str, inputs: object, send: _Send[T], retries: Retries) -> Call[T]:
         """The model may have been reloaded with other types since it was described.
 
         Triton refuses a type that is no longer the model's, and so does Unbatch once it is told what
@@ -224,6 +245,8 @@ class Calls:
         parameters: Mapping[str, Parameter],
         outputs: Sequence[str] | None,
         deadline: Deadline,
+        *,
+        streamed: bool = False,
     ) -> httpx.Request:
         parameters = {name: _plain_parameter(name, value) for name, value in parameters.items()}
         if deadline.is_stated:
@@ -231,7 +254,7 @@ class Calls:
             parameters["timeout"] = max(1, int(deadline.remaining_s() * 1e6))
         names = [outputs] if isinstance(outputs, str) else outputs
         body, json_length = encode_request(arrays, parameters, names, binary=self._binary)
-        return self._endpoint.infer(model, body, json_length, assumed_types)
+        return self._endpoint.infer(model, body, json_length, assumed_types, streamed=streamed)
 
     def _send_with_retries(
         self, build: Callable[[], httpx.Request], retries: Retries
@@ -275,7 +298,7 @@ def ready_path(model: str | None) -> str:
     return "/v2/health/ready" if model is None else f"{model_path(model)}/ready"
 
 
-def _send_groups(model: ModelMetadata, groups: Sequence[Group], send: _Send) -> Call[Result]:
+def _send_groups(model: ModelMetadata, groups: Sequence[Group], send: _Send[Result]) -> Call[Result]:
     """The protocol has no tensor for rows of different shapes, so each shape is a request."""
     results: list[Result] = []
     for positions, arrays in groups:
@@ -292,6 +315,10 @@ def _parts(pack: Pack, error: UnbatchError) -> list[Pack]:
     if (named := NAMED_ROW.search(str(error))) and (row := int(named[1])) < pack.row_count:
         cuts |= {row, row + 1}
     return [pack.part(start, stop) for start, stop in itertools.pairwise(sorted(cuts))]
+
+
+def _have_chosen_types(inputs: object) -> TypeGuard[Mapping[str, Array]]:
+    return isinstance(inputs, Mapping) and all(map(_has_chosen_type, inputs.values()))
 
 
 def _has_chosen_type(value: object) -> bool:
@@ -324,8 +351,11 @@ def _plain_parameter(name: str, value: Any) -> Parameter:
 
 def _is_worth_retrying(error: httpx.RequestError) -> bool:
     """Whether the connection failed before any reply, for a reason that may pass."""
-    if isinstance(error.__cause__, ssl.SSLError):
-        return isinstance(error.__cause__, ssl.SSLEOFError)
+    cause = error.__cause__
+    if cause and cause.args and isinstance(cause.args[0], ssl.SSLError):
+        cause = cause.args[0]  # httpx's own transports wrap it once more
+    if isinstance(cause, ssl.SSLError):
+        return isinstance(cause, ssl.SSLEOFError)
     # httpx's own transports mark a hang-up only by its message.
     hung_up = "without sending a response" in str(error)
     return hung_up or isinstance(error, httpx.NetworkError | httpx.ConnectTimeout)

@@ -8,13 +8,15 @@ from typing import Any, Self
 import httpx
 
 from unbatch_client.calls import Call, Calls, T, ready_path
+from unbatch_client.chunks import Chunks
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
-from unbatch_client.endpoint import DEFAULT_URL, Endpoint
+from unbatch_client.endpoint import DEFAULT_URL, STREAMED, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
 from unbatch_client.result import Result
 from unbatch_client.transport.blocking import BlockingTransport
+from unbatch_client.transport.streaming import BlockingStreams
 from unbatch_client.wire.codec import Parameter
 
 
@@ -41,6 +43,7 @@ class Client:
         endpoint = Endpoint(url, api_key, tls)
         self._calls = Calls(endpoint, retries, binary)
         self._transport = transport or BlockingTransport(endpoint)
+        self._stream_transport = transport or BlockingStreams(endpoint)
 
     def infer(
         self,
@@ -56,6 +59,22 @@ class Client:
         `timeout_micros` covers the whole call, retries included.
         """
         return self._run(self._calls.infer(model, inputs, parameters, outputs, Deadline(timeout_micros)))
+
+    def stream(
+        self,
+        model: str,
+        inputs: object,
+        *,
+        parameters: Mapping[str, Parameter] | None = None,
+        outputs: Sequence[str] | None = None,
+        timeout_micros: int | None = None,
+    ) -> Generator[Result, None, None]:
+        """Yields each chunk that a streaming model makes for one example. Close it to leave early.
+
+        `timeout_micros` covers the wait for the first chunk, and there is no retry after that.
+        """
+        call = self._calls.open_stream(model, inputs, parameters, outputs, Deadline(timeout_micros))
+        yield from Chunks(self._run(call))
 
     def map(
         self,
@@ -139,6 +158,8 @@ class Client:
         if not isinstance(step, httpx.Request):
             time.sleep(step)
             return None
-        response = self._transport.handle_request(step)
-        response.read()
+        is_streamed = step.extensions.get(STREAMED)
+        response = (self._stream_transport if is_streamed else self._transport).handle_request(step)
+        if not (is_streamed and response.status_code == httpx.codes.OK):
+            response.read()
         return response

@@ -9,9 +9,11 @@ import httpx
 
 from unbatch_client import __version__
 from unbatch_client.errors import brief
+from unbatch_client.wire import frames
 from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
+STREAMED = "unbatch_streamed"  # marks a request whose reply is read piece by piece
 DEFAULT_URL = "http://127.0.0.1:8000"
 USER_AGENT = f"unbatch-client/{__version__}"
 
@@ -41,17 +43,24 @@ class Endpoint:
         return httpx.Request("GET", self._url_of(path), headers=self._headers)
 
     def infer(
-        self, model: str, body: bytes, json_length: int | None, assumed_types: str | None = None
+        self,
+        model: str,
+        body: bytes,
+        json_length: int | None,
+        assumed_types: str | None = None,
+        *,
+        streamed: bool = False,
     ) -> httpx.Request:
         headers = {**self._headers, "Content-Length": str(len(body)), "Content-Type": "application/json"}
         if json_length is not None:
             headers |= {"Content-Type": "application/octet-stream", JSON_LENGTH_HEADER: str(json_length)}
         if assumed_types:
             headers[ASSUMED_TYPES_HEADER] = assumed_types
-        url = self._url_of(f"{model_path(model)}/infer")
+        url = self._url_of(f"{model_path(model)}/infer" + (f"?{frames.QUERY}" if streamed else ""))
         # With `content=`, httpx would spend as long again on working out these same headers.
         request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(body))
         request.read()
+        request.extensions[STREAMED] = streamed
         return request
 
     def _resolve(self, path: str) -> httpx.URL:

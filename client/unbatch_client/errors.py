@@ -46,7 +46,7 @@ class Unavailable(UnbatchError):
 
 
 class ConnectionLost(UnbatchError):
-    """The connection closed after the request was sent and before any reply. It may have been computed."""
+    """The connection closed before any reply, or before a stream's end. It may have been computed."""
 
     status = 502
 

@@ -58,6 +58,7 @@ class ModelMetadata:
     outputs: dict[str, TensorMetadata]
     max_request_rows: int | None = None  # Triton refuses more; Unbatch splits a request of any size
     is_unbatch: bool = False  # as opposed to another server of the protocol
+    streams: bool = False
 
     @classmethod
     def from_json(cls, model: dict[str, Any], max_batch_size: int | None = None) -> Self:
@@ -70,6 +71,7 @@ class ModelMetadata:
             {tensor["name"]: TensorMetadata.from_json(tensor, is_batched) for tensor in outputs},
             max_batch_size or None,
             is_unbatch=has_specs(model),
+            streams=any((tensor.get("parameters") or {}).get("streamed") for tensor in outputs),
         )
 
     @property

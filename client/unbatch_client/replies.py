@@ -34,7 +34,7 @@ def read_server_timing(header: bytes) -> tuple[float, float, int] | None:
     return (float(found[1]), float(found[2]), int(found[3])) if found else None
 
 
-def read_outputs(body: bytes, json_length: str | bytes | None) -> dict[str, Array]:
+def read_outputs(body: bytes, json_length: int | str | bytes | None) -> dict[str, Array]:
     try:
         outputs = _DECODER.response(body, None if json_length is None else int(json_length))
     except (errors.InvalidArgument, ValueError) as error:
@@ -45,8 +45,12 @@ def read_outputs(body: bytes, json_length: str | bytes | None) -> dict[str, Arra
 
 def read_result(response: httpx.Response) -> Result:
     headers = dict(response.headers.items())
+    return result_of(response.content, headers.get(JSON_LENGTH_HEADER.lower()), headers)
+
+
+def result_of(body: bytes, json_length: int | str | None, headers: dict[str, str]) -> Result:
     result = Result()
-    for name, array in read_outputs(response.content, headers.get(JSON_LENGTH_HEADER.lower())).items():
+    for name, array in read_outputs(body, json_length).items():
         result[name] = array  # one by one, so that JSON is parsed
     if timing := read_server_timing(headers.get("server-timing", "").encode()):
         result.queue_ms, result.compute_ms, result.batch_size = timing

@@ -20,6 +20,7 @@ CHECKPOINT = "distilbert/distilgpt2"
 class Stream:
     unread: list[int]  # tokens that the network has yet to see
     cache: torch.Tensor  # [layer, key or value, head, position, width]
+    prompt_tokens: int
     max_tokens: int
     temperature: float
     random: torch.Generator
@@ -28,7 +29,11 @@ class Stream:
     sent_chars: int = 0
 
 
-@unbatch.model(inputs={"prompt": "str"}, outputs={"text": "str"}, example={"prompt": "The sea was calm, and"})
+@unbatch.model(
+    inputs={"prompt": "str"},
+    outputs={"text": "str", "finish_reason": "str", "prompt_tokens": "int64", "completion_tokens": "int64"},
+    example={"prompt": "The sea was calm, and"},
+)
 class Generate:
     def __init__(self) -> None:
         self.tokenizer = AutoTokenizer.from_pretrained(CHECKPOINT)
@@ -52,14 +57,14 @@ class Generate:
         random = torch.Generator()
         random.seed() if seed is None else random.manual_seed(seed % 2**64)
         cache = torch.empty(config.n_layer, 2, config.n_head, length, config.n_embd // config.n_head)
-        stream = Stream(earlier, cache, max_tokens, temperature, random)
+        stream = Stream(earlier, cache, len(earlier) + 1, max_tokens, temperature, random)
         if earlier:
             self.read([stream])
         stream.unread = [last]
         return stream
 
-    def step(self, streams: list[Stream]) -> tuple[list[str], list[Stream | None]]:
-        texts, next_states = [], []
+    def step(self, streams: list[Stream]) -> tuple[dict[str, list], list[Stream | None]]:
+        texts, reasons = [], []
         for stream, logits in zip(streams, self.network.lm_head(self.read(streams)), strict=True):
             if stream.temperature:
                 chances = (logits / stream.temperature).softmax(0)
@@ -68,14 +73,20 @@ class Generate:
                 token = int(logits.argmax())
             stream.unread = [token]
             stream.generated.append(token)
-            has_ended = token == self.config.eos_token_id or len(stream.generated) == stream.max_tokens
+            is_full = len(stream.generated) == stream.max_tokens
+            reasons.append("stop" if token == self.config.eos_token_id else "length" if is_full else "")
             text = self.tokenizer.decode(stream.generated, skip_special_tokens=True)
-            if not has_ended:
+            if not reasons[-1]:
                 text = text.rstrip("\N{REPLACEMENT CHARACTER}")  # the next token may complete a character
             texts.append(text[stream.sent_chars :])
             stream.sent_chars = len(text)
-            next_states.append(None if has_ended else stream)
-        return texts, next_states
+        outputs = {
+            "text": texts,
+            "finish_reason": reasons,
+            "prompt_tokens": [stream.prompt_tokens for stream in streams],
+            "completion_tokens": [len(stream.generated) for stream in streams],
+        }
+        return outputs, [None if reason else stream for stream, reason in zip(streams, reasons, strict=True)]
 
     def read(self, streams: list[Stream]) -> torch.Tensor:
         """Runs the unread tokens of all the streams, end to end, and gives their last hidden states."""

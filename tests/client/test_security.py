@@ -76,3 +76,9 @@ def test_the_load_tester_gets_in_and_keeps_the_key_to_itself(url, certificate, c
 
     assert main([url, "--ca-file", str(certificate), *flags.split()]) == 0
     assert KEY not in "".join(capsys.readouterr())
+
+
+def test_a_stream_tells_a_bad_certificate_from_an_outage_too(connect, url):
+    with pytest.raises(UnbatchError, match="certificate verify failed") as raised:
+        next(connect(url, api_key=KEY).stream("affine", {"x": np.zeros(2, np.float32)}))
+    assert not isinstance(raised.value, Unavailable)

@@ -10,7 +10,8 @@ from collections import Counter
 
 from unbatch_client.load.distribution import Distribution
 from unbatch_client.load.limits import generator_limit
-from unbatch_client.load.results import WRONG_ANSWER, Load, Run
+from unbatch_client.load.results import WRONG_ANSWER, Load, Run, StreamFigures
+from unbatch_client.load.streams import ChunkTimes
 from unbatch_client.load.timeline import Timeline
 from unbatch_client.load.workload import Workload
 from unbatch_client.replies import ERRORS_BY_STATUS, read_error, read_server_timing
@@ -26,6 +27,8 @@ class Recorder:
         self._row_counts = workload.row_counts
         self._verifier = workload.verifier
         self._deadline_ms = deadline_ms
+        self._is_streamed = workload.is_streamed
+        self.chunks = ChunkTimes()
         self.timeline = Timeline()
         self.send_lag = Distribution()
         self.waited_for_connection = 0
@@ -37,13 +40,17 @@ class Recorder:
         self._elsewhere_ms = 0.0
         self._window_s = 0.0
         self._per_second = (0.0, 0.0, 0.0)
+        self._chunks_per_second = 0.0
 
     @property
     def misses(self) -> int:
         """The requests so far that were late or failed."""
         return self._answers - self._on_time + self.errors.total()
 
-    def reply(self, sample: int, reply: Reply, latency_ms: float) -> None:
+    def reply(
+        self, sample: int, reply: Reply, latency_ms: float, first_chunk_ms: float | None = None
+    ) -> None:
+        """A stream is on time if its first chunk was."""
         if reply.status != 200:
             kind = _KINDS_BY_STATUS.get(reply.status) or f"http_{reply.status}"
             example = self._error_examples.get(kind) or str(read_error(reply.status, reply.body))
@@ -52,6 +59,7 @@ class Recorder:
             example = self._error_examples.get(WRONG_ANSWER) or self._verifier.explain(sample, reply)
             self.error(WRONG_ANSWER, example, waited_ms=latency_ms)
         else:
+            self._on_time += (first_chunk_ms or latency_ms) <= self._deadline_ms
             self._answer(sample, reply, latency_ms)
 
     def error(self, kind: str, example: str, *, waited_ms: float | None = None, count: int = 1) -> None:
@@ -66,6 +74,7 @@ class Recorder:
         """Fixes the throughput. A backlog that is answered after the load has ended mustn't raise it."""
         self._window_s = elapsed_s
         self._per_second = (self._answers / elapsed_s, self._rows / elapsed_s, self._on_time / elapsed_s)
+        self._chunks_per_second = self.chunks.count / elapsed_s
 
     def summary(self, load: Load, busy_fraction: float) -> Run:
         requests = self._answers + self.errors.total()
@@ -94,13 +103,18 @@ class Recorder:
             latency_percentiles_ms=self._latency.curve(),
             timeline=self.timeline.moments,
         )
+        if self._is_streamed:
+            run.stream = StreamFigures(
+                chunks_per_second=round(self._chunks_per_second, 2),
+                first_chunk_ms=self.chunks.first.spread(),
+                chunk_gap_ms=self.chunks.gaps.spread(),
+            )
         run.generator_limit = generator_limit(run)
         return run
 
     def _answer(self, sample: int, reply: Reply, latency_ms: float) -> None:
         self._answers += 1
         self._rows += self._row_counts[sample]
-        self._on_time += latency_ms <= self._deadline_ms
         self._latency.add(latency_ms)
         self.timeline.answers += 1
         self.timeline.latencies_ms.append(latency_ms)

@@ -33,7 +33,7 @@ def render(compared: Sequence[Results]) -> str:
 
 def _section(results: Results, traces: Sequence[charts.Trace]) -> str:
     conclusions = "".join(f"<p><strong>{_text(line)}</strong></p>" for line in wording.conclusions(results))
-    heading = "".join(f"<th>{column}</th>" for column in wording.COLUMNS)
+    heading = "".join(f"<th>{column}</th>" for column in wording.columns(results))
     return (
         f"<section><h2>{_text(results.label)} <time>{_text(results.started_at)}</time></h2>"
         f"<p>{_text(wording.setup(results))}</p>{conclusions}"

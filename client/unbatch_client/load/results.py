@@ -54,6 +54,12 @@ class Load(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
         return "1 caller" if self.concurrency == 1 else f"{self.concurrency} callers"
 
 
+class StreamFigures(msgspec.Struct, kw_only=True):
+    chunks_per_second: float
+    first_chunk_ms: Spread
+    chunk_gap_ms: Spread
+
+
 class Run(msgspec.Struct, kw_only=True):
     load: Load
     duration_s: float
@@ -76,6 +82,7 @@ class Run(msgspec.Struct, kw_only=True):
     waited_for_connection: int  # requests that found all of --max-connections in use
     latency_percentiles_ms: list[tuple[float, float]]
     timeline: list[Moment]
+    stream: StreamFigures | None = None
 
     @property
     def mean_batch_size(self) -> float | None:
@@ -102,6 +109,7 @@ class Results(msgspec.Struct, kw_only=True):
     rows_per_request: int
     deadline_ms: float
     verified: bool
+    streamed: bool = False
     interrupted: bool = False
     max_rate: MaxRate | None = None
     runs: list[Run]

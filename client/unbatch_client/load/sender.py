@@ -14,6 +14,7 @@ from time import perf_counter
 import httpx
 
 from unbatch_client.load.recorder import Recorder
+from unbatch_client.load.streams import StreamWatch
 from unbatch_client.load.workload import Workload
 from unbatch_client.transport.asynchronous import AsyncConnection, Outcome
 from unbatch_client.transport.messages import Reply
@@ -29,6 +30,7 @@ class Sender:
         self.on_request_ended: Callable[[], None] = lambda: None
         self._endpoint = workload.endpoint
         self._samples = itertools.cycle(enumerate(workload.requests))
+        self._is_streamed = workload.is_streamed
         self._recorder = recorder
         self._max_connections = max_connections
         self._idle: list[AsyncConnection] = []
@@ -90,12 +92,22 @@ class Sender:
     def _send(self, connection: AsyncConnection, planned_at: float) -> None:
         sample, request = next(self._samples)
         self._busy[connection] = planned_at
-        connection.send(request, functools.partial(self._finish, connection, sample))
+        watch = self._watch(connection, planned_at) if self._is_streamed else None
+        connection.send(request, functools.partial(self._finish, connection, sample, watch))
 
-    def _finish(self, connection: AsyncConnection, sample: int, outcome: Outcome) -> None:
-        planned_at = self._busy.pop(connection)
+    def _watch(self, connection: AsyncConnection, planned_at: float) -> StreamWatch:
+        watch = StreamWatch(self._recorder.chunks)
+        connection.stream_to(lambda data: watch.feed(data, (connection.last_heard_at - planned_at) * 1000))
+        return watch
+
+    def _finish(
+        self, connection: AsyncConnection, sample: int, watch: StreamWatch | None, outcome: Outcome
+    ) -> None:
+        latency_ms = (connection.last_heard_at - self._busy.pop(connection)) * 1000
+        if watch:
+            outcome = watch.outcome(outcome)
         if isinstance(outcome, Reply):
-            self._recorder.reply(sample, outcome, (connection.last_heard_at - planned_at) * 1000)
+            self._recorder.reply(sample, outcome, latency_ms, watch.first_chunk_ms if watch else None)
         else:
             self._recorder.error("connection", f"{outcome}.")
         self._offer(connection)

@@ -34,6 +34,7 @@ class Session:
             rows_per_request=options.rows,
             deadline_ms=options.deadline_ms,
             verified=options.verify,
+            streamed=workload.is_streamed,
             runs=[],
         )
 

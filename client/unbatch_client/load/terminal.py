@@ -17,6 +17,7 @@ PROGRESS_FORMAT = "{desc} {bar:20} {n:.0f}/{total:g} s{postfix}"
 class Terminal:
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        self._columns: Sequence[str] = ()
 
     def say(self, line: str) -> None:
         print(wording.printable(line), file=self._stream, flush=True)
@@ -24,7 +25,8 @@ class Terminal:
     def show_heading(self, results: Results) -> None:
         self.say(wording.setup(results))
         self.say("")
-        self._show_row(wording.COLUMNS)
+        self._columns = wording.columns(results)
+        self._show_row(self._columns)
 
     def show_run(self, run: Run) -> None:
         self._show_row(wording.cells(run))
@@ -48,6 +50,6 @@ class Terminal:
             yield show
 
     def _show_row(self, cells: Sequence[str]) -> None:
-        widths = [max(len(column), MIN_COLUMN_WIDTH) for column in wording.COLUMNS[1:]]
+        widths = [max(len(column), MIN_COLUMN_WIDTH) for column in self._columns[1:]]
         figures = [cell.rjust(width) for cell, width in zip(cells[1:], widths, strict=True)]
         self.say("  ".join([cells[0].ljust(LOAD_WIDTH), *figures]))

@@ -2,7 +2,7 @@
 
 from unbatch_client.load.results import WRONG_ANSWER, Moment, Results, Run
 
-COLUMNS = (
+_COLUMNS = (
     "load",
     "req/s",
     "on time/s",
@@ -11,20 +11,26 @@ COLUMNS = (
     "p99 ms",
     "max ms",
     "errors",
-    "batch",
-    "queue ms",
-    "compute ms",
 )
+_BATCH_COLUMNS = ("batch", "queue ms", "compute ms")
+_STREAM_COLUMNS = ("chunks/s", "first p50", "first p99", "gap p50", "gap p99")
+
+
+def columns(results: Results) -> tuple[str, ...]:
+    return _COLUMNS + (_STREAM_COLUMNS if results.streamed else _BATCH_COLUMNS)
 
 
 def cells(run: Run) -> list[str]:
-    latency = run.latency_ms
+    latency, last_figures = run.latency_ms, [run.mean_batch_size, run.queue_ms.mean, run.compute_ms.mean]
+    if run.stream:
+        first, gap = run.stream.first_chunk_ms, run.stream.chunk_gap_ms
+        last_figures = [run.stream.chunks_per_second, first.p50, first.p99, gap.p50, gap.p99]
     return [
         str(run.load),
         *map(figure, [run.requests_per_second, run.on_time_per_second]),
         *map(figure, [latency.p50, latency.p90, latency.p99, latency.max]),
         f"{run.errors:,}",
-        *map(figure, [run.mean_batch_size, run.queue_ms.mean, run.compute_ms.mean]),
+        *map(figure, last_figures),
     ]
 
 
@@ -53,7 +59,8 @@ def setup(results: Results) -> str:
     rows = f"{results.rows_per_request} row{'s' * (results.rows_per_request > 1)} each"
     return (
         f"{results.model} at {results.url}: {results.inputs}; {rows}, {results.encoding}; "
-        f"on time within {results.deadline_ms:g} ms"
+        f"{'streamed, on time with a first chunk' if results.streamed else 'on time'} "
+        f"within {results.deadline_ms:g} ms"
     )
 
 

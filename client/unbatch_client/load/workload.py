@@ -39,6 +39,7 @@ class Workload:
     encoding: str
     description: str
     verifier: Verifier | None
+    is_streamed: bool = False
 
 
 def prepare(options: Options) -> Workload:
@@ -77,8 +78,11 @@ def _prepare(options: Options) -> Workload:
     if options.send_deadline:
         parameters["timeout"] = math.ceil(options.deadline_ms * 1000)
     bodies = (encode_request(pack.inputs, parameters, binary=binary) for pack in packs)
-    requests = [write_request(endpoint.infer(options.model, *body)) for body in bodies]
-    return Workload(endpoint, requests, [pack.row_count for pack in packs], encoding, description, verifier)
+    # A stream is one row, and only whole answers are compared.
+    is_streamed = model.streams and options.rows == 1 and not options.verify
+    requests = [write_request(endpoint.infer(options.model, *body, streamed=is_streamed)) for body in bodies]
+    row_counts = [pack.row_count for pack in packs]
+    return Workload(endpoint, requests, row_counts, encoding, description, verifier, is_streamed)
 
 
 def _samples(options: Options, model: ModelMetadata, example: ExampleRows | None) -> tuple[list[Pack], str]:

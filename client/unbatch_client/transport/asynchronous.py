@@ -43,6 +43,10 @@ class AsyncConnection(asyncio.Protocol):
         self._on_outcome = on_outcome
         self._transport.write(request)
 
+    def stream_to(self, on_piece: Callable[[bytes], None]) -> None:
+        """From now on, the body of a 200 goes there as it comes, and not into the reply."""
+        self._reader.on_piece = on_piece
+
     async def exchange(self, request: bytes) -> Reply:
         arrived: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self.send(request, lambda outcome: None if arrived.cancelled() else arrived.set_result(outcome))

@@ -1,5 +1,7 @@
 """HTTP/1.1 messages as bytes, without I/O."""
 
+from collections.abc import Callable
+
 import httptools
 import httpx
 
@@ -29,6 +31,7 @@ class ReplyReader:
     """Assembles the replies of one connection. httptools calls the `on_` methods."""
 
     def __init__(self) -> None:
+        self.on_piece: Callable[[bytes], None] | None = None  # takes the body of a 200 as it comes
         self._parser = httptools.HttpResponseParser(self)
         self._headers: dict[bytes, bytes] = {}
         self._chunks: list[bytes] = []
@@ -59,7 +62,10 @@ class ReplyReader:
         self._headers[name] = self._headers[name] + b", " + value if name in self._headers else value
 
     def on_body(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+        if self.on_piece and self._parser.get_status_code() == 200:
+            self.on_piece(chunk)
+        else:
+            self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:
         status = self._parser.get_status_code()

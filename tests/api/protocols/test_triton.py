@@ -105,7 +105,7 @@ def test_an_extension_that_we_lack_is_refused_by_name(client, method, arguments,
     [
         ("/v1/models/affine:classify", "The classify API"),
         ("/v1/models/affine/versions/1:regress", "The regress API"),
-        ("/v1/chat/completions", "Text generation"),
+        ("/v1/responses", "The responses API"),
     ],
 )
 def test_so_are_routes_that_tritonclient_does_not_use(http, path, feature):

@@ -125,7 +125,7 @@ def test_tritons_generate_routes(server):
         (f"{COUNTDOWN}?stream=maybe", {"instances": [1]}, "must be true or false"),
         (f"{COUNTDOWN}?stream=1", {"instances": [1], "stream": False}, "another in the body"),
         ("/v1/models/add:predict", streamed([[1], [2]]), "'stream'"),
-        ("/v2/models/countdown/infer?stream=true", {"inputs": [tensor("n", "INT64", [1], [1])]}, "'stream'"),
+        ("/v2/models/countdown/infer?stream=no", {"inputs": [tensor("n", "INT64", [1], [1])]}, "'stream'"),
         ("/v2/models/countdown/generate", {"n": 1, "stream": True}, "Use /generate_stream"),
         ("/v2/models/countdown/generate_stream", {"n": [1, 2]}, "must hold one example"),
         ("/v2/models/countdown/generate_stream", {"n": 1, "top_k": 2}, "no parameter 'top_k'"),

@@ -42,7 +42,7 @@ def server(expected):  # which downloads the weights first
 
 def streamed(server, prompt, **parameters):
     reply = server.http.post(PATH, json={"instances": [prompt], "parameters": parameters, "stream": True})
-    return [json.loads(event[6:])["predictions"][0] for event in reply.text.split("\n\n")[:-1]]
+    return [json.loads(event[6:])["predictions"][0]["text"] for event in reply.text.split("\n\n")[:-1]]
 
 
 def test_concurrent_callers_get_the_greedy_text_of_a_run_alone(server, expected):
@@ -60,8 +60,10 @@ def test_concurrent_callers_get_the_greedy_text_of_a_run_alone(server, expected)
 
 def test_a_seed_repeats_a_sample_whether_streamed_or_whole(server):
     sampling = {"temperature": 1, "seed": 7, "max_tokens": 10}
-    whole = server.http.post(PATH, json={"instances": ["Once", "", "Once"], "parameters": sampling}).json()
+    whole = server.http.post("/v1/completions", json={"prompt": ["Once", "", "Once"], **sampling}).json()
+    texts = [choice["text"] for choice in whole["choices"]]
 
-    assert whole["predictions"][::2] == ["".join(streamed(server, "Once", **sampling))] * 2
-    assert whole["predictions"][0] != "".join(streamed(server, "Once", **sampling | {"seed": 8}))
+    assert texts[::2] == ["".join(streamed(server, "Once", **sampling))] * 2
+    assert texts[0] != "".join(streamed(server, "Once", **sampling | {"seed": 8}))
+    assert (whole["choices"][0]["finish_reason"], whole["usage"]["prompt_tokens"]) == ("length", 3)
     assert server.http.post(f"{PATH}?max_tokens=2000", json={"instances": ["Once"]}).status_code == 400

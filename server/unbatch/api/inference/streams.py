@@ -13,9 +13,11 @@ from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, is_quick_to_encode
 from unbatch.api.inference.stream_call import SendError, StreamCall
 from unbatch.api.protocols.codec import Codec
+from unbatch.api.protocols.infer_stream import InferWithStreams
 from unbatch.api.protocols.predict_stream import PredictWithStreams
 from unbatch.api.protocols.streaming import Progress, Streamed
 from unbatch.api.protocols.uploads import PredictWithUploads
+from unbatch.api.protocols.v2 import V2
 from unbatch.batching.unbatch import Answer, select
 from unbatch.core.rows import BatchIndex
 from unbatch.engine.door import StreamDoor, Timing
@@ -23,13 +25,19 @@ from unbatch.models.request import Request
 from unbatch.models.settings import MAX_MICROS
 from unbatch_client.errors import UnbatchError
 
+# These are apart so that no other model pays for a look at "stream".
+_WITH_STREAMS: dict[type[Codec[Any]], type[Codec[Any]]] = {
+    PredictWithUploads: PredictWithStreams,
+    V2: InferWithStreams,
+}
+
 
 class StreamingEndpoint(Endpoint):
     """Requests for whole replies go the usual way."""
 
     def __init__(self, model: Any, codec: Codec[Any], large: LargeMessages, *others: Any) -> None:
-        if type(codec) is PredictWithUploads:  # so that no other model pays for a look at "stream"
-            codec = PredictWithStreams(codec.signature, codec.decoder)
+        if type(codec) in _WITH_STREAMS:
+            codec = _WITH_STREAMS[type(codec)](codec.signature, codec.decoder)
         super().__init__(model, codec, large, *others)
         self._streams = _Streams(model, large, self._send_error)
 
@@ -71,6 +79,7 @@ class _Streams:
                 call.progress.chunk_count += 1
                 by_form[call.form].append((call, row))
         for form, rows in by_form.items():
+            form.encoder.remember(chunks, ((call.progress, row) for call, row in rows))
             self._send_chunks(form, rows, chunks, index)
         for last in ending.values():
             last.send(b"")

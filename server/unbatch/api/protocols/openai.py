@@ -34,6 +34,16 @@ def model_entry(model_name: str) -> dict[str, Any]:
     return {"id": model_name, "object": "model", "created": _STARTED_AT, "owned_by": "unbatch"}
 
 
+def error_body(error: UnbatchError) -> dict[str, Any]:
+    details = {
+        "message": str(error),
+        "type": "invalid_request_error" if error.status < 500 else "server_error",
+        "param": None,
+        "code": "model_not_found" if isinstance(error, NotFound) else None,
+    }
+    return {"error": details}
+
+
 class Embeddings(VectorCodec[ReplyOptions]):
     input_field = "input"
     own_fields = frozenset({"model", "input", "encoding_format", "user"})
@@ -61,13 +71,7 @@ class Embeddings(VectorCodec[ReplyOptions]):
 
     @staticmethod
     def error_reply(error: UnbatchError) -> Reply:
-        details = {
-            "message": str(error),
-            "type": "invalid_request_error" if error.status < 500 else "server_error",
-            "param": None,
-            "code": "model_not_found" if isinstance(error, NotFound) else None,
-        }
-        status, header_lines, body = error_reply(error, {"error": details})
+        status, header_lines, body = error_reply(error, error_body(error))
         if not isinstance(error, Unavailable):
             # The client would run a failing request three times, and wait for three deadlines.
             header_lines += b"x-should-retry: false\r\n"

@@ -88,7 +88,8 @@ def check_unknown_keys(signature: Signature, message: Mapping[str, Any], known: 
 
 def _no_streaming() -> InvalidArgument:
     return InvalidArgument(
-        "'stream' is not supported here. It needs a streaming model, at :predict or /generate_stream."
+        "'stream' is not supported here. It needs a streaming model, "
+        "at :predict, /infer?stream=true or /generate_stream."
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from unbatch.api.protocols.codec import Codec
+from unbatch.api.protocols.completions import CHAT_PATH, COMPLETIONS_PATH, Chat, Completions
 from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.invocations import ENDPOINT_PATH, Invocations
 from unbatch.api.protocols.openai import EMBEDDINGS_PATH, Embeddings
@@ -23,6 +24,8 @@ PATHS: dict[type[Codec[Any]], str] = {
 # The protocols whose body may name it.
 TASKS: dict[str, type[TaskCodec[Any]]] = {
     EMBEDDINGS_PATH: Embeddings,
+    COMPLETIONS_PATH: Completions,
+    CHAT_PATH: Chat,
     EMBED_PATH: Embed,
     **dict.fromkeys(RERANK_PATHS, Rerank),
 }

@@ -25,24 +25,29 @@ _IN_BODY = re.compile(rb'"stream"')
 _URL_FLAGS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 
+def take_url_flag(http: HttpRequest) -> tuple[HttpRequest, bool | None]:
+    """The request without `stream` in its URL, and that flag if it was there."""
+    if not (found := _IN_URL.search(http.query)):
+        return http, None
+    text = (found[1] or b"").decode(errors="replace")
+    flag = read_flag({"stream": _URL_FLAGS.get(text.lower(), text)}, "stream", default=False)
+    return replace(http, query=_IN_URL.sub(b"", http.query)), flag
+
+
 class PredictWithStreams(PredictWithUploads):
     def decode(self, http: HttpRequest) -> tuple[Request, Any]:
         """Takes the flag out, and reads what is left as any other request."""
         in_body: dict[str, Any] = {}
-        wants_chunks = False
-        if in_url := _IN_URL.search(http.query):
-            text = (in_url[1] or b"").decode(errors="replace")
-            wants_chunks = read_flag({"stream": _URL_FLAGS.get(text.lower(), text)}, "stream", default=False)
-            http = replace(http, query=_IN_URL.sub(b"", http.query))
+        http, in_url = take_url_flag(http)
         if self.json_bytes(http) and _IN_BODY.search(http.body):
             with contextlib.suppress(InvalidArgument):  # the codec says what is wrong with it
                 message = parse_object(http.body, self.decoder.max_json_depth)
                 if "stream" in message:
                     in_body["stream"] = message.pop("stream")
                     http = replace(http, body=json.dumps(message).encode())
-        if in_url and read_flag(in_body, "stream", default=wants_chunks) != wants_chunks:
+        wants_chunks = read_flag(in_body, "stream", default=bool(in_url))
+        if in_url not in (None, wants_chunks):
             raise InvalidArgument("'stream' has one value in the URL and another in the body.")
-        wants_chunks = read_flag(in_body, "stream", default=wants_chunks)
         request, options = super().decode(http)
         return request, Streamed(self._events, options) if wants_chunks else options
 

@@ -1,6 +1,6 @@
 """What a protocol adds to its codec in order to stream."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import msgspec
@@ -11,10 +11,8 @@ from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
 from unbatch_client.errors import UnbatchError
 
-# The last line stops nginx from holding events back.
-EVENT_STREAM = (
-    b"content-type: text/event-stream; charset=utf-8\r\ncache-control: no-cache\r\nx-accel-buffering: no\r\n"
-)
+UNBUFFERED = b"cache-control: no-cache\r\nx-accel-buffering: no\r\n"  # or nginx would hold chunks back
+EVENT_STREAM = b"content-type: text/event-stream; charset=utf-8\r\n" + UNBUFFERED
 EVENT = b"data: %b\n\n"
 
 
@@ -25,6 +23,7 @@ class Progress(msgspec.Struct, gc=False):
     body_id: str | None
     chunk_count: int = 0  # so far, the one being encoded included
     has_ended: bool = False  # no chunk follows. It may also end later, without another.
+    memo: Any = None  # what the encoder chose to remember
 
 
 class ChunkEncoder:
@@ -40,6 +39,9 @@ class ChunkEncoder:
     def __init__(self, codec: Codec[Any]) -> None:
         """`codec` is made for the signature of one chunk."""
         self.codec = codec
+
+    def remember(self, chunks: Answer, rows: Iterable[tuple[Progress, int]]) -> None:
+        """May set each stream's `memo` from its row. It runs before `encode`, in the server's process."""
 
     def encode(self, chunks: Answer, index: BatchIndex, options: Any, streams: Sequence[Progress]) -> Replies:
         """One chunk of each stream. All of them have these options."""

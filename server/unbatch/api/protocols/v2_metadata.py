@@ -16,6 +16,8 @@ from unbatch_client.wire.codec import write_tensor
 def model_metadata(signature: Signature) -> dict[str, Any]:
     def tensor(name: str, spec: TensorSpec, *, optional: bool = False) -> dict[str, Any]:
         parameters = {"spec": str(spec), **({"optional": True} if optional else {})}
+        if signature.streams and spec is signature.outputs.get(name):
+            parameters["streamed"] = True
         if spec.schema:
             parameters["schema"] = spec.schema  # as text, since a parameter is a scalar
         return {

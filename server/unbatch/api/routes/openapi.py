@@ -6,6 +6,7 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from unbatch.api.protocols import tf_metadata, v2_metadata
+from unbatch.api.protocols.completions import Chat, Completions
 from unbatch.api.protocols.generate import Generate, GenerateStream
 from unbatch.api.protocols.invocations import Invocations
 from unbatch.api.protocols.openai import Embeddings
@@ -48,6 +49,8 @@ _STREAMING_ROUTES = (
 )
 _TASK_TEXTS = {
     Embeddings: ("OpenAI", "Turns each string into a vector."),
+    Completions: ("OpenAI", "Continues each prompt. With `stream`, the text comes as events."),
+    Chat: ("OpenAI", "Answers a list of messages. With `stream`, the text comes as events."),
     Embed: ("Text Embeddings Inference", "Turns each string into a vector of length 1."),
     Rerank: ("Rerank", "Sorts documents by a query: `documents` for Cohere and Jina, or `texts` for TEI."),
 }

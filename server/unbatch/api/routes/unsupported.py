@@ -32,10 +32,4 @@ _refuse("The logging extension", "Start the server with --log-format.", "GET,POS
 _refuse("The classify API", "Use :predict.", "POST /v1/models/{model:path}:classify")
 _refuse("The regress API", "Use :predict.", "POST /v1/models/{model:path}:regress")
 _refuse("The explain API", "Use :predict.", "POST /v1/models/{model:path}:explain")
-_refuse(
-    "Text generation",
-    "Of OpenAI's API, there are /v1/embeddings and /v1/models.",
-    "POST /v1/chat/completions",
-    "POST /v1/completions",
-    "POST /v1/responses",
-)
+_refuse("The responses API", "Use /v1/chat/completions.", "POST /v1/responses")
