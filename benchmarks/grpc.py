@@ -13,7 +13,7 @@ from benchmarks.harness.contenders import Contender, Triton, Unbatch
 from benchmarks.harness.h2load import Rpc, run_h2load
 from benchmarks.harness.process import ServerProcess, free_port
 from benchmarks.harness.report import Figures, Report, argument_parser, number, verdict
-from benchmarks.harness.trials import Turn, in_rounds, standing_by
+from benchmarks.harness.trials import Turn, in_rounds, only_sound, standing_by
 from benchmarks.harness.triton import triton_command
 from benchmarks.harness.wire import HOST
 from benchmarks.harness.wrk import RequestPool
@@ -73,10 +73,10 @@ def _standing_by(name: str, contender: Contender, case: Case, setup: Setup) -> I
             nonlocal figures
             with server.resumed():
                 figures = run_h2load(port, rpc, case.open_calls, figures["per_s"] * seconds)
-            return figures
+            return figures | {"longest_silence_s": 0}  # which h2load doesn't report
 
         take_turn(_WARM_UP_S)
-        yield take_turn
+        yield only_sound(name, take_turn) if isinstance(contender, Triton) else take_turn
 
 
 def _answer(rpc: Rpc, port: int) -> Any:
