@@ -1,4 +1,4 @@
-"""The README and the pages about models and settings."""
+"""The README, the tutorial, and the pages about models and settings."""
 
 import re
 import subprocess
@@ -9,6 +9,7 @@ from tests.support.docs_examples import REPOSITORY, python_examples, run_example
 from tests.support.serving import ServerProcess
 from unbatch.api.settings import ServerSettings
 from unbatch.models.settings import ModelSettings
+from unbatch_client.load.cli import main as load
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/*.md")]
 
@@ -17,18 +18,38 @@ def test_the_examples_of_models_run():
     assert "above_half" in run_examples("docs/models.md")
 
 
-def test_the_readmes_commands_give_the_answers_that_it_shows(tmp_path):
-    (tmp_path / "model.py").write_text(python_examples("README.md")[0])
-    calls = re.findall(
-        r"^(curl .*?)\n# (.*?)$", (REPOSITORY / "README.md").read_text(), re.DOTALL | re.MULTILINE
-    )
+def assert_curl_prints_what_is_shown(page, server):
+    """Of the commands that a comment with their answer follows."""
+    text = (REPOSITORY / page).read_text()
+    calls = re.findall(r"^(curl [^`#]*)\n# (.*)$", text, re.MULTILINE)
     assert len(calls) == 2
 
+    for command, answer in calls:
+        command = command.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}")
+        printed = subprocess.check_output(command, shell=True, text=True, stderr=subprocess.DEVNULL)
+        assert printed.startswith(answer.partition("…")[0])
+
+
+def test_the_readmes_commands_give_the_answers_that_it_shows(tmp_path):
+    (tmp_path / "model.py").write_text(python_examples("README.md")[0])
+
     with ServerProcess("unbatch.demo.digits", tmp_path / "model.py") as server:
-        for command, answer in calls:
-            command = command.replace("127.0.0.1:8000", f"127.0.0.1:{server.port}")
-            printed = subprocess.check_output(command, shell=True, text=True, stderr=subprocess.DEVNULL)
-            assert printed.startswith(answer.partition("…")[0])
+        assert_curl_prints_what_is_shown("README.md", server)
+
+
+def test_the_tutorials_model_works_as_it_says(tmp_path, monkeypatch):
+    page = "docs/tutorial.md"
+    text, examples = (REPOSITORY / page).read_text(), python_examples(page)
+    (tmp_path / "model.py").write_text(examples[0])
+    (tmp_path / "unbatch.toml").write_text(re.search(r"```toml\n(.*?)```", text, re.DOTALL)[1])
+    monkeypatch.chdir(tmp_path)
+
+    with ServerProcess("--config", "unbatch.toml") as server:
+        assert_curl_prints_what_is_shown(page, server)
+        exec("".join(examples).replace("http://127.0.0.1:8000", server.url), {"__name__": "__main__"})
+        sweep = re.search(r"^unbatch load \S+ (.*--verify.*)", text, re.MULTILINE)[1]
+        briefly = ["--concurrency", "8", "--duration", "0.2", "--samples", "8"]
+        assert load([server.url, *sweep.split(), *briefly]) == 0
 
 
 def test_every_setting_is_documented():
