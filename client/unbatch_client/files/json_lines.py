@@ -32,8 +32,13 @@ class JsonLines(TextSource):
         self._model, self._keep, self._optional = model, keep, model.optional_inputs
         self.skipped = set()
         records = self._parse_lines()
-        first = list(itertools.islice(records, _SAMPLE_ROWS if keep else 0))
+        first = list(itertools.islice(records, _SAMPLE_ROWS if keep else 1))
         self.records = itertools.chain(first, records)
+        if first and path.suffix.lower() == ".json" and not self._may_be_example(first[0][1]):
+            raise InvalidArgument(
+                "It must have one example on each line. To rewrite a JSON list that way, run jq -c '.[]', "
+                "or give pandas' to_json orient='records' and lines=True."
+            )
         for name in keep:
             if first and not any(isinstance(value, dict) and name in value for _, value, _ in first):
                 raise InvalidArgument(f"There is no key {name!r} to keep in its first {len(first)} rows.")
@@ -62,6 +67,12 @@ class JsonLines(TextSource):
         length: int = record[2]
         return length
 
+    def _may_be_example(self, value: object) -> bool:
+        """As opposed to the first line of an indented document, or a whole list of records."""
+        if isinstance(value, list) and not _takes_json(self._model):
+            return not any(isinstance(each, dict) and not is_b64(each) for each in value)
+        return not isinstance(value, InvalidArgument)
+
     def _parse_lines(self) -> Iterator[Record]:
         for number, line in enumerate(self._lines, 1):
             try:
@@ -73,7 +84,7 @@ class JsonLines(TextSource):
 
 def name_values(model: ModelMetadata, examples: Sequence[Any]) -> list[Mapping[str, Any]]:
     """Each example's JSON, by input."""
-    may_be_bare = any(tensor.datatype.is_json for tensor in model.inputs.values())
+    may_be_bare = _takes_json(model)
     rows: list[Mapping[str, Any]] = []
     for example in examples:
         if type(example) is not dict or may_be_bare:
@@ -101,6 +112,10 @@ def read_values(model: ModelMetadata, rows: Sequence[Mapping[str, Any]]) -> dict
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
     return arrays
+
+
+def _takes_json(model: ModelMetadata) -> bool:
+    return any(tensor.datatype.is_json for tensor in model.inputs.values())
 
 
 def _parse_or_explain(line: str) -> object:

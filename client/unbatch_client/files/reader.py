@@ -15,7 +15,7 @@ from unbatch_client.files.folder import Folder, is_media_file
 from unbatch_client.files.json_lines import JsonLines
 from unbatch_client.files.numpy_file import NumpyFile
 from unbatch_client.files.source import Record, Source
-from unbatch_client.files.text import with_charset_advice
+from unbatch_client.files.text import is_tab_delimited, with_charset_advice
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import fit_shapes
 from unbatch_client.wire.bulk import convert_in_groups
@@ -123,7 +123,7 @@ class InputFile:
         if self._path.is_dir() or is_media_file(self._path):
             return Folder(self._path, self._model, self._keep)
         suffix = self._path.suffix.lower()
-        if suffix in (".csv", ".tsv", ".tab"):
+        if suffix in (".csv", ".tsv", ".tab") or (suffix == ".txt" and is_tab_delimited(self._path)):
             return CsvFile(self._path, self._model, self._keep, self._charset, cleanup)
         if suffix in (".jsonl", ".ndjson", ".json", ".txt", ""):
             return JsonLines(self._path, self._model, self._keep, self._charset, cleanup)

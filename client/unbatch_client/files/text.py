@@ -13,6 +13,8 @@ from unbatch_client.errors import InvalidArgument
 from unbatch_client.files.source import Source
 
 _UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)  # Excel's "Unicode Text"
+_SNIFFED_BYTES = 4096
+_BEFORE_TEXT = codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n"
 _STRAY_BYTE = "\\udc"  # how one that isn't of the encoding appears in a message
 
 
@@ -34,6 +36,15 @@ class TextSource(Source):
     def total_rows(self, rows_read: int) -> int:
         # A pipe has no size.
         return self._size_in_bytes and rows_read * self._size_in_bytes // self._bytes.tell()
+
+
+def is_tab_delimited(path: Path) -> bool:
+    """Excel saves such a table as .txt, which may also be JSON Lines."""
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES)
+    return b"\t" in start and not start.lstrip(_BEFORE_TEXT).startswith((b"{", b"["))
 
 
 def with_charset_advice(error: InvalidArgument) -> str:

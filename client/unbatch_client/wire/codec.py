@@ -166,7 +166,8 @@ def _declared(wire_name: str, shape: tuple[int, ...]) -> tuple[Datatype, int]:
     if len(shape) > MAX_RANK:
         raise ValueError(f"has {len(shape)} dimensions, but the limit is {MAX_RANK}")
     if not all(0 <= size < 2**31 for size in shape):
-        raise ValueError(f"has shape {brief(list(shape))}, but sizes run from 0 to 2**31 - 1")
+        advice = ". Where the model's metadata has -1, give the real size" * (-1 in shape)
+        raise ValueError(f"has shape {brief(list(shape))}, but sizes run from 0 to 2**31 - 1{advice}")
     return datatype, math.prod(shape)
 
 

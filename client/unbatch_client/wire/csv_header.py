@@ -44,6 +44,8 @@ def find_header(lines: Sequence[str], specs: Mapping[str, RowSpec]) -> Header:
             if count := _count_named(row.names, specs):
                 # A title may have an input's name too, but it doesn't fill the table's width.
                 is_full = filled_width(row.names) >= usual_width > 1 or delimiter.join(row.names) in specs
+                if count == len(specs) > 1 and is_full:
+                    return row  # no other can do better
                 candidates.append(((count, is_full, -row.line), row))
     if candidates:
         _, header = max(candidates, key=lambda candidate: candidate[0])

@@ -151,7 +151,9 @@ def _like(array: Array, items: list[Any]) -> Array:
 def _refuse(value: object, datatype: Datatype) -> NoReturn:
     if isinstance(value, list | tuple | np.ndarray):
         raise ValueError("has rows of different lengths")
-    raise ValueError(f"holds {brief(value)}, which doesn't fit {datatype.name}")
+    # pandas' to_dict() and to_json() put each column in an object, unless they are told otherwise.
+    advice = ". Give bare values or lists, as pandas does with orient='records'" * isinstance(value, dict)
+    raise ValueError(f"holds {brief(value)}, which doesn't fit {datatype.name}{advice}")
 
 
 def _read_non_finite(item: object) -> object:

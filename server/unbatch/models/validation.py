@@ -84,7 +84,12 @@ def example_request(signature: Signature, example: Mapping[str, object]) -> Requ
 
 def input_spec(signature: Signature, name: str) -> TensorSpec:
     if name not in signature.request_inputs:
-        raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}")
+        first, *others = signature.inputs.values()
+        is_one_vector = not others and len(first.dims) == 1 and not first.is_column
+        advice = (
+            " If that is one of its columns, list each row's values in the model's order." * is_one_vector
+        )
+        raise InvalidArgument(f"There is no input {brief(name)}. {_inputs_text(signature)}{advice}")
     return signature.request_inputs[name]
 
 

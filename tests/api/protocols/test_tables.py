@@ -173,6 +173,29 @@ def test_a_form_with_no_one_meaning_is_refused(inputs, body, cause):
         read(PredictWithUploads, signature_of(inputs), body)
 
 
+@pytest.mark.parametrize("name", ["input-0", "input_1", "input__0", "predict"])
+def test_a_placeholder_names_the_only_input(name):
+    body = {"inputs": [tensor(name, "FP32", [1, 2], [1, 2])]}
+
+    assert read(V2, signature_of({"x": "int8[2]"}), body) == {"x": [1, 2]}
+    with pytest.raises(unbatch.InvalidArgument, match="no input"):
+        read(V2, signature_of({"x": "int8[2]", "w": "int8[2]"}, w=0), body)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "body", "cure"),
+    [
+        (V2, {"inputs": [tensor("x", "FP32", [-1, 2], [1, 2])]}, "give the real size"),
+        (V2, {"inputs": [tensor(name, "FP32", [1], [1]) for name in "ab"]}, "in the model's order"),
+        (PredictWithUploads, {"instances": [{"a": 1, "b": 2}]}, "in the model's order"),
+        (PredictWithUploads, {"inputs": {"x": {"0": [1, 2]}}}, "Give bare values or lists"),
+    ],
+)
+def test_another_servers_form_is_refused_with_its_cure(protocol, body, cure):
+    with pytest.raises(unbatch.InvalidArgument, match=cure):
+        read(protocol, signature_of({"x": "float32[2]"}), body)
+
+
 def test_a_json_input_is_a_column_too():
     body = {"inputs": [tensor("x", "BYTES", [2, 1], ["[1]", "2"])]}
 

@@ -39,10 +39,9 @@ def read_csv_body(signature: Signature, body: Buffer, charset: str, decoder: Dec
     check_quick(decoder, 2 * CELL_COST_BYTES * sum(map(text.count, ",;|\t\r\n")))
     columns: Mapping[str, Any] = read_csv(text, row_specs(signature), signature.defaults)
     if columns and all(isinstance(rows, np.ndarray) for rows in columns.values()):
-        specs = signature.inputs
-        return {
-            "inputs": {name: np.moveaxis(rows, 0, specs[name].batch_axis) for name, rows in columns.items()}
-        }
+        axes = {name: axis for name in columns if (axis := signature.inputs[name].batch_axis)}
+        moved = {name: np.moveaxis(columns[name], 0, axis) for name, axis in axes.items()}
+        return {"inputs": {**columns, **moved}}
     rows = zip(*[map(_as_json, column) for column in columns.values()], strict=True)
     return {"instances": [dict(zip(columns, row, strict=True)) for row in rows]}
 

@@ -1,5 +1,6 @@
 """Reads the input tensors of an infer request, in the forms that other servers' clients give them."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,15 @@ from unbatch_client.wire.media import from_b64
 from unbatch_client.wire.values import to_json
 
 _WITHOUT_NULLS = (type(None), np.ndarray)  # gRPC's typed values are arrays
+# KServe and MLServer ignore a sole input's name, so their callers write one of these for any model.
+_PLACEHOLDER_NAME = re.compile(r"input[-_]{1,2}[01]|predict")
 
 
 def read_inputs(
     signature: Signature, tensors: list[Tensor[Any]], binary: Buffer, decoder: Decoder
 ) -> dict[str, Array]:
+    if len(tensors) == len(signature.inputs) == 1 and _is_placeholder(signature, tensors[0].name):
+        tensors = [replace(tensors[0], name=signature.main_input)]
     arrays = decoder.arrays("Input", [_with_defaults(signature, tensor) for tensor in tensors], binary)
     for tensor in tensors:
         name, array = tensor.name, arrays[tensor.name]
@@ -28,6 +33,10 @@ def read_inputs(
         is_json_column = name in signature.json_inputs and array.dtype.hasobject and array.shape[1:] == (1,)
         arrays[name] = array[:, 0] if is_json_column else array
     return arrays
+
+
+def _is_placeholder(signature: Signature, name: str) -> bool:
+    return name not in signature.request_inputs and bool(_PLACEHOLDER_NAME.fullmatch(name))
 
 
 def _with_defaults(signature: Signature, tensor: Tensor[Any]) -> Tensor[Any]:
