@@ -220,3 +220,23 @@ def test_json_values_are_read_and_their_answers_verified(load, tmp_path):
     outcome = load("--model till --concurrency 4 --inputs orders.jsonl --verify")
 
     assert (outcome.exit_code, outcome.results["errors"]) == (0, 0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    "text", ["Flats\r\na\tb\tc\td\r\n1\t2\t3\t4\r\n5\t6\t7\t8,5\r\n", LINES, LINES.replace(" ", "\t")]
+)
+def test_a_txt_file_is_a_table_with_tabs_or_json_lines(read, tmp_path, text, encoding):
+    (path := tmp_path / "rows.txt").write_bytes(text.encode(encoding))
+
+    assert read(path) == [{"x": row} for row in ROWS]
+
+
+@pytest.mark.parametrize("text", ['[{"x": [1, 2, 3, 4]}]', "[\n[1, 2, 3, 4],\n[5, 6, 7, 8]\n]"])
+def test_a_json_document_is_not_taken_for_rows(read, tmp_path, text):
+    (path := tmp_path / "rows.json").write_text(text)
+    with pytest.raises(UnreadableFile, match="one example on each line"):
+        read(path)
+
+    path.write_text(LINES)
+    assert read(path) == [{"x": row} for row in ROWS]
