@@ -65,6 +65,7 @@ class Loader:
         self.fleet = fleet
         self.origins: dict[str, Origin] = {}  # by address, of those that are loaded or were unloaded
         self.tried_at: defaultdict[Target, float] = defaultdict(float)
+        self.longest_load_s = 0.0  # of any import or start that has succeeded
         self._imports: dict[Target, Imported] = {}
         self._is_unloaded = is_unloaded
         self._reload_changed = partial(reload_changed, self)
@@ -117,10 +118,11 @@ class Loader:
         """The worker that imported it is the caller's to stop, or to go on and serve with."""
         if isinstance(target, str) and is_folder_target(target):
             raise explain_folder(target)
-        self.tried_at[target] = time.monotonic()
+        self.tried_at[target] = began_at = time.monotonic()
         state, init = TargetState.of(target), plan.init_for(target)
         worker, models = await _import(target, state.source, init, threads)
         self._imports[target] = imported = Imported(state, init, models)
+        self._note_load(began_at)
         return imported, worker
 
     def resolve(
@@ -145,6 +147,7 @@ class Loader:
         """Starts these, taking any importers that it can use. Returns all that should then be in service."""
         models: dict[str, ServedModel] = {}
         taken: list[ModelWorker] = []
+        began_at = time.monotonic()
 
         async def start_model(address: str, origin: Origin) -> None:
             recipe = replace(origin.recipe, source=origin.state.source)
@@ -172,6 +175,7 @@ class Loader:
                     await check_cacheable(address, models.get(code) or self.fleet.loaded[code])
             loaded = self._with(models, origins)
             self.fleet.caches |= {loaded[address]: add_cache(loaded[address]) for address in cached}
+            self._note_load(began_at)
             return loaded
         except BaseException:
             for origin in origins.values():
@@ -180,6 +184,9 @@ class Loader:
             stopping = [model.stop() for model in models.values()] + [worker.stop() for worker in taken]
             await asyncio.shield(asyncio.gather(*stopping))
             raise
+
+    def _note_load(self, began_at: float) -> None:
+        self.longest_load_s = max(self.longest_load_s, time.monotonic() - began_at)
 
     def _with(self, models: Mapping[str, ServedModel], origins: Mapping[str, Origin]) -> dict[str, Served]:
         """What is loaded, with these in place, less any other pipeline whose step they replace."""

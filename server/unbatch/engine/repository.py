@@ -12,6 +12,7 @@ from unbatch.engine.catalog import CONFIGURATION, Catalog, summary
 from unbatch.engine.fleet import Served as Served
 from unbatch.engine.folders import with_a_table_for_each_version
 from unbatch.engine.loading import Loader
+from unbatch.engine.orders import Orders
 from unbatch.engine.plan import Plan
 from unbatch.engine.recovery import Recovery
 from unbatch.engine.reloading import Reloader
@@ -35,28 +36,26 @@ class Repository(Catalog):
         self._loader = Loader(self.fleet, self.is_unloaded, Recovery().reload)
         self._reloader = Reloader(self, self._loader)
         self._read_plan: Callable[[], Plan] = Plan
-        self._orders: set[asyncio.Task[None]] = set()
-        self._one_order_at_a_time = asyncio.Lock()
-        self._is_closed = False
+        self._orders = Orders()
 
     async def load(self, plan: Plan) -> None:
         """The first load. If any model fails, none is left running."""
         self._read_plan = lambda: with_a_table_for_each_version(
             plan.read_again() if plan.read_again else plan
         )
-        update = self._reloader.watched(Update(self._loader, with_a_table_for_each_version(plan)))
+        update = Update(self._loader, with_a_table_for_each_version(plan))
         try:
-            await update.all_at_once()
+            with self._reloader.watching(update):
+                await update.all_at_once()
         except BaseException:
             await asyncio.shield(self.stop())
             raise
-        self.list_loading, self.has_started = list, True
+        self.has_started = True
 
     def reload(self) -> asyncio.Task[None]:
         """Reads the plan again, and follows it. Earlier orders are cancelled, so a hang can be corrected."""
-        for order in self._orders:
-            order.cancel()
-        return self._order(self._reload_all)
+        self._orders.cancel()
+        return self._orders.add(self._reload_all)
 
     async def load_model(self, name: str) -> None:
         """Loads or reloads one of the plan's models, with all its versions."""
@@ -67,50 +66,36 @@ class Repository(Catalog):
         await self._outcome_of(partial(self._unload, name))
 
     async def drain(self) -> None:
-        await self._close()
+        await self._orders.close()
         await self.fleet.drain()
 
     async def stop(self) -> None:
-        await self._close()
+        await self._orders.close()
         await self.fleet.stop()
-
-    def _order(self, work: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
-        async def in_turn() -> None:
-            async with self._one_order_at_a_time:
-                if not self._is_closed:
-                    await work()
-
-        order = asyncio.create_task(in_turn())
-        self._orders.add(order)
-        order.add_done_callback(self._orders.discard)
-        return order
 
     async def _outcome_of(self, work: Callable[[], Awaitable[None]]) -> None:
         """The work goes on if its caller leaves, as a load may outlast a client's patience."""
         if not self.has_started:
             raise Unavailable("The server is still loading its models.")
-        await asyncio.wait([order := self._order(work)])
-        if order.cancelled() or self._is_closed:
-            raise Unavailable("The server began to reload or to shut down meanwhile.")
+        await asyncio.wait([order := self._orders.add(work)])
+        if order.cancelled() or self._orders.is_closed:
+            raise Unavailable("A reload, another order for this model or a shutdown came meanwhile.")
         order.result()
-
-    async def _close(self) -> None:
-        self._is_closed = True
-        for order in self._orders:
-            order.cancel()
-        await asyncio.gather(*self._orders, return_exceptions=True)
 
     async def _reload_all(self) -> None:
         log.info("Reloading.")
         with self._as_a_reload():
-            await self._reloader.reload(self._read_plan(), lambda address: not self.is_unloaded(address))
+            await self._reloader.reload(
+                self._read_plan(), lambda address: not self.is_unloaded(address), self._orders.on_stall
+            )
 
     async def _reload_one(self, name: str) -> None:
         with self._as_a_reload():
             plan = self._read_plan()
             self.unloaded -= self._addresses_of(name, plan)
+            await self._orders.take_over(name)
             log.info("Reloading %s.", name)
-            await self._reloader.reload(plan, partial(is_address_of, name))
+            await self._reloader.reload(plan, partial(is_address_of, name), self._orders.on_stall)
         for address, failure in self.failures.items():
             if address == CONFIGURATION or is_address_of(name, address):
                 raise InvalidArgument(f"Can't load {name!r}. {summary(failure)}")
@@ -118,6 +103,7 @@ class Repository(Catalog):
 
     async def _unload(self, name: str) -> None:
         own = self._addresses_of(name, Plan())
+        await self._orders.take_over(name)
         self.unloaded |= own
         self.failures = {address: text for address, text in self.failures.items() if address not in own}
         self._loader.remove(own)
@@ -131,8 +117,6 @@ class Repository(Catalog):
             raise
         except Exception as error:
             self._reloader.on_failure([CONFIGURATION], error)
-        finally:
-            self.list_loading = list
         self.last_reload = ReloadResult(time.time(), self.failures)
 
     def _addresses_of(self, name: str, plan: Plan) -> set[str]:

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from unbatch.engine.fleet import Served, all_or_none
 from unbatch.engine.loading import Loader, Origin, Target
+from unbatch.engine.loading_turns import LoadingTurns
 from unbatch.engine.places import step_addresses
 from unbatch.engine.plan import Plan
+from unbatch.engine.versions import is_address_of, split_address
 from unbatch.models.errors import LoadError
 from unbatch.models.settings import ModelSettings
 from unbatch.models.targets import split_target
@@ -33,8 +35,10 @@ class Update:
     ) -> None:
         """`outdated` models start again regardless. Only addresses that it `concerns` are looked at."""
         self.plan = plan
-        self.concerns = concerns
+        self._concerns = concerns
+        self._left: set[str] = set()  # the names of models that it has left to later updates
         self.on_progress: Callable[[], None] = lambda: None
+        self.on_stall: Callable[[], None] = lambda: None  # all that is left has outlasted its turn
         self.wanted: dict[str, Origin] = {}  # by address, as far as the targets have been imported
         self.started: list[str] = []
         self._loader, self._fleet = loader, loader.fleet
@@ -50,6 +54,19 @@ class Update:
             for target in plan.all_targets
             if target not in self._imports and any(map(self._covers, self._expected_in(target)))
         ]
+
+    def concerns(self, address: str) -> bool:
+        return self._concerns(address) and split_address(address)[0] not in self._left
+
+    def leave(self, name: str) -> bool:
+        """Leaves a model, and those joined to it, to a later update. False if it is busy with one of them."""
+        linked = self._fleet.linked_to(each for each in self._fleet.loaded if is_address_of(name, each))
+        names = {name, *(split_address(address)[0] for address in linked)}
+        if any(split_address(address)[0] in names for address in self.pending()):
+            return False
+        self._left |= names
+        self._linked -= linked
+        return True
 
     def pending(self) -> list[str]:
         """The addresses that are being loaded, or are waiting their turn."""
@@ -84,12 +101,9 @@ class Update:
 
     async def one_at_a_time(self, on_failure: Callable[[list[str], Exception], None]) -> None:
         """So that memory needs to hold only one model twice. A failure is told, with its addresses."""
-        self._resolve()
-        await self._start_each_due(on_failure)
-        # One that hung last time goes last, so that it can hold up the others only once.
-        for target in sorted(self.to_import, key=self._loader.tried_at.__getitem__):
+
+        async def try_to_import(target: Target) -> None:
             try:
-                await self._wait_for_memory()
                 await self._import(target)
                 self._resolve()
             except Exception as error:
@@ -97,20 +111,37 @@ class Update:
                 self._loader.forget(target)
                 expected = list(filter(self._covers, self._expected_in(target)))
                 self._fail(list(filter(self._is_due, expected)) or expected, error, on_failure)
-            else:
-                await self._start_each_due(on_failure)
-            finally:
-                await self._stop_importers([target])
-        if blocked := [address for address in self.pending() if address in self.wanted]:
-            self._fail(blocked, LoadError("A pipeline joins it to a model that failed."), on_failure)
 
-    async def _start_each_due(self, on_failure: Callable[[list[str], Exception], None]) -> None:
-        for group in self._claim_due():
+        async def try_to_start(group: set[str]) -> None:
             try:
-                await self._wait_for_memory()
                 await self._start(group)
             except Exception as error:
                 self._fail([address for address in self.wanted if address in group], error, on_failure)
+
+        async def start_each_due() -> None:
+            for group in self._claim_due():
+                await self._wait_for_memory()
+                await turns.take(try_to_start(group), group)
+            await self._stop_importers(list(self._importers))
+
+        turns = LoadingTurns(self._loader.longest_load_s)
+        try:
+            self._resolve()
+            await start_each_due()
+            # One that hung last time goes last, so that the others needn't wait for it again.
+            for target in sorted(self.to_import, key=self._loader.tried_at.__getitem__):
+                await self._wait_for_memory()
+                await turns.take(try_to_import(target), self._expected_in(target))
+                await start_each_due()
+            while turns.late:
+                self.on_stall()
+                await turns.wait_for_a_late_one()
+                await start_each_due()
+        finally:
+            await turns.cancel()
+            await self._stop_importers(list(self._importers))
+        if blocked := [address for address in self.pending() if address in self.wanted]:
+            self._fail(blocked, LoadError("A pipeline joins it to a model that failed."), on_failure)
 
     def _fail(
         self, addresses: list[str], error: Exception, on_failure: Callable[[list[str], Exception], None]
