@@ -49,6 +49,8 @@ async def _replace(loader: Loader, model: ServedModel) -> None:
 
     update = Update(loader, loader.origins[address].plan, set(linked.values()), concerns)
     update.on_progress = refuse_losses
-    await update.one_at_a_time(give_up)
-    if update.started:
-        log.info("Reloaded %s.", ", ".join(update.started))
+    try:
+        await update.one_at_a_time(give_up)
+    finally:  # stopping the replaced model cancels this, which may be at once
+        if update.started:
+            log.info("Reloaded %s.", ", ".join(update.started))

@@ -1,7 +1,8 @@
 """The rules of a reload: what starts again, when new shares apply, and what is removed."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from weakref import WeakSet
 
@@ -20,25 +21,40 @@ class Reloader:
     def __init__(self, catalog: Catalog, loader: Loader) -> None:
         self._catalog, self._loader, self._fleet = catalog, loader, loader.fleet
         self._outdated: WeakSet[Served] = WeakSet()  # to start again, though no change in them was seen
+        self._updates: list[Update] = []
+        catalog.list_loading = lambda: [address for update in self._updates for address in update.pending()]
 
-    async def reload(self, plan: Plan, concerns: Callable[[str], bool]) -> None:
+    async def reload(
+        self, plan: Plan, concerns: Callable[[str], bool], on_stall: Callable[[Update], None]
+    ) -> None:
         """Follows the plan for the addresses that it `concerns`. Their failures go to the catalog."""
+
+        def finish_the_rest() -> None:
+            self._remove_unwanted(update)
+            on_stall(update)
+
         catalog = self._catalog
         if not plan.names_a_target and not self._loader.addresses_from(DEMO_TARGET):
             raise LoadError("The configuration names no model any more.")  # as when the file is being written
         others = {at: why for at, why in catalog.failures.items() if at != CONFIGURATION and not concerns(at)}
         update = await self._update_for(plan, concerns, has_failed=others != catalog.failures)
         catalog.failures = others
-        await self.watched(update).one_at_a_time(self.on_failure)
+        update.on_stall = finish_the_rest
+        with self.watching(update):
+            await update.one_at_a_time(self.on_failure)
         self._remove_unwanted(update)
         if update.started or catalog.failures == others:
             log.info("Reloaded %s.", ", ".join(update.started) or "the configuration, and restarted nothing")
 
-    def watched(self, update: Update) -> Update:
+    @contextmanager
+    def watching(self, update: Update) -> Iterator[None]:
         """Has the catalog follow its progress."""
         update.on_progress = partial(self._follow_shares, update, update.plan.traffic())
-        self._catalog.list_loading = update.pending
-        return update
+        self._updates.append(update)
+        try:
+            yield
+        finally:
+            self._updates.remove(update)
 
     def on_failure(self, addresses: list[str], error: Exception) -> None:
         self._catalog.failures = self._catalog.failures | dict.fromkeys(addresses, str(error))

@@ -173,8 +173,9 @@ def _of_versions(repository: Repository) -> Iterator[Metric]:
     versions = _Series(model for model in repository.served if model.signature.is_versioned)
     yield versions.gauge("traffic_share", "Its fraction of the requests that name no version.", share)
     last = repository.last_reload
+    has_failed = repository.failures or (last and last.failures)  # the first, of a reload that isn't over
     yield GaugeMetricFamily(
-        "unbatch_last_reload_successful", "0 if any model failed to reload.", not (last and last.failures)
+        "unbatch_last_reload_successful", "0 if any model failed to reload.", not has_failed
     )
     yield GaugeMetricFamily(
         "unbatch_last_reload_timestamp_seconds", "When the last reload ended.", last.ended_at if last else 0
