@@ -39,13 +39,13 @@ class VirtualStep(ServedModel):
         number = TensorSpec.parse("int64")
         inputs = dict.fromkeys((self.takes or takes).split(), number)
         self.signature = Signature(name, inputs, {self.gives or name: number}, per_row=self.per_row)
-        self.stats, self._clock, self._successor = Stats(), clock, None
+        self.stats, self._clock, self._successor, self.sequences = Stats(), clock, None, None
         self.workers = VirtualWorkers(self.settings.workers, clock, self._run)
         self.guard = self._guard = Guard(self.signature, self.settings, self.workers, self.stats)
         self._dispatcher = Dispatcher(
             self.signature, self.settings, self.stats, clock, self.workers, self.guard
         )
-        self.submit_many = self._dispatcher.submit_many
+        self.submit_many, self._queue = self._dispatcher.submit_many, self._dispatcher.scheduler.queue
         for worker in self.workers._idle:
             worker.send = partial(self._send, worker)
 

@@ -62,10 +62,9 @@ def test_every_route_but_health_needs_the_key(server):
         with Wire(server.port) as wire:
             if (status := wire.send(head(path, method=method)).reply().status_code) != 401:
                 open_routes.add((path, status))
+    probes = ("/v2/health/live", "/v2/health/ready", "/v2/health/serving", "/health", "/ping")
     assert len(routes) > 15
-    assert open_routes == {(f"/v2/health/{probe}", 200) for probe in ("live", "ready", "serving")} | {
-        ("/health", 200)
-    }
+    assert open_routes == {(path, 200) for path in probes}
 
 
 @pytest.mark.parametrize("path", [ECHO, "/v2/health/live"])

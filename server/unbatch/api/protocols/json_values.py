@@ -5,6 +5,7 @@ import orjson
 
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import UnevenRows
+from unbatch.core.rows import BatchIndex, scatter
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
 
@@ -16,6 +17,13 @@ def unpadded_rows(signature: Signature, outputs: Answer, name: str) -> Array | l
         return output.rows()
     rows: Array = np.moveaxis(output, batch_axis, 0) if batch_axis else output
     return rows
+
+
+def joined_by_request(row_texts: list[bytes], index: BatchIndex) -> list[bytes]:
+    """Each request's rows, with commas between them. Only a request that is alone can have none."""
+    if len(row_texts) == len(index):
+        return row_texts
+    return list(map(b",".join, scatter(row_texts, index).values()))
 
 
 def template_text(value: object) -> bytes:

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from unbatch.api.http.messages import Replies, Reply, error_reply, json_replies
-from unbatch.api.protocols.json_values import template_text, unpadded_rows
+from unbatch.api.protocols.json_values import joined_by_request, template_text, unpadded_rows
 from unbatch.api.protocols.tf_values import tensor_rows
 from unbatch.api.protocols.vectors import VectorCodec
 from unbatch.batching.unbatch import Answer
-from unbatch.core.rows import BatchIndex, scatter
+from unbatch.core.rows import BatchIndex
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, NotFound, Unavailable, UnbatchError, brief
 from unbatch_client.wire.codec import Decoder
@@ -58,13 +58,10 @@ class Embeddings(VectorCodec[ReplyOptions]):
     ) -> Replies:
         vectors = unpadded_rows(self.signature, outputs, self._vector)
         texts = _base64_rows(vectors) if options.in_base64 else tensor_rows(self._vector, vectors)
+        positions = [position for _, start, end in index for position in range(end - start)]
+        entries = joined_by_request(list(map(_ENTRY.__mod__, zip(positions, texts, strict=True))), index)
         tokens = self._token_counts(outputs, index)
-        return json_replies(
-            [
-                self._template % (b",".join(map(_ENTRY.__mod__, enumerate(own))), count, count)
-                for own, count in zip(scatter(texts, index).values(), tokens, strict=True)
-            ]
-        )
+        return json_replies(list(map(self._template.__mod__, zip(entries, tokens, tokens, strict=True))))
 
     def is_binary(self, options: ReplyOptions, output_name: str) -> bool:
         return output_name != self._vector or (options.in_base64 and not options.has_many_rows)

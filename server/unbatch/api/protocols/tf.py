@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 
 from unbatch.api.http.messages import HttpRequest, Replies, json_replies
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
-from unbatch.api.protocols.json_values import template_text, unpadded_rows
+from unbatch.api.protocols.json_values import joined_by_request, template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, pack_values, value_type
 from unbatch.api.protocols.tf_request import read_request
@@ -53,8 +53,8 @@ class Predict(Codec[ReplyOptions]):
         signature, names = self.signature, self.signature.reply_outputs
         if options.in_rows and not options.is_single:
             columns = [tensor_rows(name, unpadded_rows(signature, outputs, name)) for name in names]
-            rows = scatter(self._join_outputs(columns), index).values()
-            return json_replies([b'{"predictions":[%b]}' % b",".join(own) for own in rows])
+            rows = joined_by_request(self._join_outputs(columns), index)
+            return json_replies([b'{"predictions":[%b]}' % own for own in rows])
         outputs = padded(signature, outputs)
         if len(outputs) > len(names):  # with the lengths that one request's rows of different shapes bring
             fields = {name: msgspec.Raw(tensor_text(name, array)) for name, array in outputs.items()}
@@ -131,7 +131,7 @@ class Predict(Codec[ReplyOptions]):
             pieces = scatter(array, index, axis).values()
             return [tensor_text(name, unstack_along(own, axis)[0] if is_single else own) for own in pieces]
         rows = tensor_rows(name, array)
-        return rows if is_single else [b"[%b]" % b",".join(own) for own in scatter(rows, index).values()]
+        return rows if is_single else [b"[%b]" % own for own in joined_by_request(rows, index)]
 
     def _join_outputs(self, columns: list[list[bytes]]) -> list[bytes]:
         return list(map(self._outputs_template.__mod__, zip(*columns, strict=True)))

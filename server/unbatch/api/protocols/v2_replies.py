@@ -14,7 +14,7 @@ from unbatch.api.http.exchange import SMALL_BYTES
 from unbatch.api.http.messages import Body, Replies, json_replies
 from unbatch.api.protocols.classification import ClassCounts
 from unbatch.api.protocols.codec import JSON_LENGTH
-from unbatch.api.protocols.json_values import template_text
+from unbatch.api.protocols.json_values import joined_by_request, template_text
 from unbatch.batching.unbatch import Outputs
 from unbatch.core.rows import BatchIndex, scatter
 from unbatch.models.signature import Signature
@@ -86,7 +86,7 @@ class ReplyWriter:
             pieces = scatter(array, index, spec.batch_axis).values()
             return [numbers_text(piece.ravel(), _QUOTED)[1:-1] for piece in pieces]
         rows = numbers_text(array.reshape(len(array), -1), _QUOTED)[2:-2].split(b"],[")
-        return list(map(b",".join, scatter(rows, index).values()))
+        return joined_by_request(rows, index)
 
     def _make_template(self, options: ReplyOptions, rows: int, *row_shapes: tuple[int, ...]) -> bytes:
         tensors = []
