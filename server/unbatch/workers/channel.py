@@ -71,8 +71,12 @@ class Channel:
     def signal(self, place: Place) -> None:
         self.signal_socket.send(_SIGNAL.pack(*place))
 
-    def poll(self, until: float) -> None:
-        """Waits for a message without sleeping, but lets any other process have the core."""
+    def poll(self, after_s: float, for_s: float) -> None:
+        """Waits for a message: first asleep, and then awake, but letting any other process have the core."""
+        if after_s > 0:
+            # Only select has a timeout finer than a millisecond. It needs a low descriptor, as a worker's is.
+            select.select([self.signal_socket], [], [], after_s)
+        until = time.monotonic() + for_s
         while not self._poller.poll(0) and time.monotonic() < until:
             os.sched_yield()
 

@@ -39,8 +39,11 @@ from unbatch.workers.user_code import UserCode
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.datatypes import Array
 
-# Waking from sleep takes longer than a small batch, so while batches come this close the worker stays up.
+# Waking from sleep takes longer than a small batch. So while batches come close together, the worker
+# stays up around the time when it expects the next.
+_LONGEST_FORESEEN_IDLE_S = 0.003
 _POLL_S = 0.0005
+_EARLY_S = 0.0003
 _FRUITLESS_BATCHES_TO_PROBE = 8
 
 
@@ -60,8 +63,8 @@ class Host:
         channel, last_idle_s = self._channel, math.inf
         while True:
             idle_since = time.monotonic()
-            if self._has_own_core and last_idle_s < _POLL_S:
-                channel.poll(until=idle_since + _POLL_S)
+            if self._has_own_core and last_idle_s < _LONGEST_FORESEEN_IDLE_S:
+                channel.poll(after_s=last_idle_s - _EARLY_S, for_s=_POLL_S)
             command_place = channel.wait()
             last_idle_s = time.monotonic() - idle_since
             reply_place = self._answer(command_place)

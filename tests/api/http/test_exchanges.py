@@ -1,5 +1,6 @@
 """Framing, and the rule that a reply belongs to its request."""
 
+import asyncio
 import random
 from itertools import pairwise
 
@@ -185,3 +186,21 @@ async def test_the_shortcut_reads_as_the_reader_does(api_key):
         assert outcomes[0] == outcomes[1], packets
         shortcuts += sum(b"content-length" not in each.headers for each in site.seen)
     assert shortcuts > 200
+
+
+@pytest.mark.parametrize(
+    ("is_quick", "first", "sizes"), [(True, 8, [10]), (False, 8, [8, 1, 1]), (True, 2, [2, 1, 1])]
+)
+async def test_a_turn_reads_on_only_when_many_come_for_quick_models(is_quick, first, sizes):
+    site, handled = echoing_site(), []
+    site.turn.handle = lambda exchanges: handled.append(len(exchanges)) or is_quick
+    Caller(site).send(post("/", b""))
+    await settle()
+
+    for count in (first, 1, 1):
+        for _ in range(count):
+            Caller(site).send(post("/", b""))
+        await asyncio.sleep(0)
+    await settle()
+
+    assert handled[1:] == sizes

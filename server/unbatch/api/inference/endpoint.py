@@ -20,6 +20,7 @@ from unbatch_client.errors import TooLarge, UnbatchError
 
 _SERVER_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f, batch;desc=%d\r\n"
 _NEVER_RAN = Timing()
+_QUICK_S = 0.0005
 
 # An open request: its exchange, what it asked of the reply, and the request itself.
 _Call = tuple[Exchange, Any, Request]
@@ -34,8 +35,9 @@ class Endpoint:
         codec: Codec[Any],
         large: LargeMessages,
         is_current: Callable[[], bool],
-        reroute: Callable[[Exchange], None],
+        reroute: Callable[[Exchange], object],
     ) -> None:
+        self.is_quick = False  # going by its last batch
         self._is_current = is_current  # until a reload replaces the model
         self._model: Door = AnyShapes(model) if model.signature.input_dims else model
         self._labels = model_labels(model.signature)
@@ -57,6 +59,7 @@ class Endpoint:
 
     def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
         calls = [self._calls.pop(id) for id, _, _ in index]
+        self.is_quick = timings[0].compute_s < _QUICK_S
         self._answer(calls, outputs, index, timings)
 
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:

@@ -23,7 +23,7 @@ Destination: TypeAlias = tuple[Protocol, str]  # with a model's address
 
 class Endpoints:
     def __init__(
-        self, repository: Repository, large: LargeMessages, reroute: Callable[[Exchange], None]
+        self, repository: Repository, large: LargeMessages, reroute: Callable[[Exchange], object]
     ) -> None:
         self._repository = repository
         self._large = large

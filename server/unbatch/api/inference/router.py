@@ -35,7 +35,8 @@ class Router:
         self._other_routes = other_routes
         self._endpoints = Endpoints(repository, large, reroute=lambda exchange: self.handle([exchange]))
 
-    def handle(self, exchanges: list[Exchange]) -> None:
+    def handle(self, exchanges: list[Exchange]) -> bool:
+        """Returns whether all the models that they went to are quick."""
         self._endpoints.refresh()
         by_url, groups = self._endpoints.by_path, defaultdict(list)
         for exchange in exchanges:
@@ -45,6 +46,7 @@ class Router:
                 groups[endpoint].append(exchange)
         for endpoint, group in groups.items():
             endpoint.handle(group)
+        return all([endpoint.is_quick for endpoint in groups])
 
     def _usual_task(self, exchange: Exchange) -> Endpoint | None:
         """The quick way for a plain POST whose body names the model."""
