@@ -112,6 +112,19 @@ def test_nothing_starts_without_being_asked_to():
     assert not model.dispatcher.open
 
 
+@pytest.mark.parametrize("leaves", ["timeout_ms", "patience_ms"])
+def test_nothing_goes_on_with_the_old_state_after_a_start_that_never_had_its_turn(leaves):
+    model = Stateful()
+
+    model.step(1, 5, starts=True)
+    model.step(1, 100, starts=True, **{leaves: 1})
+    behind = model.step(1, 1)
+    model.run(1)
+
+    assert "is not open" in str(behind.error)
+    assert not model.dispatcher.open
+
+
 def test_a_sequence_expires_only_while_it_is_idle():
     model = Stateful(max_sequence_idle_micros=10**6)
     model.extra_s = lambda requests: 2 if values_in(requests) == [2] else 0

@@ -169,18 +169,25 @@ class Dispatcher:
         attempt, batch, elapsed_s = running.attempt, running.batch, now - running.started_at
         self._stats.busy_s += elapsed_s
         was_whole = len(attempt.jobs) == 1 and not attempt.jobs[0].whole and not batch.filler_rows
-        if not was_whole and not self._guard.allows_sharing:  # that was found out while it ran
-            self._retries.run_whole(attempt)
-        elif isinstance(reply, Failure):
-            if reply.lacked_memory:
-                self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.rows, running.size, now)
-            self.scheduler.charge(attempt.jobs, elapsed_s)
-            self._retries.on_failure(attempt, reply, elapsed_s, now)
-        else:
+        must_run_whole = not was_whole and not self._guard.allows_sharing  # that was found out while it ran
+        if not must_run_whole and not isinstance(reply, Failure):
             self._on_success(worker, running, tensors | reply.outputs, reply.finished_at)
             return
-        self._workers.give_back(worker)
-        self._dispatch()
+        try:
+            if isinstance(reply, Failure) and not must_run_whole:
+                self._on_failure(running, reply, now)
+            else:
+                self._retries.run_whole(attempt)
+        finally:  # a fault of our own may cost these requests, but not the worker
+            self._workers.give_back(worker)
+            self._dispatch()
+
+    def _on_failure(self, running: RunningBatch, failure: Failure, now: float) -> None:
+        batch, elapsed_s = running.batch, now - running.started_at
+        if failure.lacked_memory:
+            self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.rows, running.size, now)
+        self.scheduler.charge(running.attempt.jobs, elapsed_s)
+        self._retries.on_failure(running.attempt, failure, elapsed_s, now)
 
     def _on_success(
         self, worker: WorkerProcess, running: RunningBatch, outputs: dict[str, Any], finished_at: float

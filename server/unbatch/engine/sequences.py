@@ -38,13 +38,15 @@ class _Sequence(msgspec.Struct, eq=False):
     running: int = 0  # the id of its request that is in the model
     waiting: dict[int, "_Call"] = {}  # by id, in order
     used_at: float = 0.0
+    latest_start: int = 0  # the id of the last request that asked to start it
+    state_start: int = 0  # and of the one that its state comes from
 
 
 class _Call(msgspec.Struct, eq=False, gc=False):
     request: Request
     sink: Sink
     sequence: _Sequence
-    starts: bool
+    start: int  # the id of the request that starts its run of the sequence, perhaps itself
     ends: bool
     deadline: float = 0.0  # only if it has to wait here
 
@@ -160,7 +162,10 @@ class Sequences:
         if not self._is_admitting:
             raise Unavailable("The server is shutting down.")
         id, starts, ends = request.step
-        return _Call(request, sink, self.open.get(id) or self._begin(id, starts), starts, ends)
+        sequence = self.open.get(id) or self._begin(id, starts)
+        if starts:
+            sequence.latest_start = request.id
+        return _Call(request, sink, sequence, sequence.latest_start, ends)
 
     def _begin(self, id: int | str, starts: bool) -> _Sequence:
         settings, count = self._settings, len(self.open)
@@ -182,9 +187,11 @@ class Sequences:
     def _with_state(self, call: _Call) -> Request:
         """Gives a call its turn, and returns its request as the model takes it."""
         request, sequence = call.request, call.sequence
-        if call.starts:
-            sequence.state.clear()  # so that if it fails, those after it can't go on with the old state
-        if not (state := self._initial if call.starts else sequence.state):
+        if call.start != sequence.state_start:
+            # If a start fails, or never gets its turn, those after it must not go on with the old state.
+            sequence.state.clear()
+            sequence.state_start = call.start
+        if not (state := self._initial if call.start == request.id else sequence.state):
             self._finish([call])
             raise self._not_open(sequence.id)
         sequence.running, self._running[request.id] = request.id, call
