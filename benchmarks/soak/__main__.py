@@ -36,7 +36,7 @@ _ALLOWED_CHANGE = {"answers_per_s": -0.2, "server_mib": 0.1, "worker_mib": 0.25,
 @dataclass
 class Period:
     answers_per_s: float
-    server_mib: float
+    server_mib: float  # the least, which a leak raises. Memory stays high for a while after a large message.
     worker_mib: float  # the largest
     descriptors: float
 
@@ -62,7 +62,7 @@ async def run_period(server: ServerProcess, chaos: Chaos, tally: Tally, period_s
     answers_per_s = (tally.outcomes["answers"] - earlier_answers) / (clock() - started_at)
     server_mib, worker_mib, descriptors = zip(*samples, strict=True)
     return Period(
-        answers_per_s, statistics.median(server_mib), max(worker_mib), statistics.median(descriptors)
+        answers_per_s, min(server_mib), max(worker_mib), statistics.median(descriptors)
     )
 
 
