@@ -1,7 +1,9 @@
 """Framing, and the rule that a reply belongs to its request."""
 
 import asyncio
+import gc
 import random
+import weakref
 from itertools import pairwise
 
 import pytest
@@ -40,6 +42,18 @@ async def test_a_hang_up_reaches_only_work_that_is_still_open():
     held[1].reply(200, b"", b"too late")
 
     assert (withdrawn, waiting.received) == ([b"waiting"], b"")
+
+
+async def test_a_closed_connection_is_freed_without_a_collection():
+    caller = Caller(echoing_site()).send(post("/", b"a"))
+    await settle()
+    gc.disable()
+    try:
+        caller.hang_up()
+        connection, caller.connection = weakref.ref(caller.connection), None
+        assert connection() is None
+    finally:
+        gc.enable()
 
 
 async def test_requests_may_be_cut_anywhere():

@@ -79,6 +79,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._open_connections.discard(self)
         self._reader.close()
+        del self.data_received  # it refers back to us, and collections are rare
         self._on_backlog = None
         self._count_unsent(0)
         exchanges = [self._current, *self._waiting] if self._current else [*self._waiting]
