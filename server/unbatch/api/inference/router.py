@@ -46,7 +46,7 @@ class Router:
                 groups[endpoint].append(exchange)
         for endpoint, group in groups.items():
             endpoint.handle(group)
-        return all([endpoint.is_quick for endpoint in groups])
+        return all(endpoint.is_quick for endpoint in groups)
 
     def _usual_task(self, exchange: Exchange) -> Endpoint | None:
         """The quick way for a plain POST whose body names the model."""
