@@ -61,9 +61,7 @@ async def run_period(server: ServerProcess, chaos: Chaos, tally: Tally, period_s
         striking.result()
     answers_per_s = (tally.outcomes["answers"] - earlier_answers) / (clock() - started_at)
     server_mib, worker_mib, descriptors = zip(*samples, strict=True)
-    return Period(
-        answers_per_s, min(server_mib), max(worker_mib), statistics.median(descriptors)
-    )
+    return Period(answers_per_s, min(server_mib), max(worker_mib), statistics.median(descriptors))
 
 
 async def soak(server: ServerProcess, file: Path, tally: Tally, period_s: float, seed: int) -> list[Period]:
