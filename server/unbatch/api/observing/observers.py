@@ -65,7 +65,7 @@ def wants_traces() -> bool:
 
 
 def _observe_and_handle(
-    observe: Callable[[Exchange], None], handle: Callable[[list[Exchange]], None], exchanges: list[Exchange]
+    observe: Callable[[Exchange], None], handle: Callable[[list[Exchange]], object], exchanges: list[Exchange]
 ) -> None:
     for exchange in exchanges:
         observe(exchange)
