@@ -4,11 +4,19 @@ import numpy as np
 import onnx
 import onnx.parser
 
+# Older versions of the parser take only plain names for dimensions.
+_EXPRESSIONS = {"twice_t": "2*t", "half_t": "(t//2)"}
+
 
 def save_graph(path, text):
     """`text` is "(INPUTS) => (OUTPUTS) <WEIGHTS> {NODES}", in ONNX's own syntax."""
     header = '<ir_version: 10, opset_import: ["": 17, "ai.onnx.ml": 3]> graph '
-    onnx.save(onnx.parser.parse_model(header + text), path)
+    model = onnx.parser.parse_model(header + text)
+    for value in (*model.graph.input, *model.graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param in _EXPRESSIONS:
+                dim.dim_param = _EXPRESSIONS[dim.dim_param]
+    onnx.save(model, path)
     return path
 
 
