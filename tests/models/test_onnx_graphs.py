@@ -43,7 +43,7 @@ GRAPHS = {
         {"x": (7, 1, 6)},
     ),
     "names that are expressions": (
-        '(float[N,1,twice_t] x) => (float[N,1,half_t] y)' + POOL,
+        "(float[N,1,twice_t] x) => (float[N,1,half_t] y)" + POOL,
         "x[1,x_2] -> y[1,y_2]",
         {"x": (7, 1, 6)},
     ),
