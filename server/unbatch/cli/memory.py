@@ -32,4 +32,5 @@ def _keep_trimming(libc: ctypes.CDLL) -> None:
     """Unasked, glibc returns only the end of a heap, so the gaps that large messages leave would stay."""
     while True:
         time.sleep(_BETWEEN_TRIMS_S)
+        gc.collect()  # a replaced model or worker is a cycle, and too old for the usual collections
         libc.malloc_trim(0)
