@@ -77,9 +77,8 @@ class ResponseCache:
         default_micros, callers, passing = self.settings.timeout_micros, [], []
         for request in requests:
             if self._is_on and request.layout.rows and request.layout.nbytes <= MAX_CACHED_BYTES:
-                micros = default_micros if request.timeout_micros is None else request.timeout_micros
                 key = key_of(self.signature, request)
-                callers.append(_Caller(request, sink, key, request.arrived_at + micros / 1e6))
+                callers.append(_Caller(request, sink, key, request.deadline(default_micros)))
             else:
                 passing.append(request)
         self._open |= {caller.request.id: caller for caller in callers}

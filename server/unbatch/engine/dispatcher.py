@@ -68,6 +68,7 @@ class Dispatcher:
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
         default_micros, jobs = self._settings.timeout_micros, []
         for request in requests:
+            # This is request.deadline, spelt out to save a call for every request.
             timeout_micros = default_micros if request.timeout_micros is None else request.timeout_micros
             jobs.append(
                 Job(request, request.id, request.layout, request.arrived_at + timeout_micros / 1e6, sink)

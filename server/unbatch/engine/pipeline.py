@@ -78,8 +78,7 @@ class ServedPipeline:
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
         default_micros, trips = self.settings.timeout_micros, []
         for request in requests:
-            micros = default_micros if request.timeout_micros is None else request.timeout_micros
-            trips.append(Trip(request, request.id, request.layout, request.arrived_at + micros / 1e6, sink))
+            trips.append(Trip(request, request.id, request.layout, request.deadline(default_micros), sink))
         self._admit(trips)
 
     def started_at(self, id: int) -> float:

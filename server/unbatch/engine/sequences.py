@@ -231,8 +231,7 @@ class Sequences:
             request.layout, settings, len(self._waiting.waiters), self._waiting_bytes
         ):
             raise error
-        micros = settings.timeout_micros if request.timeout_micros is None else request.timeout_micros
-        call.deadline = request.arrived_at + micros / 1e6
+        call.deadline = request.deadline(settings.timeout_micros)
         call.sequence.waiting[request.id] = call
         self._waiting.add({request.id: call})
         self._waiting_bytes += request.layout.nbytes

@@ -72,10 +72,8 @@ class StreamLoop:
     ) -> None:
         jobs: list[Job] = []
         for request in requests:
-            stated_micros = request.timeout_micros
-            timeout_s = (self._settings.timeout_micros if stated_micros is None else stated_micros) / 1e6
             layout = replace(request.layout, key=None)  # any streams may share a step
-            deadline = request.arrived_at + timeout_s
+            deadline = request.deadline(self._settings.timeout_micros)
             jobs.append(StreamJob(request, request.id, layout, deadline, sink, is_streamed=is_streamed))
         self.admission.admit(jobs, self._clock.now())
         self._dispatch_soon()

@@ -43,6 +43,10 @@ class Request(msgspec.Struct, frozen=True, gc=False, eq=False):
     body_id: str | None = None
     step: SequenceStep | None = None  # for a model with state
 
+    def deadline(self, default_micros: int) -> float:
+        micros = default_micros if self.timeout_micros is None else self.timeout_micros
+        return self.arrived_at + micros / 1e6
+
     def array(self, signature: Signature, name: str) -> Array:
         values, spec = self.inputs[name], signature.inputs[name]
         if isinstance(values, np.ndarray):
