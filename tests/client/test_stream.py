@@ -96,7 +96,8 @@ def test_load_times_the_chunks_of_a_streaming_model(server, tmp_path, capsys):
 
     good = load("")
     assert good["errors"] == 0
-    assert 0 <= good["stream"]["chunks_per_second"] - 5 * good["requests_per_second"] < 10 / 0.2
+    unfinished_per_second = good["stream"]["chunks_per_second"] - 5 * good["requests_per_second"]
+    assert -0.05 < unfinished_per_second < 10 / 0.2  # each rate is rounded to 0.01
     assert "chunks/s" in capsys.readouterr().out
     failing = load("--values n=400:600 --concurrency 16 --seed 1")  # max_stream_chunks is 500
     assert list(failing["errors_by_kind"]) == ["too_large"]
