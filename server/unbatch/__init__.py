@@ -16,7 +16,7 @@ from unbatch_client.errors import (
 
 if TYPE_CHECKING:
     from unbatch.api.server import Server
-    from unbatch.engine.embedded import Engine
+    from unbatch.engine.embedded.engine import Engine
     from unbatch.models.definition import model
     from unbatch.models.errors import LoadError
     from unbatch.models.pipeline import pipeline
@@ -41,7 +41,7 @@ __all__ = [
 
 # Imported on first use, so that a worker, which needs only `model`, starts quickly and stays small.
 _HOMES = {
-    "Engine": "unbatch.engine.embedded",
+    "Engine": "unbatch.engine.embedded.engine",
     "LoadError": "unbatch.models.errors",
     "Server": "unbatch.api.server",
     "batch_function": "unbatch.ops",

@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 
 from tests.models.test_onnx import save_adder
-from unbatch.engine.plan import ModelTable, Plan
+from unbatch.engine.plans.plan import ModelTable, Plan
 from unbatch.models.onnx_model import define_onnx_model
 
 CUDA = "CUDAExecutionProvider"

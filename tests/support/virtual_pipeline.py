@@ -10,7 +10,7 @@ from tests.support.simulation import MS, OUTCOMES, VirtualClock, VirtualWorkers
 from unbatch.checking.guard import Guard
 from unbatch.core.rendezvous import new_id
 from unbatch.engine.dispatcher import Dispatcher
-from unbatch.engine.pipeline import ServedPipeline
+from unbatch.engine.pipelines.served import ServedPipeline
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Stats
 from unbatch.models.settings import ModelSettings

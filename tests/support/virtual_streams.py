@@ -14,7 +14,7 @@ from unbatch.backends import open_backend
 from unbatch.checking.guard import Guard
 from unbatch.core.rendezvous import new_id
 from unbatch.engine.stats import Stats
-from unbatch.engine.stream_loop import StreamLoop
+from unbatch.engine.streams.loop import StreamLoop
 from unbatch.models.definition import definition_of
 from unbatch.models.settings import ModelSettings
 from unbatch.models.validation import make_request

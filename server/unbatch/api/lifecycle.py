@@ -14,8 +14,8 @@ from unbatch.api.inference.large import LargeMessages
 from unbatch.api.inference.router import Router
 from unbatch.api.observing.observers import observing
 from unbatch.api.settings import ServerSettings
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.plans.plan import Plan
 from unbatch.models.errors import LoadError
 
 if TYPE_CHECKING:

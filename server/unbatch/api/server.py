@@ -11,8 +11,8 @@ import uvloop
 
 from unbatch.api.lifecycle import serve
 from unbatch.api.settings import ServerSettings, split_settings
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.plans.plan import Plan
 from unbatch.models.errors import LoadError
 
 _ONLY_FOR_THE_COMMAND = {

@@ -8,7 +8,7 @@ import msgspec
 from unbatch.api.protocols.uploads import file_inputs, form_flags, required_parts
 from unbatch.api.protocols.v2_metadata import example_body
 from unbatch.api.settings import ServerSettings
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.wiring import step_names

@@ -18,9 +18,9 @@ from unbatch.checking.sampling import Samples
 from unbatch.checking.trials import TrialFailed, Trials
 from unbatch.cli.config import add_model_arguments, read_config
 from unbatch.cli.step_rows import rows_by_step
-from unbatch.engine.pipeline import ServedPipeline
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.pipelines.served import ServedPipeline
+from unbatch.engine.plans.plan import Plan
 from unbatch.engine.served import ServedModel
 from unbatch.models.errors import LoadError
 from unbatch.models.request import Request

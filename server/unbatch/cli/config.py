@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from unbatch.api.settings import ServerSettings, split_settings
-from unbatch.engine.folders import is_folder_target
-from unbatch.engine.places import ModelTable
-from unbatch.engine.plan import Plan
-from unbatch.engine.versions import join_address, version_number
+from unbatch.engine.plans.folders import is_folder_target
+from unbatch.engine.plans.places import ModelTable
+from unbatch.engine.plans.plan import Plan
+from unbatch.engine.plans.versions import join_address, version_number
 from unbatch.models.errors import LoadError
 from unbatch.models.settings import ModelSettings, Settings, refuse_unknown
 from unbatch.models.targets import is_file_target

@@ -5,9 +5,9 @@ import logging
 import os
 from pathlib import Path
 
-from unbatch.engine.folders import is_folder_target
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.plans.folders import is_folder_target
+from unbatch.engine.plans.plan import Plan
 from unbatch.models.targets import is_file_target, split_target
 
 log = logging.getLogger("unbatch")

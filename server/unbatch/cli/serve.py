@@ -18,8 +18,8 @@ from unbatch.cli.reload import reload_when_asked, watch_files
 from unbatch.cli.signals import hold_signals, ignore_signals, release_signals
 from unbatch.cli.terminal import Hangups
 from unbatch.core.log_relay import relay_output
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.plans.plan import Plan
 from unbatch.models.errors import LoadError
 
 log = logging.getLogger("unbatch")

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from unbatch.core.rendezvous import new_id
 from unbatch.engine.door import Sink
-from unbatch.engine.embedded import FutureSink
-from unbatch.engine.pipeline import ServedPipeline
+from unbatch.engine.embedded.engine import FutureSink
+from unbatch.engine.pipelines.served import ServedPipeline
 from unbatch.models.errors import LoadError
 from unbatch.models.request import Request
 from unbatch_client.errors import UnbatchError

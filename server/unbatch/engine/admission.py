@@ -1,6 +1,6 @@
 """The reasons to refuse a valid request."""
 
-from unbatch.engine.culprits import Culprits
+from unbatch.engine.failures.culprits import Culprits
 from unbatch.engine.open_requests import OpenRequests
 from unbatch.engine.running import RunningBatches
 from unbatch.models.request import Layout

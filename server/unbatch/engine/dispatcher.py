@@ -13,10 +13,10 @@ from unbatch.batching.batch import Batch
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.admission import Admission, hopeless_error, needs_reshaping, refusal_to_run_whole
-from unbatch.engine.culprits import Culprits
 from unbatch.engine.door import Sink
+from unbatch.engine.failures.culprits import Culprits
+from unbatch.engine.failures.retries import Attempt, Retries
 from unbatch.engine.open_requests import OpenRequests
-from unbatch.engine.retries import Attempt, Retries
 from unbatch.engine.running import RunningBatch, RunningBatches
 from unbatch.engine.stats import Stats
 from unbatch.models.request import Request

@@ -18,8 +18,8 @@ from unbatch.core.rendezvous import new_id
 from unbatch.core.rows import BatchIndex
 from unbatch.engine.admission import refusal_to_queue
 from unbatch.engine.door import Door, Sink, Timing
-from unbatch.engine.pipeline import ServedPipeline
-from unbatch.engine.pipeline_parts import Columns, columns_by_request, joined, stacked
+from unbatch.engine.pipelines.parts import Columns, columns_by_request, joined, stacked
+from unbatch.engine.pipelines.served import ServedPipeline
 from unbatch.engine.served import ServedModel
 from unbatch.models.mixed_request import MixedRequest
 from unbatch.models.request import Request

@@ -12,7 +12,7 @@ import msgspec
 
 from unbatch.batching.batch import Batch
 from unbatch.core.timing import Clock
-from unbatch.engine.retries import Attempt
+from unbatch.engine.failures.retries import Attempt
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.hang_limit import MAX_EXCUSED_S, first_batch_overdue_after_s, overdue_after_s
 from unbatch.workers.process import WorkerProcess

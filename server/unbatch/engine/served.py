@@ -12,7 +12,7 @@ from unbatch.core.timing import Clock
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.sequences import Sequences
 from unbatch.engine.stats import Stats
-from unbatch.engine.stream_loop import StreamLoop
+from unbatch.engine.streams.loop import StreamLoop
 from unbatch.models.sequences import for_callers
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.queue import Queue

@@ -12,8 +12,8 @@ from unbatch.api.inference.router import Router
 from unbatch.api.routes.app import answer, create_app
 from unbatch.api.routes.dependencies import Service
 from unbatch.api.settings import ServerSettings
-from unbatch.engine.plan import Plan
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.plans.plan import Plan
 
 
 @pytest.fixture(scope="package")

@@ -19,8 +19,8 @@ from unbatch.api.grpc.predict import address_of
 from unbatch.api.grpc.status import joined
 from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch.api.http.messages import HttpRequest, Reply
-from unbatch.engine.repository import Repository
-from unbatch.engine.versions import join_address
+from unbatch.engine.loading.repository import Repository
+from unbatch.engine.plans.versions import join_address
 from unbatch_client.errors import InvalidArgument, NotFound, TooLarge, Unavailable, UnbatchError, brief
 
 _WATCH_INTERVAL_S = 0.2

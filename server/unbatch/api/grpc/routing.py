@@ -8,7 +8,7 @@ from unbatch.api.http.messages import error_reply
 from unbatch.api.inference.endpoints import Destination
 from unbatch.api.inference.large import continue_in_task
 from unbatch.api.protocols.codec import JSON_LENGTH, QUICK_JSON_BYTES
-from unbatch.engine.versions import join_address
+from unbatch.engine.plans.versions import join_address
 
 
 def route(queries: Queries, exchange: Exchange) -> Destination | None:

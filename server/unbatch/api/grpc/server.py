@@ -20,7 +20,7 @@ from unbatch.api.http.messages import HttpRequest, Reply
 from unbatch.api.http.site import Site
 from unbatch.api.inference.router import Router
 from unbatch.api.settings import ServerSettings
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
 from unbatch.models.errors import LoadError
 
 _WATCH_INTERVAL_S = 0.1

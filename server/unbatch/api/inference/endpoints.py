@@ -15,7 +15,7 @@ from unbatch.api.protocols.codec import Codec
 from unbatch.api.protocols.paths import PATHS, TASKS
 from unbatch.api.protocols.tasks import TaskCodec
 from unbatch.engine.door import Door
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
 
 Protocol: TypeAlias = type[Codec[Any]]
 Destination: TypeAlias = tuple[Protocol, str]  # with a model's address

@@ -16,7 +16,7 @@ from unbatch.api.protocols.codec import QUICK_JSON_BYTES
 from unbatch.api.protocols.invocations import INVOCATIONS_PATH, Invocations, target_name
 from unbatch.api.protocols.paths import PATHS, TASKS
 from unbatch.api.protocols.v2 import V2
-from unbatch.engine.repository import Repository
+from unbatch.engine.loading.repository import Repository
 
 _PATTERNS = {protocol: re.compile(path.format("(.*)"), re.DOTALL) for protocol, path in PATHS.items()}
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from unbatch.api.http.site import Site
-from unbatch.engine.repository import Repository, Served
+from unbatch.engine.loading.repository import Repository, Served
 
 
 @dataclass(frozen=True)

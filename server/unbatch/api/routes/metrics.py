@@ -18,7 +18,7 @@ from prometheus_client.utils import floatToGoString
 from unbatch.api.routes.dependencies import Service, TheService
 from unbatch.api.routes.worker_metrics import own_metrics, usage_metrics
 from unbatch.core.log_relay import dropped_lines
-from unbatch.engine.repository import Repository, Served
+from unbatch.engine.loading.repository import Repository, Served
 from unbatch.engine.served import ServedModel
 from unbatch.engine.stats import Histogram, Stats
 from unbatch.workers.model_worker import ModelWorker

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from unbatch.api.protocols.codec import QUICK_JSON_BYTES
 from unbatch.api.protocols.model_control import check_model_control
 from unbatch.api.routes.dependencies import TheAddress, TheService
-from unbatch.engine.repository import Served
+from unbatch.engine.loading.repository import Served
 from unbatch_client.errors import TooLarge
 from unbatch_client.wire.json_text import parse_object
 

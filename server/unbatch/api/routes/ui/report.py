@@ -12,10 +12,10 @@ from unbatch.api.routes.dependencies import Service
 from unbatch.api.routes.ui.activity import Activity, Reading, between, overhead_share, read
 from unbatch.api.routes.ui.advice import Workload, advise, bottleneck
 from unbatch.api.routes.ui.form import type_text
-from unbatch.engine.catalog import Entry
-from unbatch.engine.pipeline import ServedPipeline
-from unbatch.engine.repository import Served
-from unbatch.engine.versions import join_address
+from unbatch.engine.loading.catalog import Entry
+from unbatch.engine.loading.repository import Served
+from unbatch.engine.pipelines.served import ServedPipeline
+from unbatch.engine.plans.versions import join_address
 from unbatch.models.signature import Signature
 from unbatch.models.wiring import PipelineSignature
 

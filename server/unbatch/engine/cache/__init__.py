@@ -1,0 +1,1 @@
+"""The response cache, which answers a repeated request without running the model."""

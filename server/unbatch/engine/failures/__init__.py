@@ -1,0 +1,1 @@
+"""What happens after a batch fails: it runs again in parts, and the requests to blame are remembered."""

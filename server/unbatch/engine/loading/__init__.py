@@ -1,0 +1,1 @@
+"""Loading, reloading, looking up and stopping the models of a plan."""

@@ -1,0 +1,1 @@
+"""Serving a pipeline, which passes each request through several models."""

@@ -1,0 +1,1 @@
+"""Which models and versions to serve, from where, and with which settings."""
