@@ -2,23 +2,20 @@
 
 import asyncio
 import contextlib
-import fcntl
 import logging
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from unbatch.core.timing import Alarm
 from unbatch.workers.channel import Channel, Place
-from unbatch.workers.gpus import GPU_VARIABLE
 from unbatch.workers.messages import Cause, Command, Failure
 from unbatch.workers.shared_file import create_file
 from unbatch.workers.side_channel import ServerEnd
+from unbatch.workers.spawn import Spawn, spawn_afresh
 from unbatch.workers.threads import worker_environment
 from unbatch_client.wire.datatypes import Array
 
@@ -40,7 +37,7 @@ OnPause: TypeAlias = Callable[["WorkerProcess", float], None]  # it has spent mo
 class WorkerProcess:
     """Carries out one command at a time. Every command ends in exactly one reply, if only a Failure."""
 
-    def __init__(self, threads: int, gpu: str | None = None) -> None:
+    def __init__(self, threads: int, gpu: str | None = None, spawn: Spawn = spawn_afresh) -> None:
         """Raises OSError if the process can't be started. `gpu`, if given, is the only one that it sees."""
         self.threads = threads
         self.batches_run = 0
@@ -58,16 +55,15 @@ class WorkerProcess:
         self._earlier_memory_kills = _kernel_memory_kills()
 
         with contextlib.ExitStack() as descriptors:
-            self._start(worker_environment(threads) | ({GPU_VARIABLE: gpu} if gpu else {}), descriptors)
+            self._start(spawn, worker_environment(threads, gpu), descriptors)
             self._loop.add_reader(self._channel.signal_socket.fileno(), self._on_signal)
             self._descriptors = descriptors.pop_all()
 
-    def _start(self, environment: dict[str, str], descriptors: contextlib.ExitStack) -> None:
+    def _start(self, spawn: Spawn, environment: dict[str, str], descriptors: contextlib.ExitStack) -> None:
         def owned(descriptor: int) -> int:
             descriptors.callback(os.close, descriptor)
             return descriptor
 
-        lifeline = [owned(end) for end in os.pipe()]
         to_worker, from_worker = owned(create_file()), owned(create_file())
         side_socket, far_side_socket = map(descriptors.enter_context, socket.socketpair())
         self.side_channel = ServerEnd(side_socket, self._loop)
@@ -79,15 +75,9 @@ class WorkerProcess:
         # If this program has set up no logging, the model's own is left as it is.
         log_level = max(1, MODELS_LOG.getEffectiveLevel()) if MODELS_LOG.hasHandlers() else 0
         with far_socket, far_side_socket:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "unbatch.workers", *map(str, (os.getpid(), *passed, log_level))],
-                pass_fds=passed,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                process_group=0,  # Ctrl-C must reach only the server, which then drains
-            )
+            self._process = spawn(environment, passed, log_level)
+        descriptors.callback(self._process.close)
         self.pid = self._process.pid
-        _kill_group_on_close(lifeline, self.pid)
 
     @property
     def is_alive(self) -> bool:
@@ -121,9 +111,7 @@ class WorkerProcess:
     def kill(self, reason: str) -> None:
         """The command in progress, if any, fails with `reason`."""
         self._end = self._end or Failure(Cause.CRASHED, reason)
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)  # the group: the model's children too
+        self._process.kill()
 
     async def stop(self) -> None:
         """Lets an idle worker exit by itself, so that its model can clean up, and kills a busy one."""
@@ -241,19 +229,6 @@ class WorkerProcess:
         if code == -signal.SIGKILL and _kernel_memory_kills() > self._earlier_memory_kills:
             return Failure(Cause.KILLED_FOR_MEMORY, "The worker was killed when memory ran out.")
         return Failure(Cause.CRASHED, f"The worker was ended by signal {-code} ({signal.strsignal(-code)}).")
-
-
-def _kill_group_on_close(pipe: list[int], group: int) -> None:
-    """Has Linux kill a process group once this pipe closes, as it does even if we are killed.
-
-    Closing either end makes the kernel signal the owner of the other.
-    """
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):  # some sandboxes don't allow it
-            for end in pipe:
-                fcntl.fcntl(end, fcntl.F_SETOWN, -group)
-                fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
-                fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _kernel_memory_kills() -> int:

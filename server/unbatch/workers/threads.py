@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from unbatch.workers.gpus import GPU_VARIABLE
+
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -43,11 +45,11 @@ def threads_per_worker(workers: int) -> int:
     return max(1, (usable_cores() - 1) // workers)
 
 
-def worker_environment(threads: int) -> dict[str, str]:
+def worker_environment(threads: int, gpu: str | None = None) -> dict[str, str]:
     """The server's environment, less its API key. Thread counts that the user set are kept."""
     count = os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or str(threads)
     counts = {name: os.environ.get(name) or count for name in _THREAD_VARIABLES}
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **counts}
+    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **counts} | ({GPU_VARIABLE: gpu} if gpu else {})
     # Settings are read from variables in any case of letters.
     return {name: value for name, value in environment.items() if name.upper() != "UNBATCH_API_KEY"}
 
