@@ -16,6 +16,7 @@ from unbatch.workers.history import History, Recording
 from unbatch.workers.messages import FAILED_ROWS, Cause, Command, Failure, Ran
 from unbatch.workers.monitor import Monitor
 from unbatch.workers.process import OnReply, WorkerProcess, Write
+from unbatch.workers.spawn import Spawn, spawn_afresh
 from unbatch_client.wire.datatypes import Array
 
 _PROBES_TO_CONDEMN = 4  # a model may also fail now and then by chance
@@ -27,8 +28,8 @@ _MOST_HOLD_S = 0.25
 
 
 class ModelWorker(WorkerProcess):
-    def __init__(self, threads: int, gpu: str | None = None) -> None:
-        super().__init__(threads, gpu)
+    def __init__(self, threads: int, gpu: str | None = None, spawn: Spawn = spawn_afresh) -> None:
+        super().__init__(threads, gpu, spawn)
         self.index = 0
         self.monitor = Monitor(self, is_in_trial=lambda: self._is_awaited)
         self.history = History()
