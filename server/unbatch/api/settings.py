@@ -16,7 +16,6 @@ from pydantic import (
     SecretStr,
     model_validator,
 )
-from pydantic_settings import NoDecode
 
 from unbatch.models.settings import ModelSettings, Settings, refuse_unknown, split_commas
 from unbatch_client.wire.json_text import LEAST_JSON_DEPTH, MAX_JSON_DEPTH
@@ -68,7 +67,7 @@ class ServerSettings(Settings):
     """A bearer token that every route but health requires. Prefer UNBATCH_API_KEY to the flag."""
 
     cors_origins: Annotated[
-        tuple[str, ...], NoDecode, BeforeValidator(split_commas), AfterValidator(_check_origins)
+        tuple[str, ...], BeforeValidator(split_commas), AfterValidator(_check_origins)
     ] = ()
     """Web origins whose pages may call the server, such as https://app.example.com, or * for any."""
 
