@@ -8,24 +8,27 @@ from typing import Any, Self
 
 import httpx
 
-from unbatch_client.calls import Call, Calls, T, ready_path
+from unbatch_client.calls import health
+from unbatch_client.calls.model_calls import ModelCalls
+from unbatch_client.calls.sending import Call, T
 from unbatch_client.chunks import Chunks
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
-from unbatch_client.endpoint import DEFAULT_URL, STREAMED, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
 from unbatch_client.result import Result
+from unbatch_client.transport.adapters import AsyncAdapter
 from unbatch_client.transport.asynchronous import AsyncTransport
-from unbatch_client.transport.streaming import AsyncStreams
+from unbatch_client.transport.endpoint import DEFAULT_URL, Endpoint
+from unbatch_client.transport.messages import Request
 from unbatch_client.wire.codec import Parameter
 
 
 class AsyncClient:
-    """Client's twin, which the tasks of one event loop may share. Cancelling a call withdraws it.
+    """Has the methods of Client, for the tasks of one event loop to share. Cancelling a call withdraws it.
 
     Infer calls beyond `max_connections` wait their turn, so that gathering thousands doesn't use up
-    the process's file descriptors. Streams have as many again, as their readers may call infer.
+    the process's file descriptors. Streams have a limit of their own, since their readers may call infer.
     """
 
     def __init__(
@@ -41,11 +44,10 @@ class AsyncClient:
     ) -> None:
         if max_connections < 1:
             raise ValueError(f"max_connections is {max_connections}. Give 1 or more.")
-        endpoint = Endpoint(url, api_key, tls)
-        self._calls = Calls(endpoint, retries, binary)
-        self._transport = transport or AsyncTransport(endpoint)
+        self._endpoint = Endpoint(url, api_key, tls)
+        self._calls = ModelCalls(self._endpoint, retries, binary)
+        self._transport = AsyncAdapter(transport) if transport else AsyncTransport(self._endpoint)
         self._turns = asyncio.Semaphore(max_connections)
-        self._stream_transport = transport or AsyncStreams(endpoint)
         self._stream_turns = asyncio.Semaphore(max_connections)
 
     async def infer(
@@ -76,8 +78,8 @@ class AsyncClient:
         deadline = Deadline(timeout_micros)
         await _take_turn(self._stream_turns, deadline)
         try:
-            response = await self._run(self._calls.open_stream(model, inputs, parameters, outputs, deadline))
-            async with contextlib.aclosing(aiter(Chunks(response))) as chunks:
+            reply = await self._run(self._calls.open_stream(model, inputs, parameters, outputs, deadline))
+            async with contextlib.aclosing(aiter(Chunks(model, reply))) as chunks:
                 async for chunk in chunks:
                     yield chunk
         finally:
@@ -122,15 +124,15 @@ class AsyncClient:
         return await self._run(self._calls.server_metadata(Deadline.for_metadata(timeout_micros)))
 
     async def is_live(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
-        return await self._run(self._calls.probe("/v2/health/live", Deadline(timeout_micros)))
+        return await self._run(health.is_live(self._endpoint, Deadline(timeout_micros)))
 
     async def is_ready(self, model: str | None = None, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
-        return await self._run(self._calls.probe(ready_path(model), Deadline(timeout_micros)))
+        return await self._run(health.is_ready(self._endpoint, model, Deadline(timeout_micros)))
 
     async def wait_until_ready(
         self, model: str | None = None, *, timeout_micros: int = READY_TIMEOUT_MICROS
     ) -> None:
-        await self._run(self._calls.wait_until_ready(model, Deadline(timeout_micros)))
+        await self._run(health.wait_until_ready(self._endpoint, model, Deadline(timeout_micros)))
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -149,38 +151,31 @@ class AsyncClient:
             self._turns.release()
 
     async def _run(self, call: Call[T]) -> T:
+        """Takes each step that the call asks for, and returns its result."""
         try:
             step = next(call)
             while True:
+                if not isinstance(step, Request):
+                    await asyncio.sleep(step)
+                    step = next(call)
+                    continue
                 try:
-                    outcome = await self._perform(step)
+                    reply = await self._transport.exchange(step)
                 except httpx.RequestError as error:
                     step = call.throw(error)
                 else:
-                    step = call.send(outcome)
+                    step = call.send(reply)
         except StopIteration as finished:
             result: T = finished.value
             return result
 
-    async def _perform(self, step: httpx.Request | float) -> httpx.Response | None:
-        if not isinstance(step, httpx.Request):
-            await asyncio.sleep(step)
-            return None
-        is_streamed = step.extensions.get(STREAMED)
-        transport = self._stream_transport if is_streamed else self._transport
-        try:
-            async with asyncio.timeout(step.extensions["timeout"]["read"]):
-                response = await transport.handle_async_request(step)
-                if not (is_streamed and response.status_code == httpx.codes.OK):
-                    await response.aread()
-        except TimeoutError:
-            raise httpx.ReadTimeout("No reply came in time") from None
-        return response
-
 
 async def _take_turn(turns: asyncio.Semaphore, deadline: Deadline) -> None:
+    if not turns.locked():  # the usual case, which needs no timer
+        await turns.acquire()
+        return
     try:
-        async with asyncio.timeout(deadline.remaining_s() if turns.locked() else None):
+        async with asyncio.timeout(deadline.remaining_s()):
             await turns.acquire()
     except TimeoutError:
         raise deadline.exceeded() from None

@@ -7,16 +7,19 @@ from typing import Any, Self
 
 import httpx
 
-from unbatch_client.calls import Call, Calls, T, ready_path
+from unbatch_client.calls import health
+from unbatch_client.calls.model_calls import ModelCalls
+from unbatch_client.calls.sending import Call, T
 from unbatch_client.chunks import Chunks
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
-from unbatch_client.endpoint import DEFAULT_URL, STREAMED, Endpoint
 from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
 from unbatch_client.result import Result
+from unbatch_client.transport.adapters import BlockingAdapter
 from unbatch_client.transport.blocking import BlockingTransport
-from unbatch_client.transport.streaming import BlockingStreams
+from unbatch_client.transport.endpoint import DEFAULT_URL, Endpoint
+from unbatch_client.transport.messages import Request
 from unbatch_client.wire.codec import Parameter
 
 
@@ -40,10 +43,9 @@ class Client:
         binary: bool = True,
         transport: httpx.BaseTransport | None = None,
     ) -> None:
-        endpoint = Endpoint(url, api_key, tls)
-        self._calls = Calls(endpoint, retries, binary)
-        self._transport = transport or BlockingTransport(endpoint)
-        self._stream_transport = transport or BlockingStreams(endpoint)
+        self._endpoint = Endpoint(url, api_key, tls)
+        self._calls = ModelCalls(self._endpoint, retries, binary)
+        self._transport = BlockingAdapter(transport) if transport else BlockingTransport(self._endpoint)
 
     def infer(
         self,
@@ -74,7 +76,7 @@ class Client:
         `timeout_micros` covers the wait for the first chunk, and there is no retry after that.
         """
         call = self._calls.open_stream(model, inputs, parameters, outputs, Deadline(timeout_micros))
-        yield from Chunks(self._run(call))
+        yield from Chunks(model, self._run(call))
 
     def map(
         self,
@@ -119,17 +121,17 @@ class Client:
         return self._run(self._calls.server_metadata(Deadline.for_metadata(timeout_micros)))
 
     def is_live(self, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
-        return self._run(self._calls.probe("/v2/health/live", Deadline(timeout_micros)))
+        return self._run(health.is_live(self._endpoint, Deadline(timeout_micros)))
 
     def is_ready(self, model: str | None = None, *, timeout_micros: int = PROBE_TIMEOUT_MICROS) -> bool:
         """Whether `model`, or else the whole server, takes requests now."""
-        return self._run(self._calls.probe(ready_path(model), Deadline(timeout_micros)))
+        return self._run(health.is_ready(self._endpoint, model, Deadline(timeout_micros)))
 
     def wait_until_ready(
         self, model: str | None = None, *, timeout_micros: int = READY_TIMEOUT_MICROS
     ) -> None:
         """Waits even for a server that isn't listening yet. Raises DeadlineExceeded with the reason."""
-        self._run(self._calls.wait_until_ready(model, Deadline(timeout_micros)))
+        self._run(health.wait_until_ready(self._endpoint, model, Deadline(timeout_micros)))
 
     def close(self) -> None:
         self._transport.close()
@@ -141,25 +143,20 @@ class Client:
         self.close()
 
     def _run(self, call: Call[T]) -> T:
+        """Takes each step that the call asks for, and returns its result."""
         try:
             step = next(call)
             while True:
+                if not isinstance(step, Request):
+                    time.sleep(step)
+                    step = next(call)
+                    continue
                 try:
-                    outcome = self._perform(step)
+                    reply = self._transport.exchange(step)
                 except httpx.RequestError as error:
                     step = call.throw(error)
                 else:
-                    step = call.send(outcome)
+                    step = call.send(reply)
         except StopIteration as finished:
             result: T = finished.value
             return result
-
-    def _perform(self, step: httpx.Request | float) -> httpx.Response | None:
-        if not isinstance(step, httpx.Request):
-            time.sleep(step)
-            return None
-        is_streamed = step.extensions.get(STREAMED)
-        response = (self._stream_transport if is_streamed else self._transport).handle_request(step)
-        if not (is_streamed and response.status_code == httpx.codes.OK):
-            response.read()
-        return response

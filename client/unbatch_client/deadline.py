@@ -7,11 +7,12 @@ from typing import Self
 from unbatch_client.errors import DeadlineExceeded
 
 # A call that states no deadline gets the server's. This only ends the wait for a server that is gone.
-LONGEST_UNSTATED_WAIT_S = 600
+LONGEST_WAIT_S = 600
 PROBE_TIMEOUT_MICROS = 10_000_000
 # A map that is under way has found its server and has work to lose, so it waits out a restart.
 MAP_OUTAGE_S = 60
 READY_TIMEOUT_MICROS = 60_000_000
+CONNECT_TIMEOUT_S = 10
 
 
 class Deadline:
@@ -19,21 +20,21 @@ class Deadline:
         self,
         timeout_micros: float | None,
         *,
-        unstated_s: float = LONGEST_UNSTATED_WAIT_S,
+        default_s: float = LONGEST_WAIT_S,
         outage_s: float = 0,
     ) -> None:
-        """With no `timeout_micros`, a call has `unstated_s`, and waits `outage_s` for an absent server."""
+        """Without `timeout_micros`, the call may take `default_s`, and waits out an outage of `outage_s`."""
         if timeout_micros is not None and not 0 < timeout_micros < math.inf:
             raise ValueError(f"timeout_micros is {timeout_micros}. Give a positive number, or None.")
         self.is_stated = timeout_micros is not None
-        self._allowed_s = unstated_s if timeout_micros is None else timeout_micros / 1e6
+        self._allowed_s = default_s if timeout_micros is None else timeout_micros / 1e6
         now = time.monotonic()
-        self._at = now + self._allowed_s
-        self._waits_until = self._at if self.is_stated else now + outage_s
+        self.at = now + self._allowed_s  # on the monotonic clock
+        self._waits_until = self.at if self.is_stated else now + outage_s
 
     @classmethod
     def for_metadata(cls, timeout_micros: float | None) -> Self:
-        return cls(timeout_micros, unstated_s=PROBE_TIMEOUT_MICROS / 1e6)
+        return cls(timeout_micros, default_s=PROBE_TIMEOUT_MICROS / 1e6)
 
     @classmethod
     def within_map(cls, timeout_micros: float | None) -> Self:
@@ -44,7 +45,12 @@ class Deadline:
         return time.monotonic() < self._waits_until
 
     def remaining_s(self) -> float:
-        return self._at - time.monotonic()
+        return self.at - time.monotonic()
 
     def exceeded(self) -> DeadlineExceeded:
         return DeadlineExceeded(f"No answer came within {self._allowed_s * 1000:g} ms.")
+
+
+def connect_timeout_s(give_up_at: float) -> float:
+    """How long to wait for a connection. It is never zero, which to a socket means not to block."""
+    return min(max(give_up_at - time.monotonic(), 1e-6), CONNECT_TIMEOUT_S)

@@ -2,11 +2,11 @@
 
 import json
 import re
-
-import httpx
+from typing import Any
 
 from unbatch_client import errors
 from unbatch_client.result import Result
+from unbatch_client.transport.messages import Reply
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
 from unbatch_client.wire.datatypes import Array
 
@@ -22,6 +22,7 @@ ERRORS_BY_STATUS = {
         errors.DeadlineExceeded,
     )
 }
+JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 
 _SERVER_TIMING = re.compile(rb"queue;dur=([\d.]+), compute;dur=([\d.]+), batch;desc=(\d+)")
 _DECODER = Decoder()
@@ -34,7 +35,7 @@ def read_server_timing(header: bytes) -> tuple[float, float, int] | None:
     return (float(found[1]), float(found[2]), int(found[3])) if found else None
 
 
-def read_outputs(body: bytes, json_length: int | str | bytes | None) -> dict[str, Array]:
+def read_outputs(body: bytes, json_length: int | bytes | None) -> dict[str, Array]:
     try:
         outputs = _DECODER.response(body, None if json_length is None else int(json_length))
     except (errors.InvalidArgument, ValueError) as error:
@@ -43,30 +44,31 @@ def read_outputs(body: bytes, json_length: int | str | bytes | None) -> dict[str
     return {name: array.copy() for name, array in outputs.items()}
 
 
-def read_result(response: httpx.Response) -> Result:
-    headers = dict(response.headers.items())
-    return result_of(response.content, headers.get(JSON_LENGTH_HEADER.lower()), headers)
+def read_details(headers: dict[bytes, bytes]) -> dict[str, Any]:
+    """The attributes of a Result that a reply's headers give."""
+    details: dict[str, Any] = {}
+    if timing := read_server_timing(headers.get(b"server-timing", b"")):
+        details["queue_ms"], details["compute_ms"], details["batch_size"] = timing
+    if request_id := headers.get(b"x-request-id"):
+        details["request_id"] = request_id.decode(errors="replace")
+    if version := headers.get(b"model-version"):
+        details["model_version"] = version.decode(errors="replace")
+    return details
 
 
-def result_of(body: bytes, json_length: int | str | None, headers: dict[str, str]) -> Result:
-    result = Result()
-    for name, array in read_outputs(body, json_length).items():
-        result[name] = array  # one by one, so that JSON is parsed
-    if timing := read_server_timing(headers.get("server-timing", "").encode()):
-        result.queue_ms, result.compute_ms, result.batch_size = timing
-    result.request_id = headers.get("x-request-id")
-    result.model_version = headers.get("model-version")
-    return result
+def read_result(reply: Reply) -> Result:
+    return Result.of(read_outputs(reply.body, reply.headers.get(JSON_LENGTH)), read_details(reply.headers))
 
 
-def read_error(status: int, body: bytes, location: str | None = None) -> errors.UnbatchError:
+def read_error(status: int, body: bytes, location: bytes = b"") -> errors.UnbatchError:
     try:
         message = str(json.loads(body)["error"])
     except (ValueError, KeyError, TypeError):  # a proxy's page, most likely
         message = f"The server answered {status}: {errors.brief(body.decode(errors='replace'))}"
     if location and 300 <= status < 400:
+        target = location.decode(errors="replace")[:_MAX_URL_CHARS]
         message = (
-            f"The server answered {status}, a redirect to {location[:_MAX_URL_CHARS]!r}. "
+            f"The server answered {status}, a redirect to {target!r}. "
             "Redirects are not followed, since they could take the API key elsewhere. Use that server's URL."
         )
     error = ERRORS_BY_STATUS.get(status, errors.UnbatchError)(message)

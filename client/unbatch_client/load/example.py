@@ -1,17 +1,18 @@
 """The example that an Unbatch server holds for a model."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import httpx
 
-from unbatch_client.endpoint import Endpoint, model_path
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.files.json_lines import name_values, read_values
 from unbatch_client.load.errors import LoadError
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.transport.blocking import BlockingTransport
+from unbatch_client.transport.endpoint import Endpoint, model_path
 from unbatch_client.wire.codec import Parameter
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_text import MAX_JSON_DEPTH, parse_object
@@ -36,9 +37,12 @@ class ExampleRows:
 
 def _fetch(endpoint: Endpoint, name: str, timeout_s: float) -> dict[str, Any]:
     request = endpoint.get(f"{model_path(name).replace('/v2/', '/v1/', 1)}/example")
-    request.extensions["timeout"] = httpx.Timeout(timeout_s).as_dict()
-    with BlockingTransport(endpoint) as transport, contextlib.suppress(httpx.RequestError, InvalidArgument):
-        body = parse_object(transport.handle_request(request).read(), MAX_JSON_DEPTH)
+    request.give_up_at = time.monotonic() + timeout_s
+    with (
+        contextlib.closing(BlockingTransport(endpoint)) as transport,
+        contextlib.suppress(httpx.RequestError, InvalidArgument),
+    ):
+        body = parse_object(transport.exchange(request).body, MAX_JSON_DEPTH)
         if isinstance(body.get("instances"), list):
             return body
     raise LoadError(f"The server gave no example for {name!r}. Give --inputs.")

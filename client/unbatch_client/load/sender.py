@@ -13,14 +13,14 @@ from time import perf_counter
 
 import httpx
 
+from unbatch_client.deadline import CONNECT_TIMEOUT_S
 from unbatch_client.load.recorder import Recorder
 from unbatch_client.load.streams import StreamWatch
 from unbatch_client.load.workload import Workload
-from unbatch_client.transport.asynchronous import AsyncConnection, Outcome
+from unbatch_client.transport.async_connection import AsyncConnection, Outcome
 from unbatch_client.transport.messages import Reply
 
 MAX_WAITING = 100_000
-CONNECT_TIMEOUT_S = 10
 # Without it, looping callers would spin on a server that is down.
 FAILED_CONNECT_PAUSE_S = 0.05
 
@@ -93,11 +93,13 @@ class Sender:
         sample, request = next(self._samples)
         self._busy[connection] = planned_at
         watch = self._watch(connection, planned_at) if self._is_streamed else None
-        connection.send(request, functools.partial(self._finish, connection, sample, watch))
+        connection.send([request], functools.partial(self._finish, connection, sample, watch))
 
     def _watch(self, connection: AsyncConnection, planned_at: float) -> StreamWatch:
         watch = StreamWatch(self._recorder.chunks)
-        connection.stream_to(lambda data: watch.feed(data, (connection.last_heard_at - planned_at) * 1000))
+        connection.reader.stream_to(
+            lambda data: watch.feed(data, (connection.last_heard_at - planned_at) * 1000)
+        )
         return watch
 
     def _finish(

@@ -3,7 +3,7 @@
 import httpx
 
 from unbatch_client.load.distribution import Distribution
-from unbatch_client.transport.asynchronous import Outcome
+from unbatch_client.transport.async_connection import Outcome
 from unbatch_client.transport.messages import Reply
 from unbatch_client.wire import frames
 

@@ -6,9 +6,8 @@ from typing import TypeAlias
 import numpy as np
 
 from unbatch_client.errors import UnbatchError, brief
-from unbatch_client.replies import read_outputs
+from unbatch_client.replies import JSON_LENGTH, read_outputs
 from unbatch_client.transport.messages import Reply
-from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 from unbatch_client.wire.datatypes import Array, datatype_of
 from unbatch_client.wire.json_rows import JsonText, holds_json
 
@@ -17,7 +16,6 @@ Outputs: TypeAlias = Mapping[str, Array]
 # Batching changes the order of a sum, and so its last digits.
 TOLERANCE = 1e-4
 HALF_PRECISION_TOLERANCE = 2e-2
-_JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 
 
 class Verifier:
@@ -63,7 +61,7 @@ class Verifier:
 
     def _fault(self, sample: int, reply: Reply) -> str | None:
         try:
-            return self.difference(sample, read_outputs(reply.body, reply.headers.get(_JSON_LENGTH)))
+            return self.difference(sample, read_outputs(reply.body, reply.headers.get(JSON_LENGTH)))
         except UnbatchError as error:
             return str(error).rstrip(".")
 

@@ -10,7 +10,6 @@ from tqdm import tqdm
 
 from unbatch_client.client import Client
 from unbatch_client.commands import takes_binary, trusting
-from unbatch_client.endpoint import Endpoint
 from unbatch_client.errors import InvalidArgument, ModelError, UnbatchError
 from unbatch_client.files.reader import InputFile
 from unbatch_client.load.arguments import Options
@@ -21,7 +20,7 @@ from unbatch_client.load.verify import Outputs, Verifier
 from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import Pack, RowStacker
 from unbatch_client.retries import BRIEF_RETRIES
-from unbatch_client.transport.messages import write_request
+from unbatch_client.transport.endpoint import Endpoint
 from unbatch_client.wire.codec import Parameter, encode_request
 from unbatch_client.wire.json_rows import json_rows
 
@@ -80,7 +79,10 @@ def _prepare(options: Options) -> Workload:
     bodies = (encode_request(pack.inputs, parameters, binary=binary) for pack in packs)
     # A stream is one row, and only whole answers are compared.
     is_streamed = model.streams and options.rows == 1 and not options.verify
-    requests = [write_request(endpoint.infer(options.model, *body, streamed=is_streamed)) for body in bodies]
+    requests = [
+        bytes(endpoint.infer(options.model, [body], json_length, is_streamed=is_streamed))
+        for body, json_length in bodies
+    ]
     row_counts = [pack.row_count for pack in packs]
     return Workload(endpoint, requests, row_counts, encoding, description, verifier, is_streamed)
 

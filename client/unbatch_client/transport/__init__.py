@@ -1,8 +1,8 @@
-"""httpx transports that stay quick with many calls in flight.
+"""Transports carry a request to the server and bring back its reply.
 
-The stock pool rescans every connection for every request, so it slows down as callers are added,
-and its timeouts bound each read instead of the call. These keep idle connections on a stack, parse
-with llhttp, and take the request's read timeout as the limit for the whole exchange.
+The clients have their own, because httpx's pool rescans every connection for every request, and its
+timeouts bound each read instead of the call. These keep idle connections on a stack, parse with
+llhttp, and give up at the request's deadline. A user's httpx transport goes behind an adapter.
 
-They raise httpx.NetworkError only when no byte of a reply has arrived.
+All of them raise httpx's errors. Ours raise httpx.NetworkError only if no byte of a reply has arrived.
 """

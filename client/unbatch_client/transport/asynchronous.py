@@ -1,111 +1,140 @@
-"""The transport under AsyncClient, and the connection that it shares with the load tester."""
+"""The transport under AsyncClient."""
 
 import asyncio
-from collections.abc import Callable
-from time import perf_counter
-from typing import Self, TypeAlias, cast
+import math
+import time
+from collections.abc import AsyncGenerator
 
 import httpx
 
-from unbatch_client.endpoint import Endpoint
+from unbatch_client.deadline import LONGEST_WAIT_S, connect_timeout_s
+from unbatch_client.transport.async_connection import AsyncConnection, Outcome
+from unbatch_client.transport.endpoint import Endpoint
 from unbatch_client.transport.idle import IdleConnections
-from unbatch_client.transport.messages import Reply, ReplyReader, write_request
-
-Outcome: TypeAlias = Reply | httpx.TransportError
+from unbatch_client.transport.messages import Reply, Request
 
 
-class AsyncConnection(asyncio.Protocol):
-    """Carries one request at a time."""
+class AwaitedConnection(AsyncConnection):
+    """A connection on which one task waits, until a deadline.
 
-    _transport: asyncio.Transport
+    Setting and cancelling a timer would be a large part of a small call's cost. So the timer is left
+    running between calls, and is set again only if it goes off too early or would go off too late.
+    """
 
     def __init__(self) -> None:
-        self.last_heard_at = 0.0  # taken before parsing, so that a latency leaves that out
-        self._reader = ReplyReader()
-        self._on_outcome: Callable[[Outcome], None] | None = None
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
+        self._outcome: Outcome | None = None
+        self._waiter: asyncio.Future[None] = self._loop.create_future()
+        self._is_paused = False
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = self._give_up_at = math.inf
 
-    @classmethod
-    async def open(cls, endpoint: Endpoint, timeout_s: float) -> Self:
-        loop = asyncio.get_running_loop()
-        try:
-            async with asyncio.timeout(timeout_s):
-                _, connection = await (
-                    loop.create_unix_connection(cls, endpoint.unix_socket)
-                    if endpoint.unix_socket
-                    else loop.create_connection(cls, endpoint.host, endpoint.port, ssl=endpoint.tls)
-                )
-        except OSError as error:
-            raise httpx.ConnectError(str(error) or type(error).__name__) from error
-        return connection
+    def start(self, request: Request) -> None:
+        if not self.is_reusable():
+            raise httpx.ConnectError("The server closed the connection at once")
+        self.send(request.writes(), self._keep_outcome)
 
-    def send(self, request: bytes, on_outcome: Callable[[Outcome], None]) -> None:
-        """Calls `on_outcome` once, later, unless the connection is closed from this end first."""
-        self._on_outcome = on_outcome
-        self._transport.write(request)
+    def wait(self, give_up_at: float) -> asyncio.Future[None]:
+        """Resolves when more of the reply has arrived, or the connection has ended."""
+        self._give_up_at, self._waiter = give_up_at, self._loop.create_future()
+        if give_up_at < self._timer_at:
+            self._set_timer()
+        if self._is_paused:
+            self._is_paused = False
+            self._transport.resume_reading()
+        return self._waiter
 
-    def stream_to(self, on_piece: Callable[[bytes], None]) -> None:
-        """From now on, the body of a 200 goes there as it comes, and not into the reply."""
-        self._reader.on_piece = on_piece
-
-    async def exchange(self, request: bytes) -> Reply:
-        arrived: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self.send(request, lambda outcome: None if arrived.cancelled() else arrived.set_result(outcome))
-        try:
-            outcome = await arrived
-        except asyncio.CancelledError:
-            self.close()  # which also tells the server to drop the request
-            raise
-        if isinstance(outcome, Reply):
-            return outcome
-        raise outcome
-
-    def is_reusable(self) -> bool:
-        return not self._transport.is_closing()
-
-    def close(self) -> None:
-        self._on_outcome = None
-        self._transport.abort()
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        # Below this mark, uvloop holds a write back until it has served every other connection.
-        self._transport.set_write_buffer_limits(high=0)
+    def reply(self) -> Reply | None:
+        """The reply, if it is complete. Raises the error of an exchange that failed."""
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        reply, self._outcome = self._outcome, None
+        return reply
 
     def data_received(self, data: bytes) -> None:
-        self.last_heard_at = perf_counter()
-        try:
-            if reply := self._reader.feed(data):
-                self._finish(reply, keep_open=reply.keep_alive)
-        except httpx.TransportError as error:
-            self._finish(error, keep_open=False)
+        is_awaited = self._wake()
+        super().data_received(data)
+        if not is_awaited and self._on_outcome:  # so that a slow reader holds its stream back
+            self._is_paused = True
+            self._transport.pause_reading()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        try:
-            self._finish(self._reader.feed_end(), keep_open=False)
-        except httpx.TransportError as error:
-            self._finish(error, keep_open=False)
+        super().connection_lost(exc)
+        self._wake()
+        if self._timer:
+            self._timer.cancel()
 
-    def _finish(self, outcome: Outcome, keep_open: bool) -> None:
-        on_outcome, self._on_outcome = self._on_outcome, None
-        if not (keep_open and on_outcome) and self.is_reusable():
-            self.close()
-        if on_outcome:
-            on_outcome(outcome)
+    def _keep_outcome(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
+    def _wake(self) -> bool:
+        """Returns whether a task was waiting."""
+        if is_awaited := not self._waiter.done():
+            self._waiter.set_result(None)
+        return is_awaited
+
+    def _set_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer_at = self._give_up_at
+        self._timer = self._loop.call_later(self._give_up_at - time.monotonic(), self._check_deadline)
+
+    def _check_deadline(self) -> None:
+        self._timer_at = math.inf
+        if self._waiter.done():
+            return
+        if time.monotonic() < self._give_up_at:
+            self._set_timer()
+        else:
+            self._waiter.set_exception(httpx.ReadTimeout("No reply came in time"))
 
 
-class AsyncTransport(httpx.AsyncBaseTransport):
-    """Its caller bounds an exchange by cancelling it."""
-
+class AsyncTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._idle = IdleConnections[AsyncConnection]()
+        self._idle = IdleConnections[AwaitedConnection]()
 
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        connect_timeout_s = request.extensions["timeout"]["connect"]
-        connection = self._idle.take() or await AsyncConnection.open(self._endpoint, connect_timeout_s)
-        reply = await connection.exchange(write_request(request))
+    async def exchange(self, request: Request) -> Reply:
+        """Returns the whole reply, or the head of a stream."""
+        connection = self._idle.take() or await AwaitedConnection.open(
+            self._endpoint, connect_timeout_s(request.give_up_at)
+        )
+        pieces: list[bytes] = []
+        if request.is_streamed:
+            connection.reader.stream_to(pieces.append)
+        try:
+            connection.start(request)
+            while True:
+                await connection.wait(request.give_up_at)
+                if request.is_streamed and (head := connection.reader.streamed_head):
+                    head.pieces = self._stream(connection, pieces)
+                    return head
+                if reply := connection.reply():
+                    break
+        except BaseException:
+            connection.close()  # which also tells the server to drop the request
+            raise
         self._idle.put(connection, reply)
-        return reply.to_httpx()
+        return reply
 
     async def aclose(self) -> None:
         self._idle.close()
+
+    async def _stream(
+        self, connection: AwaitedConnection, pieces: list[bytes]
+    ) -> AsyncGenerator[bytes, None]:
+        try:
+            while True:
+                if pieces:
+                    data = b"".join(pieces)
+                    pieces.clear()  # more may come while the reader is away
+                    yield data
+                elif end := connection.reply():
+                    break
+                else:
+                    await connection.wait(time.monotonic() + LONGEST_WAIT_S)
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.put(connection, end)

@@ -248,13 +248,26 @@ def encode_request(
     *,
     binary: bool = True,
 ) -> tuple[bytes, int | None]:
-    """A request's body and its JSON's length. The reply is asked for in the same form."""
-    chunks: list[Buffer] = []
+    """A request's body, and the length of its JSON if binary tensors follow that."""
+    parts, json_length = encode_request_parts(inputs, parameters, outputs, binary)
+    return b"".join(parts), json_length
+
+
+def encode_request_parts(
+    inputs: Mapping[str, Array],
+    parameters: Mapping[str, Parameter] | None,
+    outputs: Sequence[str] | None,
+    binary: bool,
+) -> tuple[list[Buffer], int | None]:
+    """Like `encode_request`, but large arrays are not copied. The reply is asked for in the same form."""
+    raw_tensors: list[Buffer] = []
     tensors = []
     for name, array in inputs.items():
         try:
             datatype = datatype_of(array)
-            tensors.append(write_tensor(name, convert(array, datatype), datatype, chunks if binary else None))
+            tensors.append(
+                write_tensor(name, convert(array, datatype), datatype, raw_tensors if binary else None)
+            )
         except ValueError as error:
             raise InvalidArgument(f"Input {brief(name)} {error}.") from None
     message: dict[str, Any] = {"inputs": tensors}
@@ -263,4 +276,4 @@ def encode_request(
     if outputs:
         message["outputs"] = [{"name": name, "parameters": {"binary_data": binary}} for name in outputs]
     text = msgspec.json.encode(message)
-    return (b"".join([text, *chunks]), len(text)) if chunks else (text, None)
+    return [text, *raw_tensors], len(text) if raw_tensors else None

@@ -1,7 +1,7 @@
 """The Open Inference Protocol's datatypes, and the NumPy types that hold them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -65,8 +65,13 @@ WIRE_DATATYPES = {datatype.wire_name: datatype for datatype in DATATYPES.values(
 
 def datatype_of(array: Array) -> Datatype:
     """The datatype that holds `array` unchanged. Raises ValueError if there is none."""
-    if array.dtype.kind in "OSUT":
+    return _datatype_for(array.dtype)
+
+
+@lru_cache  # NumPy works out a type's name in Python, each time that it is asked
+def _datatype_for(dtype: np.dtype[Any]) -> Datatype:
+    if dtype.kind in "OSUT":
         return DATATYPES["bytes"]
-    if array.dtype.name not in DATATYPES:
-        raise ValueError(f"has type {array.dtype}, which the protocol can't carry")
-    return DATATYPES[array.dtype.name]
+    if dtype.name not in DATATYPES:
+        raise ValueError(f"has type {dtype}, which the protocol can't carry")
+    return DATATYPES[dtype.name]

@@ -1,4 +1,4 @@
-"""Where a server is, and what it takes to be let in."""
+"""A server's address, TLS settings and API key, and the HTTP requests that are made from them."""
 
 import functools
 import os
@@ -9,13 +9,17 @@ import httpx
 
 from unbatch_client import __version__
 from unbatch_client.errors import brief
+from unbatch_client.transport.messages import Request
 from unbatch_client.wire import frames
 from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
-from unbatch_client.wire.codec import JSON_LENGTH_HEADER
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Buffer
 
-STREAMED = "unbatch_streamed"  # marks a request whose reply is read piece by piece
 DEFAULT_URL = "http://127.0.0.1:8000"
 USER_AGENT = f"unbatch-client/{__version__}"
+
+_STREAM_PATH = f"/infer?{frames.QUERY}"
+_JSON_HEADERS = b"Content-Type: application/json\r\n"
+_BINARY_HEADERS = f"Content-Type: application/octet-stream\r\n{JSON_LENGTH_HEADER}: %d\r\n".encode()
 
 
 class Endpoint:
@@ -23,12 +27,10 @@ class Endpoint:
         self.unix_socket, http_url = _split_unix_socket(url)
         self._base = _parse_url(http_url)
         self._shown = url if self.unix_socket else str(self._base).rstrip("/")
-        self._headers = {
-            "Host": self._base.netloc.decode(),
-            "User-Agent": USER_AGENT,
-            **_authorization(api_key),
-        }
-        self._url_of = functools.lru_cache(self._resolve)  # parsing a URL takes as long as a small call
+        headers = {"Host": self._base.netloc.decode(), "User-Agent": USER_AGENT, **_authorization(api_key)}
+        self._common_headers = "".join(f"{name}: {value}\r\n" for name, value in headers.items()).encode()
+        # Parsing a URL takes longer than a small call.
+        self._route = functools.lru_cache(self._make_route)
         is_https = self._base.scheme == "https"
         if tls and not is_https:
             raise ValueError(f"TLS settings were given, but {self} is not encrypted. Use an https:// URL.")
@@ -39,36 +41,35 @@ class Endpoint:
     def __str__(self) -> str:
         return self._shown
 
-    def get(self, path: str) -> httpx.Request:
-        return httpx.Request("GET", self._url_of(path), headers=self._headers)
+    def get(self, path: str) -> Request:
+        url, head = self._route(b"GET", path)
+        return Request("GET", url, head + b"\r\n", [])
 
     def infer(
         self,
         model: str,
-        body: bytes,
+        body: list[Buffer],
         json_length: int | None,
         assumed_types: str | None = None,
         *,
-        streamed: bool = False,
-    ) -> httpx.Request:
-        headers = {**self._headers, "Content-Length": str(len(body)), "Content-Type": "application/json"}
-        if json_length is not None:
-            headers |= {"Content-Type": "application/octet-stream", JSON_LENGTH_HEADER: str(json_length)}
+        is_streamed: bool = False,
+    ) -> Request:
+        url, head = self._route(b"POST", model_path(model) + (_STREAM_PATH if is_streamed else "/infer"))
+        head += _JSON_HEADERS if json_length is None else _BINARY_HEADERS % json_length
         if assumed_types:
-            headers[ASSUMED_TYPES_HEADER] = assumed_types
-        url = self._url_of(f"{model_path(model)}/infer" + (f"?{frames.QUERY}" if streamed else ""))
-        # With `content=`, httpx would spend as long again on working out these same headers.
-        request = httpx.Request("POST", url, headers=headers, stream=httpx.ByteStream(body))
-        request.read()
-        request.extensions[STREAMED] = streamed
-        return request
+            head += f"{ASSUMED_TYPES_HEADER}: {assumed_types}\r\n".encode()
+        head += b"Content-Length: %d\r\n\r\n" % sum(map(len, body))
+        return Request("POST", url, head, body, is_streamed)
 
-    def _resolve(self, path: str) -> httpx.URL:
-        return httpx.URL(str(self._base).rstrip("/") + path)
+    def _make_route(self, method: bytes, path: str) -> tuple[httpx.URL, bytes]:
+        """The URL, and the part of a request's head that is the same in every call."""
+        url = httpx.URL(str(self._base).rstrip("/") + path)
+        return url, b"%b %b HTTP/1.1\r\n%b" % (method, url.raw_path, self._common_headers)
 
 
+@functools.lru_cache
 def model_path(model: str) -> str:
-    """Slashes are kept, for names such as `team/model` and for `NAME/versions/2`."""
+    """The path of a model's routes. It keeps slashes, as in `team/model` and `NAME/versions/2`."""
     if {"", ".", ".."} & set(model.split("/")):
         raise ValueError(f"{brief(model)} is not a model's name.")
     return f"/v2/models/{quote(model)}"
