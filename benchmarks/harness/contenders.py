@@ -92,6 +92,12 @@ class Unbatch(Contender):
         flags = [f"--host={HOST}", f"--port={setup.port}", f"--backend={setup.backend}", *self._arguments]
         if setup.max_batch_size != Setup.max_batch_size:
             flags.append(f"--max-batch-size={setup.max_batch_size}")
+        if setup.tls_pem:
+            flags += [f"--tls-cert={setup.tls_pem}", f"--tls-key={setup.tls_pem}"]
+        if setup.api_key:
+            flags.append(f"--api-key={setup.api_key}")
+        if setup.access_log:
+            flags.append("--access-log")
         return nullcontext([*self.program(), "serve", str(MODEL_FILE), *flags])
 
     def post(self, wire: str, x: Any) -> Post:

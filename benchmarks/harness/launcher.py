@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.harness.contenders import Contender
 from benchmarks.harness.process import ServerProcess, free_port
-from benchmarks.harness.wire import read_numbers
+from benchmarks.harness.wire import Post, read_numbers
 from benchmarks.servers.setup import Setup
 from benchmarks.servers.workloads import WORKLOADS, named_inputs, random_rows
 
@@ -19,10 +19,10 @@ _CHECKED_ROWS = 8
 
 
 @contextmanager
-def launch(contender: Contender, setup: Setup) -> Iterator[ServerProcess]:
+def launch(contender: Contender, setup: Setup, first_request: Post | None = None) -> Iterator[ServerProcess]:
     """For example, `with launch(Unbatch(), Setup("tiny")) as server`. The model is named "model"."""
     setup = replace(setup, port=free_port())
-    first_request = contender.post(setup.wire, random_rows(setup.workload, 1))
+    first_request = first_request or contender.post(setup.wire, random_rows(setup.workload, 1))
     with (
         contender.command(setup) as command,
         ServerProcess(command, contender.environment(setup), setup.port, first_request) as server,

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from benchmarks.harness.contenders import Contender
 from benchmarks.harness.launcher import check_answers, launch
+from benchmarks.harness.process import ServerProcess
 from benchmarks.harness.report import Figures, Report, progress
 from benchmarks.harness.wire import Refused
 from benchmarks.harness.wrk import NoAnswers, RequestPool, run_wrk, warm_up
@@ -50,23 +51,25 @@ def in_rounds(
 
 @contextmanager
 def standing_by(contender: Contender, setup: Setup, pool: RequestPool, connections: int) -> Iterator[Turn]:
-    """Starts, checks and warms up a server.
-
-    It is suspended between its turns. Turns that are short and close together meet the same machine.
-    """
+    """Starts, checks and warms up a server."""
     with launch(contender, setup) as server:
         check_answers(contender, setup, server)
-        warm_up(server.port, pool, connections)
-        server.suspend()
+        yield warmed_up(server, pool, connections)
 
-        def take_turn(seconds: float) -> Figures:
-            with server.resumed():
-                pool.sample.send(server.port)
-                speed = run_wrk(server.port, pool, connections, seconds)
-                pool.sample.send(server.port)  # answered once it is through with what wrk abandoned
-                return {**speed, "pss_mb": server.pss_mb()}
 
-        yield take_turn
+def warmed_up(server: ServerProcess, pool: RequestPool, connections: int) -> Turn:
+    """A server is suspended between its turns. Short turns close together meet the same machine."""
+    warm_up(server.port, pool, connections)
+    server.suspend()
+
+    def take_turn(seconds: float) -> Figures:
+        with server.resumed():
+            pool.sample.send(server.port)
+            speed = run_wrk(server.port, pool, connections, seconds)
+            pool.sample.send(server.port)  # answered once it is through with what wrk abandoned
+            return {**speed, "pss_mb": server.pss_mb()}
+
+    return take_turn
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import random
+import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,7 @@ class Post:
     path: str
     body: bytes
     headers: Mapping[str, str] = field(default_factory=lambda: {"Content-Type": "application/json"})
+    tls_pem: str = ""  # the path of the server's certificate, if it has one
 
     def __bytes__(self) -> bytes:
         headers = {"Host": HOST, "Content-Length": len(self.body), **self.headers}
@@ -39,13 +41,19 @@ class Post:
 
     def send(self, port: int) -> bytes:
         """The reply's body, less any JSON that precedes binary tensors."""
-        with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=60)) as connection:
+        with contextlib.closing(self._connection(port)) as connection:
             connection.request("POST", self.path, self.body, dict(self.headers))
             reply = connection.getresponse()
             body = reply.read()
         if reply.status != 200:
             raise Refused(f"{reply.status} {body[:300]!r}")
         return body[int(reply.getheader(JSON_LENGTH_HEADER, 0)) :]
+
+    def _connection(self, port: int) -> http.client.HTTPConnection:
+        if not self.tls_pem:
+            return http.client.HTTPConnection(HOST, port, timeout=60)
+        context = ssl.create_default_context(cafile=self.tls_pem)
+        return http.client.HTTPSConnection(HOST, port, timeout=60, context=context)
 
 
 def through_proxy(request: bytes) -> bytes:

@@ -51,7 +51,8 @@ def run_wrk(port: int, pool: RequestPool, connections: int, seconds: float) -> F
         raise SystemExit("The benchmarks need wrk. On Debian or Ubuntu: apt install wrk")
     options = ["--threads=1", f"--connections={connections}", f"--duration={math.ceil(seconds)}"]
     options += ["--timeout=20", f"--script={Path(__file__).with_name('replay.lua')}"]
-    command = ["wrk", *options, f"http://{HOST}:{port}", "--", pool.file.name, str(random.getrandbits(30))]
+    url = f"{'https' if pool.sample.tls_pem else 'http'}://{HOST}:{port}"
+    command = ["wrk", *options, url, "--", pool.file.name, str(random.getrandbits(30))]
     environment = os.environ | ({"LD_PRELOAD": str(_two_writes_library())} if pool.in_two_writes else {})
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as wrk:
         if seconds % 1:  # wrk takes only whole seconds, but it reports when it is interrupted

@@ -11,11 +11,21 @@ codec = row_codec(setup)
 app = FastAPI()
 
 
-@app.post("/predict")
 async def predict(request: Request) -> Response:
+    if setup.api_key and request.headers.get("authorization") != f"Bearer {setup.api_key}":
+        return Response(status_code=401)
     row = codec.decode(await request.body())
     return Response(codec.encode(codec.compute([row])[0]))
 
 
 if __name__ == "__main__":
-    uvicorn.run(app, host="127.0.0.1", port=setup.port, access_log=False, log_level="warning")
+    for suffix in setup.suffixes:
+        app.post(f"/predict{suffix}")(predict)
+    uvicorn.run(
+        app,
+        host="127.0.0.1",
+        port=setup.port,
+        ssl_certfile=setup.tls_pem or None,
+        access_log=setup.access_log,
+        log_level="info" if setup.access_log else "warning",
+    )

@@ -37,5 +37,6 @@ if __name__ == "__main__":
     if setup.max_queued:
         sys.argv.append(f"--capacity={setup.max_queued}")
     server = mosec.Server()
-    server.append_worker(Model, max_batch_size=setup.max_batch_size)
+    for suffix in setup.suffixes:
+        server.append_worker(Model, max_batch_size=setup.max_batch_size, route=f"/inference{suffix}")
     server.run()

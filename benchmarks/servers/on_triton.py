@@ -1,5 +1,6 @@
-"""The model.py of Triton's Python backend. Every request in the benchmarks has one row."""
+"""The model.py of Triton's Python backend."""
 
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -17,4 +18,5 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> list[Any]:
         rows = [triton.get_input_tensor_by_name(request, "x").as_numpy() for request in requests]
         outputs = self.function(np.concatenate(rows))
-        return [triton.InferenceResponse([triton.Tensor("y", row[None])]) for row in outputs]
+        ranges = pairwise(accumulate(map(len, rows), initial=0))
+        return [triton.InferenceResponse([triton.Tensor("y", outputs[start:end])]) for start, end in ranges]

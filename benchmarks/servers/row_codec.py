@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from benchmarks.servers.rows_codec import CODECS, Rows
 from benchmarks.servers.setup import Setup
 from benchmarks.servers.workloads import WORKLOADS, host_function, row_shape
 
@@ -65,5 +66,7 @@ class EmbeddingRows(JsonRows):
         return super().encode({"object": "list", "data": data, "model": "model", "usage": usage})
 
 
-def row_codec(setup: Setup) -> JsonRows:
+def row_codec(setup: Setup) -> JsonRows | Rows:
+    if setup.wire in CODECS:
+        return CODECS[setup.wire](setup.workload)
     return {"binary": BinaryRows, "embeddings": EmbeddingRows}.get(setup.wire, JsonRows)(setup)

@@ -4,8 +4,9 @@ import itertools
 import json
 import math
 import time
+import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,9 @@ Function = Callable[..., Any]  # takes the inputs in order, and gives one array 
 
 _IMAGE = "[3,224,224]"
 _FEATURES = ("age", "income", "debt", "tenure", "score")
+_CUSTOMER = {"city": "str", "plan": "str", "age": "float32", "income": "float32", "visits": "int64"}
 _EMBEDDING_SIZE = 32
-_WORDS = "the a of river engine quietly measured between seven gardens because translation"
+WORDS = "the a of river engine quietly measured between seven gardens because translation"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Workload:
     inputs: dict[str, str]  # specs by name
     outputs: dict[str, str]
     build: Callable[[Any], Function]  # given numpy or cupy
+    defaults: dict[str, Any] = field(default_factory=dict)
+    pad: dict[str, int] | None = None
 
 
 def _x_to_y(x_dims: str, y_dims: str, build: Callable[[Any], Function]) -> Workload:
@@ -108,6 +112,36 @@ def _letter_shares(xp: Any) -> Function:
     return embed
 
 
+def _spending(xp: Any) -> Function:
+    def predict(city: Any, plan: Any, age: Any, income: Any, visits: Any) -> Any:
+        return (age + income / 1000 + visits + list(map(len, city)) + list(map(len, plan))).astype(np.float32)
+
+    return predict
+
+
+def _checksums(xp: Any) -> Function:
+    return lambda files: np.array([zlib.crc32(each) % 1000 for each in files])
+
+
+def _mentions(xp: Any) -> Function:
+    def score(queries: Any, documents: Any) -> Any:
+        pairs = zip(queries, documents, strict=True)
+        return np.array([document.count(query[:3]) / len(document) for query, document in pairs], np.float32)
+
+    return score
+
+
+def _order_totals(xp: Any) -> Function:
+    def total(order: Any) -> Any:
+        return {"id": order["id"], "cents": sum(item["cents"] * item["count"] for item in order["items"])}
+
+    return lambda orders: list(map(total, orders))
+
+
+def _row_sums(xp: Any) -> Function:
+    return lambda x: x.sum(axis=1)
+
+
 WORKLOADS = {
     "tiny": _x_to_y("[16]", "[16]", _affine),
     "mlp": _x_to_y("[784]", "[10]", partial(_mlp, (784, 1024, 1024, 10))),
@@ -120,6 +154,11 @@ WORKLOADS = {
     "digits": Workload({"x": "float32[64]"}, {"label": "int64", "probabilities": "float32[10]"}, _digits),
     "scalars": Workload(dict.fromkeys(_FEATURES, "float32"), {"risk": "float32"}, _logistic),
     "text": Workload({"x": "str"}, {"embedding": f"float32[{_EMBEDDING_SIZE}]"}, _letter_shares),
+    "customers": Workload(_CUSTOMER, {"y": "float32"}, _spending, defaults={"income": 0}),
+    "files": Workload({"x": "bytes"}, {"y": "int64"}, _checksums),
+    "pairs": Workload({"query": "str", "document": "str"}, {"y": "float32"}, _mentions),
+    "orders": Workload({"x": "json"}, {"y": "json"}, _order_totals),
+    "tokens": Workload({"x": "int64[length]"}, {"y": "int64"}, _row_sums, pad={"x": 0}),
 }
 
 
@@ -133,7 +172,7 @@ def random_rows(workload: str, rows: int, seed: Any = 1) -> Any:
     if len(inputs) > 1:
         return random.random(rows * len(inputs), np.float32).view([(name, np.float32) for name in inputs])
     if inputs["x"] == "str":
-        words = np.array(_WORDS.split())
+        words = np.array(WORDS.split())
         return np.array([" ".join(random.choice(words, random.integers(8, 24))) for _ in range(rows)], object)
     return random.random((rows, *row_shape(inputs["x"])), np.float32)
 

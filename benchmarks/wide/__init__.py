@@ -1,0 +1,1 @@
+"""Times everything that users call, each beside the best other way to do the same job."""
