@@ -33,6 +33,7 @@ class Case:
     least_ratio: float = 1
     open_calls: int = 64
     messages_per_call: int = 1
+    rows: int = 1
 
 
 CASES = {
@@ -53,9 +54,9 @@ def _command(name: str, contender: Contender, setup: Setup, grpc_port: int) -> A
 
 
 @contextmanager
-def _standing_by(name: str, contender: Contender, case: Case, setup: Setup) -> Iterator[Turn]:
+def grpc_standing_by(name: str, contender: Contender, case: Case, setup: Setup) -> Iterator[Turn]:
     """Starts, checks and warms up a server. It is suspended between its turns."""
-    x, port, setup = random_rows(case.workload, 1), free_port(), replace(setup, port=free_port())
+    x, port, setup = random_rows(case.workload, case.rows), free_port(), replace(setup, port=free_port())
     tensor = {"name": "x", "datatype": "FP32", "shape": x.shape}
     message = ModelInferRequest(model_name="model", inputs=[tensor], raw_input_contents=[x.tobytes()])
     rpc = Rpc(message.SerializeToString(), case.messages_per_call)
@@ -93,7 +94,7 @@ def measure(report: Report, label: str, ours: Unbatch, triton: Triton) -> dict[s
     servers |= {f"{triton.name} {tuning}": (triton, replace(setup, **tuning)) for tuning in triton.tunings}
     with ExitStack() as stack:
         turns = {
-            name: stack.enter_context(_standing_by(name, contender, case, own_setup))
+            name: stack.enter_context(grpc_standing_by(name, contender, case, own_setup))
             for name, (contender, own_setup) in servers.items()
         }
         measured = in_rounds(report, label, turns, lambda name, seconds: turns[name](seconds))
