@@ -1,8 +1,8 @@
 """Where requests wait to enter a pipeline's steps, and the order in which they do.
 
 They wait in lanes, by priority and by roughly how long their timeout and how large they are. The
-most urgent priority gets nine rows in ten, and its lanes take turns. In a lane the oldest goes
-first, unless the lane holds more than can be served in time. Then the newest does: someone is
+lanes take turns by the rules of scheduling/turns.py, with rows in place of time. In a lane the oldest
+goes first, unless the lane holds more than can be served in time. Then the newest does: someone is
 refused either way, and the oldest are the likeliest to be late after their work has been done.
 """
 
@@ -20,13 +20,12 @@ from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.patience import Patience
-from unbatch.scheduling.turns import rank_of
+from unbatch.scheduling.turns import Claim, Turns, rank_of
 from unbatch_client.errors import Unavailable, UnbatchError
 
 _MARGIN = 1.1  # on the time that a request is expected to take
 _OVERLOAD_MARGIN = 1.3
 _REPLY_TIME_S = 0.002
-_URGENT_ROWS_PER_OTHER = 9
 
 _Fail = Callable[[int, UnbatchError], None]
 
@@ -37,8 +36,12 @@ class _LaneName(NamedTuple):
     size_class: int  # zero for requests that enter whole
 
 
-class _Lane:
-    def __init__(self) -> None:
+class _Lane(Claim):
+    is_part_way = True  # so lanes of one priority simply alternate, whatever their deadlines
+
+    def __init__(self, name: _LaneName) -> None:
+        super().__init__(name.rank)
+        self.name = name
         self.trips: OrderedDict[int, Any] = OrderedDict()  # oldest first
         self.rows = 0
 
@@ -50,9 +53,9 @@ class Entrance:
         self._signature = signature
         self._pace = pace
         self._settings = settings
-        self._lanes: dict[_LaneName, _Lane] = {}  # in the order of their turns. None is empty.
+        self._lanes: dict[_LaneName, _Lane] = {}  # only those that hold a request
         self._patience = Patience()
-        self._rows_due_to_less_urgent = 0.0
+        self._turns = Turns()
 
     def refusal(self, layout: Layout, queued_rows: int, queued_bytes: int) -> UnbatchError | None:
         """Why a new request can't wait here, behind so much."""
@@ -76,7 +79,7 @@ class Entrance:
         timeout_class = None if request.timeout_micros is None else request.timeout_micros.bit_length()
         size_class = rows.bit_length() if rows > self._pace.part_rows else 0
         trip.flow = name = _LaneName(rank_of(request.priority), timeout_class, size_class)
-        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane())
+        lane = self._lanes.get(name) or self._lanes.setdefault(name, _Lane(name))
         lane.trips[trip.id] = trip
         lane.rows += rows
         self.rows += rows
@@ -103,14 +106,14 @@ class Entrance:
         parts: list[Part] = []
         self._refuse_hopeless(now, fail)
         while self._lanes and (wanted := pace.wanted_rows) > 0:
-            lane = self._lanes[name := self._next_lane()]
+            order = self._turns.in_order(list(self._lanes.values()))
+            lane = cast(_Lane, order[0])
             turn_rows = math.ceil(min(wanted, pace.part_rows) if len(self._lanes) > 1 else wanted)
             free_rows, safe_from, entered = pace.free_rows, self._answered_at(turn_rows, now), 0
-            for trip in list(islice(self._in_order(name, lane, now), turn_rows)):
+            for trip in list(islice(self._in_order(lane, now), turn_rows)):
                 rows = int(min(trip.layout.rows - trip.rows_entered, pace.part_rows))
                 if entered + rows > free_rows and not pace.is_idle:
-                    if entered:  # or else it keeps its turn
-                        self._end_turn(name, entered)
+                    self._end_turn(order, entered)
                     return parts
                 if error := self._refusal_to_enter(trip, rows, free_rows - entered, safe_from, now):
                     fail(trip.id, error)
@@ -119,7 +122,7 @@ class Entrance:
                 entered += rows
                 if entered >= turn_rows or trip.id in lane.trips:
                     break
-            self._end_turn(name, entered)
+            self._end_turn(order, entered)
         return parts
 
     def _enter(self, trip: Trip, rows: int, lane: _Lane) -> Part:
@@ -133,27 +136,18 @@ class Entrance:
             lane.trips.move_to_end(trip.id, last=False)  # once it has started, it leads its lane
         return part
 
-    def _next_lane(self) -> _LaneName:
-        most_urgent = min(self._lanes, key=lambda name: name.rank)
-        less_urgent = next((name for name in self._lanes if name.rank != most_urgent.rank), None)
-        if not less_urgent:
-            self._rows_due_to_less_urgent = 0.0
-        return less_urgent if less_urgent and self._rows_due_to_less_urgent >= 1 else most_urgent
+    def _end_turn(self, order: list[Claim], rows: int) -> None:
+        if rows:  # or else the lane keeps its turn
+            self._turns.charge(order[0].rank, rows, order, was_out_of_rank=self._turns.take(order))
 
-    def _end_turn(self, name: _LaneName, rows: int) -> None:
-        is_most_urgent = all(name.rank <= other.rank for other in self._lanes)
-        self._rows_due_to_less_urgent += rows / _URGENT_ROWS_PER_OTHER if is_most_urgent else -rows
-        if name in self._lanes:
-            self._lanes[name] = self._lanes.pop(name)
-
-    def _in_order(self, name: _LaneName, lane: _Lane, now: float) -> Iterable[Any]:
+    def _in_order(self, lane: _Lane, now: float) -> Iterable[Any]:
         pace, trips = self._pace, lane.trips
         if next(iter(trips.values())).rows_entered:
             return trips.values()
         serving_s, newest = pace.expected_s(1), next(reversed(trips.values()))
         if now + _OVERLOAD_MARGIN * (lane.rows * pace.row_s + serving_s) > newest.deadline:
             return reversed(trips.values())
-        if name.timeout_class is None and self._patience.is_known(now):
+        if lane.name.timeout_class is None and self._patience.is_known(now):
             return self._patience.order(trips, now, serving_s)
         return trips.values()
 
