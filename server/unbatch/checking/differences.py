@@ -1,12 +1,12 @@
 """How far apart two answers are."""
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from unbatch.batching.unbatch import Outputs
 from unbatch.checking.json_answers import floats_name
+from unbatch.core.floats import float_difference, magnitude
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import DATATYPES, Array, Datatype
 
@@ -36,24 +36,15 @@ class DifferenceMeter:
         return DifferenceMeter(self.name, self.datatype, answers)
 
     def magnitude(self, answer: Outputs) -> float:
-        values = answer[self.name]
-        return float(np.abs(values[np.isfinite(values)]).max(initial=0))
+        return magnitude(answer[self.name])
 
     def difference(self, answer: Outputs, other: Outputs) -> float:
         ours, theirs = answer[self.name], other[self.name]
         if ours.shape != theirs.shape:
             return 1
-        with np.errstate(all="ignore"):
-            differs = ours != theirs
-            if not differs.any():
-                return 0
-            if not self.is_float:
-                return _share_of_values(differs, ours, theirs)
-            differs &= ~(np.isnan(ours) & np.isnan(theirs))
-            gap = float(np.abs(ours[differs].astype(float) - theirs[differs].astype(float)).max(initial=0))
-        if not math.isfinite(gap):
-            return 1
-        return gap and min(gap / max(*map(self.magnitude, (answer, other)), self._typical_magnitude), 1)
+        if self.is_float:
+            return float_difference(ours, theirs, self._typical_magnitude)
+        return _share_of_values(ours, theirs)
 
     def differ(self, answer: Outputs, other: Outputs) -> bool:
         return self.difference(answer, other) > self.negligible
@@ -75,7 +66,10 @@ def answers_differ(signature: Signature, answer: Outputs, other: Outputs) -> boo
     return any(meter.differ(answer, other) for meter in meters_for(signature, [answer, other]))
 
 
-def _share_of_values(differs: Array, ours: Array, theirs: Array) -> float:
+def _share_of_values(ours: Array, theirs: Array) -> float:
     """Zeros and empty strings in both don't count, or no change to a sparse mask could be large."""
+    differs = ours != theirs
+    if not differs.any():
+        return 0
     in_use = ours.astype(bool) | theirs.astype(bool)
     return float(np.count_nonzero(differs) / np.count_nonzero(in_use | differs))

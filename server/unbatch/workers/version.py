@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from unbatch.core.floats import float_difference
 from unbatch.workers.files import KnownFiles, used_files
 from unbatch.workers.history import History, Recording
 from unbatch.workers.messages import Call, Failure
@@ -40,7 +41,7 @@ _Doubts: TypeAlias = dict[tuple[Recording, str], _Doubt]  # by batch and output
 
 
 class _Witness(NamedTuple):
-    """An earlier worker's history, as it stood when the comparison began."""
+    """The batches that an earlier worker had recorded, as they stood when the comparison began."""
 
     worker_index: int
     replays: list[Recording]
@@ -59,7 +60,7 @@ class Version:
 
     @property
     def saved_modules(self) -> Modules:
-        """Those whose text is known."""
+        """The modules whose text was kept, so that a new worker can load them as they were."""
         return {name: file for name, file in self._code.items() if isinstance(file.state, bytes)}
 
     async def add(self, worker: ModelWorker, code: Modules) -> None:
@@ -93,7 +94,7 @@ class Version:
         return worker
 
     def has_changed_on_disk(self) -> bool:
-        """It reads many files, so call it in a thread."""
+        """Whether a module or a loaded file has changed. This reads many files, so call it in a thread."""
         return bool(changed_modules(self._code, read_again(self._code))) or self._files.have_changed()
 
     def longest_history(self) -> History:
@@ -144,7 +145,7 @@ class Version:
 
 
 async def _answers(worker: ModelWorker, recordings: list[Recording]) -> dict[tuple[Recording, str], Any]:
-    """By batch and output. A batch that now raises has none."""
+    """A worker's answers to recorded batches, by batch and output. A batch that now raises has none."""
     answers: dict[tuple[Recording, str], Any] = {}
     for recording in recordings:
         outputs = await worker.replay(recording)
@@ -156,7 +157,7 @@ async def _answers(worker: ModelWorker, recordings: list[Recording]) -> dict[tup
 
 
 def difference(one: Any, other: Any, *, ignore_rounding: bool = True) -> float:
-    """Between two outputs, from 0 to 1. For floats it is a share of their magnitude."""
+    """How far apart two outputs are, from 0 to 1. For floats it is a share of their magnitude."""
     if isinstance(one, list):
         rows = zip(one, other, strict=True)
         return max((difference(*pair, ignore_rounding=ignore_rounding) for pair in rows), default=0)
@@ -165,10 +166,5 @@ def difference(one: Any, other: Any, *, ignore_rounding: bool = True) -> float:
     if "float" not in one.dtype.name:
         return float(not np.array_equal(one, other))
     rounding = _HALF_PRECISION_ROUNDING if one.dtype.itemsize == 2 else _ROUNDING
-    pair = np.array([one, other], float).reshape(2, -1)
-    is_finite = np.isfinite(pair).all(axis=0)
-    if not np.array_equal(pair[0, ~is_finite], pair[1, ~is_finite], equal_nan=True):
-        return 1
-    pair = pair[:, is_finite] / (np.abs(pair[:, is_finite]).max(initial=0) or 1)
-    share = min(float(np.abs(pair[0] - pair[1]).max(initial=0)), 1)
+    share = float_difference(one, other)
     return 0 if ignore_rounding and share <= rounding else share
