@@ -22,6 +22,8 @@ class AccessLog:
 
 
 def _write_line(peer: str, exchange: Exchange, ending: Ending) -> None:
+    if not log.isEnabledFor(logging.INFO):
+        return
     method, path = exchange.method.decode() or "-", printable_path(exchange) or "-"
     details: dict[str, Any] = {
         "duration_ms": round((ending.ended_at - exchange.arrived_at) * 1e3, 3),
@@ -37,4 +39,9 @@ def _write_line(peer: str, exchange: Exchange, ending: Ending) -> None:
         details["batch_size"] = timing.batch_size
     pairs = " ".join([f"{name}={value}" for name, value in details.items()])
     fields = {"method": method, "path": path, "status": ending.status, **details}
-    log.info("%s %s %d %s", method, path, ending.status, pairs, extra={"fields": fields})
+    # Unlike log.info, this doesn't search the stack for its caller.
+    record = log.makeRecord(
+        log.name, logging.INFO, "", 0, f"{method} {path} {ending.status} {pairs}", (), None
+    )
+    record.fields = fields
+    log.handle(record)
