@@ -27,9 +27,6 @@ class Service:
     def can_answer(self, address: str) -> bool:
         return self.repository.can_answer(address) and not self.site.is_draining
 
-    def can_serve(self, model: Served) -> bool:
-        return model.is_ready and not self.site.is_draining
-
 
 async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
