@@ -4,6 +4,7 @@ import argparse
 import sys
 from importlib import import_module
 
+from unbatch.cli.memory import collect_rarely
 from unbatch.cli.signals import hold_signals
 
 # Each module has main(argv) -> exit code, and is imported only when it is asked for.
@@ -18,6 +19,7 @@ _COMMANDS = {
 def main() -> int:
     if sys.argv[1:2] == ["serve"]:
         hold_signals()  # now, as importing the server takes a while
+        collect_rarely()
     parser = argparse.ArgumentParser(prog="unbatch", description="A batching inference server.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, summary) in _COMMANDS.items():

@@ -15,10 +15,14 @@ _HEAPS = 2  # each keeps free bytes of its own, and every thread would get one
 _BETWEEN_TRIMS_S = 10
 
 
+def collect_rarely() -> None:
+    """Call it before the server is imported, or a tenth of start-up goes to collections."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+
+
 def tune_memory() -> None:
     """Call it once start-up has ended."""
     gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     libc = ctypes.CDLL(None)
     if hasattr(libc, "malloc_trim"):  # only glibc has it
         # It would return each batch's bodies to the kernel, and fresh pages cost more than filling them.

@@ -3,36 +3,35 @@
 import contextlib
 import difflib
 import json
+import os
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, ValidationError, model_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from unbatch.models.errors import LoadError
 
 MAX_MICROS = 2**63 - 1
 
 
-class Settings(BaseSettings):
+class Settings(BaseModel):
     """Sources are merged by the caller, since a model's own table outranks all the usual ones."""
 
-    model_config = SettingsConfigDict(
-        env_prefix="UNBATCH_",
-        env_ignore_empty=True,
-        extra="forbid",
-        frozen=True,
-        use_attribute_docstrings=True,
-        defer_build=True,
-    )
-
-    @classmethod
-    def settings_customise_sources(cls, settings_cls: Any, init_settings: Any, *_: Any, **__: Any) -> Any:
-        return (init_settings,)
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
 
     @classmethod
     def from_environment(cls) -> dict[str, Any]:
-        return EnvSettingsSource(cls)()
+        """The settings that have an UNBATCH_* variable, in either case, that isn't empty."""
+        variables = {name.lower(): text for name, text in os.environ.items()}
+        return {name: text for name in cls.model_fields if (text := variables.get(f"unbatch_{name}"))}
 
     @classmethod
     def check(cls, values: Mapping[str, Any], source: str) -> Self:
@@ -103,10 +102,10 @@ class ModelSettings(Settings):
     batch_timeout_micros: Annotated[Micros | None, BeforeValidator(_automatic_is_none)] = None
     """Run a batch when it is full, or this long after its oldest arrival. Automatic by default."""
 
-    allowed_batch_sizes: Annotated[tuple[PositiveInt, ...], NoDecode, BeforeValidator(split_commas)] = ()
+    allowed_batch_sizes: Annotated[tuple[PositiveInt, ...], BeforeValidator(split_commas)] = ()
     """Fill each batch up to the next of these sizes, such as 8,16,32."""
 
-    pad: Annotated[Pad, NoDecode, BeforeValidator(_read_pad)] = None
+    pad: Annotated[Pad, BeforeValidator(_read_pad)] = None
     """Lets an ONNX file batch different lengths: each input's fill as NAME=VALUE, or one number for all."""
 
     timeout_micros: PositiveMicros = 60_000_000
