@@ -71,7 +71,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # These need Linux, wrk and a C compiler. They install each server under .peers/, or the folder named in PEER_VENVS.
-BENCHMARKS := $(addprefix bench-,client gpu grpc load-tester pipelines replicas responsiveness scaling scheduling score sequences streams ui wide)
+BENCHMARKS := $(addprefix bench-,client grpc load-tester pipelines replicas responsiveness scaling scheduling score sequences streams ui wide)
 .PHONY: bench $(BENCHMARKS) soak
 
 bench: .venv/dev-installed
@@ -81,6 +81,18 @@ $(BENCHMARKS): bench-%: .venv/dev-installed
 	$(BIN)/python -m benchmarks.$(subst -,_,$*) $(ARGS)
 
 bench-ui: .venv/browser-installed
+
+# These install CuPy for this machine's GPU, and need neither wrk nor root. Ahead of time, and with no
+# GPU, it can be installed as in: make install-gpu ARGS=cuda13
+.PHONY: check-gpu bench-gpu install-gpu
+check-gpu:
+	$(PYTHON) -m benchmarks.gpu check $(ARGS)
+
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu speed $(ARGS)
+
+install-gpu:
+	$(PYTHON) -m benchmarks.gpu install $(ARGS)
 
 # Ten minutes, or as in: make soak ARGS="--minutes 2"
 soak: .venv/dev-installed

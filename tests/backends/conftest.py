@@ -1,11 +1,10 @@
 import importlib.util
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-HAS_GPU = bool(importlib.util.find_spec("cupy") and shutil.which("nvidia-smi"))
+HAS_GPU = bool(importlib.util.find_spec("cupy") and importlib.import_module("cupy").cuda.is_available())
 ON_A_GPU = pytest.param("cupy", marks=pytest.mark.skipif(not HAS_GPU, reason="no GPU"))
 
 

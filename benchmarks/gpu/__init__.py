@@ -1,0 +1,1 @@
+"""Unbatch on a GPU: `make check-gpu`, `make bench-gpu` and `make install-gpu`."""
