@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = Path(os.environ.get("PEER_VENVS", ROOT / ".peers")).resolve()
 
-_REQUIREMENTS = {
+REQUIREMENTS = {
     "unbatch": ["--constraint", str(ROOT / "constraints.txt"), "--editable", str(ROOT)],
     "pytriton": ["nvidia-pytriton==0.7.0"],
     "mosec": ["mosec==0.9.8", "numpy", "orjson"],
@@ -24,11 +24,14 @@ _REQUIREMENTS = {
 
 
 def install(name: str, extra_requirements: Sequence[str] = ()) -> Path:
+    return install_exactly(name, [*REQUIREMENTS[name], *extra_requirements])
+
+
+def install_exactly(name: str, requirements: Sequence[str]) -> Path:
     """The environment's folder. It is made or updated only if its requirements have changed."""
     folder = FOLDER / name
-    requirements = [*_REQUIREMENTS[name], *extra_requirements]
     receipt, wanted = folder / "installed.txt", "\n".join(requirements)
-    if name == "unbatch":
+    if "--constraint" in requirements:
         wanted += "\n" + (ROOT / "constraints.txt").read_text()
     if not receipt.exists() or not set(wanted.splitlines()) <= set(receipt.read_text().splitlines()):
         print(f"Installing {name} in {folder}", file=sys.stderr)

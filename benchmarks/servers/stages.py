@@ -6,10 +6,12 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from benchmarks.servers.workloads import host_function
 
 _VARIABLE = "BENCHMARK_STAGING"
 _LAUNCH_S = 0.001  # what a batch costs the pretended GPU, whatever its size
@@ -29,6 +31,7 @@ class Stage:
     function: Callable[[Any], Any]
     per_row: bool = False
     workers: int = 1
+    workload: str = ""  # that `function` runs, for a server that moves the arrays to the device itself
 
     def on_rows(self, rows: list[Any]) -> Any:
         return [self.function(row) for row in rows] if self.per_row else self.function(np.stack(rows))
@@ -44,6 +47,8 @@ class Staging:
     as_one_model: bool = False
     slowest: int = 0  # of the stages that sleep
     network_row_s: float = 0.0
+    network: str = ""  # a workload for the decoded files, in place of the sleep
+    backend: str = "numpy"  # of that workload
     decoders: int = 1
     decode_log: str = ""  # a file that gains a byte each time one is decoded
 
@@ -61,14 +66,20 @@ class Staging:
     def stages(self) -> list[Stage]:
         if self.kind == "jpeg":
             image, pixels = Value("x", "bytes"), Value("pixels", "float32", (3, 224, 224))
-            decoder, network = partial(decode, log=self.decode_log), partial(_network, self.network_row_s)
+            decoder = partial(decode, log=self.decode_log)
             return [
                 Stage("decode", image, pixels, decoder, per_row=True, workers=self.decoders),
-                Stage("network", pixels, Value("y", "float32", (3,)), network),
+                self._network(pixels),
             ]
         places = range(3) if self.only is None else [self.only]
         values = [Value(name, "float32", (16,)) for name in [*"xab"[: len(places)], "y"]]
         return [self._stage(place, values[at], values[at + 1]) for at, place in enumerate(places)]
+
+    def _network(self, pixels: Value) -> Stage:
+        if not self.network:
+            return Stage("network", pixels, Value("y", "float32", (3,)), partial(_sleep, self.network_row_s))
+        function = partial(_run, self.network, self.backend)
+        return Stage("network", pixels, Value("y", "float32", (10,)), function, workload=self.network)
 
     def _stage(self, place: int, takes: Value, gives: Value) -> Stage:
         if self.kind == "trivial":
@@ -93,6 +104,14 @@ def decode(jpeg: bytes, log: str = "") -> Any:
     return np.ascontiguousarray(np.asarray(image).transpose(2, 0, 1), np.float32) / 255
 
 
-def _network(row_s: float, pixels: Any) -> Any:
+_built = cache(host_function)
+
+
+def _run(workload: str, backend: str, pixels: Any) -> Any:
+    """Builds the network at its first call, so that no decoder's process opens the GPU."""
+    return _built(workload, backend)(pixels)
+
+
+def _sleep(row_s: float, pixels: Any) -> Any:
     time.sleep(_LAUNCH_S + row_s * len(pixels))
     return pixels[:, :, 100, 100]

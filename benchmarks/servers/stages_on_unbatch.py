@@ -5,6 +5,7 @@ from typing import Any
 
 import unbatch
 from benchmarks.servers.stages import Stage, Staging, Value
+from benchmarks.servers.workloads import WORKLOADS
 
 staging = Staging.from_environment()
 stages = staging.stages()
@@ -21,8 +22,19 @@ def step(stage: Stage) -> Callable[..., Any]:
         outputs=spec(stage.gives),
         per_row=stage.per_row,
         workers=stage.workers,
+        backend=staging.backend if stage.workload else "numpy",
     )
-    return declare(lambda **inputs: stage.function(inputs[stage.takes.name]))
+    if not stage.workload:
+        return declare(lambda **inputs: stage.function(inputs[stage.takes.name]))
+
+    class Network:
+        def __init__(self, xp: Any) -> None:
+            self.function = WORKLOADS[stage.workload].build(xp)
+
+        def __call__(self, pixels: Any) -> Any:
+            return self.function(pixels)
+
+    return declare(Network)
 
 
 def one_model() -> Callable[..., Any]:
