@@ -81,7 +81,13 @@ class Reporter:
         repository = self._service.repository
         steps = [model for model in repository.loaded.values() if not model.is_served]
         return repository.index() + [
-            Entry(step.signature.name, "1", "READY" if step.is_ready else "UNAVAILABLE", "", model=step)
+            Entry(
+                step.signature.name,
+                step.signature.version,
+                "READY" if step.is_ready else "UNAVAILABLE",
+                "",
+                model=step,
+            )
             for step in steps
         ]
 
