@@ -52,7 +52,7 @@ def broadcasting_sizes(full: Rows, trials: Trials) -> list[int]:
 
 
 def _mixed(rows: list[Request], size: int) -> Rows:
-    """In no regular order, which would hide an answer that comes from a fixed number of rows away."""
+    """A batch of the rows in random order. A regular one would hide an answer from a fixed distance away."""
     choose, batch = random.Random(0).choice, rows[:size]
     while len(batch) < size:
         batch.append(choose([row for row in rows if row is not batch[-1]] or rows))

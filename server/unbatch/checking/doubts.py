@@ -80,7 +80,7 @@ class Doubts:
             self._tried[key] = tried
 
     def may_concern(self, batch: Batch, outputs: RawOutputs) -> bool:
-        """Quick, as it is asked of every batch. Large outputs are left for `concern` to compare."""
+        """Whether a batch may need a check. Every batch asks, so large outputs are left for `concern`."""
         constants = self._constants_at_stake(batch)
         if constants and is_large(bytes_in([{each.name: outputs[each.name] for each in constants}])):
             return True
@@ -109,7 +109,7 @@ class Doubts:
             self._due_s = max(self._due_s, earliest_s) + SERVING_S_PER_WATCHING_S * cost_s
 
     def _constants_at_stake(self, batch: Batch) -> list[Constant] | None:
-        """None stands for new parameter values. Nothing is at stake if no check can be afforded."""
+        """The constant outputs to look at: none if no check can be afforded, and None for new parameters."""
         tried, is_due = (
             self._tried.get(_parameters_key(batch.requests[0])),
             self._watch.served_s >= self._due_s,

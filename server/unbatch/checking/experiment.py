@@ -53,7 +53,7 @@ class Experiment:
                 batch = () if error.failure.lost_worker else batch[: len(batch) // 2]
 
     def placements(self, *batches: Rows) -> list[Placement]:
-        """Of the sample rows in these batches, which have run."""
+        """The places and answers of the sample rows in these batches, which must have run."""
         return [
             Placement(batch, position, answer)
             for batch in batches

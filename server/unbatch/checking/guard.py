@@ -42,7 +42,7 @@ _CURE = "Give it an example of four different rows, on which every output varies
 
 
 class Guard:
-    """The dispatcher reads the first four attributes, and reports what it sees. None of that may be slow."""
+    """One model's verdict. The dispatcher reads it and reports each batch, so neither may be slow."""
 
     def __init__(
         self, signature: Signature, settings: ModelSettings, workers: WorkerPool, stats: WatchStats
@@ -112,7 +112,7 @@ class Guard:
             self._start(partial(self._check_if_due, request, self._copy_rows(request, MAX_SAMPLES)))
 
     def on_unexplained_failure(self, requests: Sequence[Request]) -> None:
-        """These failed together, other than for lack of memory, and then none of them failed apart."""
+        """Checks requests that failed together, other than for lack of memory, but then all ran apart."""
         watch = self._watch
         if self._checks_live_rows and self.allows_sharing and watch.served_s >= watch.failure_due_s:
             check = self._live_check()
@@ -181,7 +181,7 @@ class Guard:
             self.unbatched_reason = _unproven_reason(self._settings, verdict.reason)
 
     async def _check_held_batch(self, batch: Batch, outputs: RawOutputs) -> None:
-        """Its replies are sent only if sharing is still allowed afterwards."""
+        """Checks a batch whose replies are held back. They are sent only if sharing stays allowed."""
         try:
             # One check's samples may leave an output constant that varies in the batch's other rows.
             for _ in range(1 + len(self._signature.outputs)):
@@ -257,7 +257,7 @@ class Guard:
 
 
 def _strictly(passed: Verdict, check: IndependenceCheck) -> Verdict:
-    """For a model whose live batches may not be checked later, every output must have shown something."""
+    """Turns a pass into a doubt if an output never varied, when no live batch may be checked later."""
     if constants := next(iter(check.constants.values()), None):
         return Verdict(
             Finding.INCONCLUSIVE, f"Output {constants[0].name!r} is the same for every sample row."

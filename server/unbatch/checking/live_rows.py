@@ -46,7 +46,7 @@ class RecentRows:
             del self._rows[next(iter(self._rows))]
 
     def like(self, request: Request) -> RowsByFingerprint:
-        """Those that may share a batch with the request, the newest first."""
+        """The kept rows that may share a batch with the request, the newest first."""
         return {key: row for key, row in reversed(self._rows.items()) if row.layout.key == request.layout.key}
 
     def clear(self) -> None:
@@ -63,7 +63,7 @@ class PickedRow:
 
     @property
     def position(self) -> int:
-        """Among the rows of `requests`."""
+        """The place of `row` among all the rows of `requests`."""
         return sum(request.layout.rows for request in self.requests[: self.requests.index(self.row)])
 
     @classmethod

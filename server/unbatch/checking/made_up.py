@@ -50,7 +50,7 @@ def made_up_neighbours(signature: Signature, row: Request) -> Iterator[Request]:
         return with_inputs(signature, row, inputs)
 
     def shrunk() -> Request:
-        """For a model that is strict about its inputs, this keeps each value's place and sign."""
+        """A row close to the original, with each value's place and sign, which a strict model may accept."""
         inputs = dict(originals)
         for name, spec in signature.inputs.items():
             if spec.datatype.is_float and name not in masks:

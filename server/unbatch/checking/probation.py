@@ -28,7 +28,7 @@ class Probation:
         return self._is_due(like, untried_rows=wanted)
 
     def is_worth_waiting_for(self, like: Request) -> bool:
-        """As above, for a request that may fail unless the model passes first."""
+        """Like `is_check_due`, but keener, for a request that may fail unless the model passes first."""
         return self._is_due(like, untried_rows=1)
 
     def take_samples(self, like: Request) -> list[Request]:

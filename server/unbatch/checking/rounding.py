@@ -75,7 +75,7 @@ class RoundingRules:
         )
 
     def _is_moved_by_neighbours(self, suspect: Placement, control: Placement) -> bool:
-        """The arithmetic is the same among copies, so even a small difference counts."""
+        """Whether the answer differs from the one among copies. With equal shapes, even a little counts."""
         meter = self._meter
         rounding = min(max(meter.negligible, _TIMES_THE_ROUNDING * self._change(control)), meter.clear)
         if meter.difference(suspect.answer, control.answer) <= (rounding if meter.is_float else 0):
@@ -89,7 +89,7 @@ class RoundingRules:
         return not (any(found for found, _ in floats) and all(found <= most for found, most in floats))
 
     def _is_too_large(self, suspect: Placement, control: Placement) -> bool:
-        """For floats. Another shape, such as one more detection, may come of a tie."""
+        """Whether floats changed by more than kernels differ. A change of shape may come of a mere tie."""
         name, alone = self._meter.name, self._experiment.answers_alone[suspect.row]
         if not self._meter.is_float or suspect.answer[name].shape != alone[name].shape:
             return False
@@ -97,7 +97,7 @@ class RoundingRules:
         return self._change(suspect) > limit
 
     def _is_a_neighbours_answer(self, suspect: Placement, control: Placement) -> bool:
-        """That could be chance if answers are few, as labels are. So every sample must have its own."""
+        """Whether the row got a neighbour's answer. That counts only if no two samples' are alike."""
         meter, alone = self._meter, self._experiment.answers_alone
         return (
             len(alone) >= ENOUGH_ROWS
@@ -107,7 +107,7 @@ class RoundingRules:
         )
 
     def _has_three_answers(self, suspect: Placement, control: Placement) -> bool:
-        """A tie has only two outcomes."""
+        """Whether one row has had three clearly different answers. A tie has only two outcomes."""
         meter, alone = self._meter, self._experiment.alone(suspect.row)
         least = max(meter.clear, _MOST_THAT_KERNELS_DIFFER)
         return any(
@@ -117,7 +117,7 @@ class RoundingRules:
         )
 
     async def _find_too_many_ties(self, clear: list[Placement]) -> Evidence | None:
-        """A tie is rare, and belongs to its row. A fault shows in many, or in any row put in that place."""
+        """Looks for a change in many rows, or in any row put in one place. True ties are rare."""
         rows = self._experiment.answers_alone
         too_many = min(len(rows), max(_TOO_MANY_TIES, len(rows) // 2))
         moved: dict[Request, Placement] = {}
@@ -136,7 +136,7 @@ class RoundingRules:
         return Evidence(suspect, self._experiment.alone(suspect.row)) if len(moved) == too_many else None
 
     async def _counts(self, placement: Placement) -> bool:
-        """All but a moderate change to a float that the batch's size causes, as another kernel would."""
+        """Whether a change counts as a tie. A moderate one to a float, due to the batch's size, does not."""
         is_moderate = self._change(placement) <= _MOST_THAT_KERNELS_DIFFER and not self._is_total(placement)
         if not (self._meter.is_float and is_moderate):
             return True
@@ -153,7 +153,7 @@ class RoundingRules:
         return (self._change(placement) > meter.clear or self._is_total(placement)) and not is_almost_zero
 
     def _is_total(self, placement: Placement) -> bool:
-        """By the row's own magnitude, which may be far below the typical one."""
+        """Whether the answer changed almost entirely, by the row's own magnitude and not the typical one."""
         answers = placement.answer, self._experiment.answers_alone[placement.row]
         return self._meter.scaled_to([answers[1]]).difference(*answers) > _TOTAL_CHANGE
 

@@ -41,7 +41,7 @@ def with_parameters(signature: Signature, request: Request, changes: Mapping[str
 
 
 def copy_of(request: Request) -> Request:
-    """For a live request that is kept, as an `Engine`'s caller may change its arrays afterwards."""
+    """A request with its own copy of the inputs, as an `Engine`'s caller may change its arrays later."""
     inputs = {
         name: own.copy() if isinstance(own, np.ndarray) else own for name, own in request.inputs.items()
     }
@@ -49,7 +49,7 @@ def copy_of(request: Request) -> Request:
 
 
 def fingerprint(signature: Signature, row: Request) -> Hashable:
-    """Equal for rows with the same inputs and parameters."""
+    """A value that is equal for rows with the same inputs and parameters."""
     digest = hashlib.sha256()
     for name in signature.inputs:
         array = row.array(signature, name)

@@ -67,7 +67,7 @@ class Samples:
                 await self.add_distinct([row])
 
     async def add_distinct(self, rows: Iterable[Request]) -> None:
-        """For rows that are known to differ, and so need no fingerprints."""
+        """Runs each row alone. They must be known to differ, as no fingerprints are taken."""
         for row in rows:
             if self._trials.fits([row]):
                 try:

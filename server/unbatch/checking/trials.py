@@ -1,4 +1,4 @@
-"""Exact batches on an idle worker, past the queue."""
+"""Runs trials: batches of exactly the given rows, on an idle worker and ahead of the queue."""
 
 import asyncio
 import time

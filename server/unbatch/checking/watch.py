@@ -28,7 +28,7 @@ class WatchStats(Protocol):
 
 
 class Watch:
-    """Its clock is the time that live batches have taken, of which it spends a hundredth.
+    """Runs live rows again now and then, for a hundredth of the time that live batches have taken.
 
     The two ways to check start to copy what they need at once, and return a call that does the rest.
     A caller may change a large array while it is copied. That does no harm, as only copies are judged.
@@ -45,7 +45,7 @@ class Watch:
         self._random = random.Random(0)
 
     def begin(self, passed: IndependenceCheck) -> None:
-        """Saves up for the first row. If answers vary at all, that will take about a whole check."""
+        """Sets when the first row is checked. If answers vary at all, that will cost about a whole check."""
         cost_s = passed.trials.spent_s if passed.saw_change else passed.trials.estimate_s(1)
         self.row_due_s = SERVING_S_PER_WATCHING_S * cost_s
 

@@ -17,7 +17,7 @@ def release_signals() -> None:
 
 
 def ignore_signals() -> None:
-    """For a server that is exiting anyway."""
+    """Ignores them from now on, as the server is exiting anyway."""
     for number in _SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 

@@ -1,4 +1,4 @@
-"""For `unbatch check`: what a pipeline's steps are given when the pipeline is given some rows."""
+"""Finds the rows that each step of a pipeline is given, so that `unbatch check` can try them."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -10,7 +10,7 @@ _BETWEEN_LOOKS_S = 0.25
 
 
 class Hangups:
-    """Make it before SIGHUP gets a handler, which would hide that we were started by nohup."""
+    """Handles SIGHUP. Make it before installing the handler, which would hide that nohup started us."""
 
     def __init__(self, reload: Callable[[], None], stop: Callable[[], None]) -> None:
         self._reload = reload
@@ -26,7 +26,7 @@ class Hangups:
             self._reload()
 
     async def watch_terminal(self) -> None:
-        """The signal may come a little before the terminal goes, or a little after, so each waits a turn."""
+        """Acts on each SIGHUP after a short wait, as it may come just before or after the terminal goes."""
         while self._is_watching:
             was_signalled = self._is_signalled
             await asyncio.sleep(_BETWEEN_LOOKS_S)

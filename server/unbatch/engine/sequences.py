@@ -31,7 +31,7 @@ _LEAST_SWEEP_S = 0.001
 
 
 class _Sequence(msgspec.Struct, eq=False):
-    """msgspec gives each one its own dicts."""
+    """One open sequence. The dicts that are defaults here are not shared: msgspec copies them."""
 
     id: int | str
     state: dict[str, bytes] = {}  # empty until its first request is answered, and after its last
@@ -52,7 +52,7 @@ class _Call(msgspec.Struct, eq=False, gc=False):
 
 
 class Sequences:
-    """It is the Sink of the requests that it lets through."""
+    """Adds the state to each request, and as its Sink takes the new state from the answer."""
 
     def __init__(
         self, model: Dispatcher, signature: Signature, settings: ModelSettings, stats: Stats, clock: Clock
@@ -253,7 +253,7 @@ class Sequences:
         self._refuse(call.request, call.sink, error)
 
     def _refuse(self, request: Request, sink: Sink, error: UnbatchError) -> None:
-        """The sink hears later, as it may withdraw requests that we are in the middle of."""
+        """Ends a request. Its sink hears in the next turn, as it may withdraw others that we are handling."""
         self._stats.count_error(error, request.header_id)
         self._refused[request.id] = sink, error, Timing(self._clock.now() - request.arrived_at)
         self._clock.call_soon(self._tell_refused, request.id)

@@ -43,7 +43,7 @@ def chunk_at(signature: Signature, outputs: Mapping[str, Any], row: int) -> Chun
 
 
 def whole_outputs(signature: Signature, streams: Sequence[Sequence[Chunk]]) -> dict[str, Any]:
-    """As a worker gives a batch's outputs, with a row for each stream. Raises ValueError on unlike shapes."""
+    """A batch's outputs, with each stream's chunks joined as one row. Unlike shapes raise ValueError."""
     outputs = {}
     for name in signature.outputs:
         rows = [_join(signature, name, [chunk[name] for chunk in chunks]) for chunks in streams]

@@ -77,7 +77,7 @@ class Definition:
 
 
 def definition_of(candidate: object) -> Definition | None:
-    """Not inherited: a subclass of a model is a model only if it is decorated too."""
+    """The model that `@model` made of this, if any. A model's subclass is one only if it is decorated too."""
     if inspect.isclass(candidate) or inspect.isfunction(candidate):
         return vars(candidate).get(_ATTRIBUTE)
     return None

@@ -22,7 +22,7 @@ class TextLoader(SourceFileLoader):
 
 
 def import_file(path: Path, source: bytes) -> ModuleType:
-    """`source` is its text. Cached bytecode would miss an edit made within a second."""
+    """Imports a file from `source`, its text. Cached bytecode would miss an edit made within a second."""
     imports = [node for node in ast.walk(ast.parse(source, path)) if isinstance(node, ast.ImportFrom)]
     # Only relative imports make it part of a package, whose __init__.py must then run as well.
     folders = list(path.parents[: max((node.level for node in imports), default=0)])
@@ -59,7 +59,7 @@ def import_as_script(name: str) -> ModuleType:
 
 
 def _package_spec(folder: Path) -> ModuleSpec:
-    """It has the folder's name, unless Python can't use that or knows another package by it."""
+    """A package for the folder, under its name unless that is invalid or means another package."""
     sys.path.append(str(folder.parent))  # for the processes that the model spawns
     name = re.sub(r"\W", "_", folder.name) or "root"
     while name in sys.modules or _is_elsewhere(importlib.util.find_spec(name), folder):

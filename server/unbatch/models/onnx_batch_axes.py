@@ -40,7 +40,7 @@ def guess_row_axes(graph: Graph) -> dict[Axis, int | str | None]:
 
 
 def varies_only_in_rows(graph: Graph) -> bool:
-    """Whether that is sure. An input's only axis may be time, and two names may stand for two counts."""
+    """Whether only the rows can vary. An input's only axis may be time, and two names may be two counts."""
     free = [(port, dim) for port in graph.inputs for dim in port.dims if type(dim) is not int]
     return (
         len({dim for _, dim in free}) < 2
@@ -102,7 +102,7 @@ def _axes_that_follow(shapes: list[tuple[int, ...]], row_counts: list[int]) -> l
 
 
 def _declared_row_axes(output: Port, declared_rows: set[int | str | None]) -> list[int]:
-    """For a graph that refused every probe."""
+    """The axes of an output that are declared to count rows. It is used if every probe failed."""
     if output.containers[:2] == ("seq", "map"):
         return [0]
     if named := [at for at, dim in enumerate(output.dims) if dim is not None and dim in declared_rows]:

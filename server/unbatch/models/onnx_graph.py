@@ -57,7 +57,7 @@ class Graph:
         return {port.name: value for port, value in zip(self.outputs, values, strict=True)}
 
     def inputs_of_any_rank(self) -> set[str]:
-        """Those declared with no shape at all. ONNX Runtime reports them as it does scalars."""
+        """The inputs that are declared with no shape at all. ONNX Runtime reports them as it does scalars."""
         if not any(port.is_tensor and not port.dims for port in self.inputs):
             return set()
         # By their numbers in onnx.proto: graph.input, then an input's name and its type.tensor_type.shape.

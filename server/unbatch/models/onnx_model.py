@@ -12,15 +12,13 @@ import numpy as np
 from unbatch.models.definition import Definition
 from unbatch.models.errors import LoadError
 from unbatch.models.json_types import schema_of
-from unbatch.models.onnx_graph import CPU_PROVIDER, CUDA_PROVIDERS, Graph, Port, blames_inputs, plain_message
-from unbatch.models.onnx_signature import ONNX_PLATFORM, read_signature
+from unbatch.models.onnx_graph import CPU_PROVIDER, Graph, Port, blames_inputs, plain_message
+from unbatch.models.onnx_signature import read_signature
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.wire.spec import BATCH
 from unbatch_client.wire.values import convert
-
-__all__ = ["CUDA_PROVIDERS", "ONNX_PLATFORM", "define_onnx_model", "onnx_model_name", "provider_in"]
 
 
 def provider_in(init: Mapping[str, Any]) -> str:
@@ -112,7 +110,7 @@ class _Runner:
             raise InvalidArgument(f"A tensor in input {name!r} {error}.") from None
 
     def _expected_shape(self, output: TensorSpec, arguments: Mapping[str, Any]) -> tuple[int, ...]:
-        """For an output that was squeezed, and so loses any axis whose size happens to be 1."""
+        """The true shape of an output that was squeezed, and so lost any axis whose size happened to be 1."""
         sizes: dict[Any, int] = {}
         for name, spec in self._signature.inputs.items():
             sizes |= zip(spec.with_batch(BATCH, spec.dims), np.shape(arguments[name]), strict=False)

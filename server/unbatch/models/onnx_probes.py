@@ -63,7 +63,7 @@ class Prober:
         )
 
     def refuse_if_hopeless(self) -> None:
-        """For a graph with no base, in which only the rows vary. One that needs a rare count gets a base.
+        """Tries rare row counts on a graph in which only the rows vary, and raises if it can never run.
 
         Every size is known, so an error about shapes that no value changes is the graph's own.
         """

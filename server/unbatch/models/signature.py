@@ -65,7 +65,7 @@ class Signature:
 
     @cached_property
     def chunk(self) -> "Signature":
-        """As if a streaming model gave just one chunk. A codec made for this encodes chunks."""
+        """The signature of one chunk of a streaming model. A codec made for it encodes chunks."""
         return replace(self, outputs=self.chunk_outputs, chunk_outputs={})
 
     @cached_property
@@ -147,7 +147,7 @@ class Signature:
 
     @cached_property
     def without_example(self) -> "Signature":
-        """For sending to another process with each request. An example may be large."""
+        """The signature to send to another process with a request, as an example may be large."""
         return replace(self, example=None)
 
     def parameters_in(self, example: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,9 +16,7 @@ class TensorSpec:
     datatype: Datatype
     dims: tuple[int | str, ...]  # of one row
     batch_axis: int = 0
-    schema: str = field(
-        default="", compare=False
-    )  # the JSON Schema of a `json` spec that was given as a type
+    schema: str = field(default="", compare=False)  # the JSON Schema of a `json` spec given as a type
 
     @classmethod
     def parse(cls, text: str) -> "TensorSpec":

@@ -42,13 +42,13 @@ class PipelineSignature(Signature):
 
 
 def step_names(signature: Signature) -> list[str]:
-    """Of a pipeline's steps, each once. A plain model has none."""
+    """The names of a pipeline's steps, each once. A plain model has none."""
     steps = signature.steps if isinstance(signature, PipelineSignature) else ()
     return list(dict.fromkeys(step.signature.name for step in steps))
 
 
 def without_steps(signatures: Mapping[str, Signature]) -> list[str]:
-    """The names of those that are not steps of the others."""
+    """The names of the models that are not steps of the others."""
     steps = {name for signature in signatures.values() for name in step_names(signature)}
     return [name for name in signatures if name not in steps]
 

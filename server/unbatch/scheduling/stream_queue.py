@@ -49,7 +49,7 @@ class StreamQueue(Queue):
         self._seat_s += _WEIGHT_OF_THE_LATEST * (duration_s - self._seat_s)
 
     def least_wait_s(self, job: StreamJob, seat_count: int) -> float:
-        """For a new request: as if every seat were free now, and only those in its flow were waiting."""
+        """A new request's least wait: as if every seat were free now, and only its own flow were waiting."""
         flow = self.flows.get(self.flow_name(job))
         rows_ahead = sum(lane.rows for lane in flow.lanes.values()) if flow else 0
         return rows_ahead // seat_count * self._seat_s

@@ -89,7 +89,7 @@ class Streams:
 
 
 class ClassStepper:
-    """For a class with `start` and `step`."""
+    """Steps a class with `start` and `step`, which takes all the running streams in one call."""
 
     def __init__(self, model: Any, outputs: OutputReader, user_code: UserCode) -> None:
         self._model = model

@@ -69,7 +69,7 @@ class OpenCall(ABC):
         self._call.cut_off(StatusCode.ABORTED, text)  # not UNAVAILABLE, as a reply may have been computed
 
     def _admit(self, exchange: Exchange) -> bool:
-        """Looks at the call before any message is read. If the answer is no, `exchange` has been refused."""
+        """Checks the call before any message is read. False means that `exchange` has been refused."""
         self._open_calls.add(self)
         self._call.when_closed(self._on_closed)
         try:
@@ -92,7 +92,7 @@ class OpenCall(ABC):
         return Exchange(id, label, arrived_at, RPC, self._call.path, headers, connection=self, is_plain=False)
 
     def _hand_on(self, exchange: Exchange, *, is_counted: bool) -> None:
-        """`is_counted` says whether its message counts against max_buffered_bytes."""
+        """Passes a request to the router. `is_counted` is whether it counts against max_buffered_bytes."""
         try:
             if is_counted:
                 self._site.budget.reserve(exchange, len(exchange.body))

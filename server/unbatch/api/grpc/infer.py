@@ -62,7 +62,7 @@ class _RawForm(NamedTuple):
 
 
 class Infer(V2, MessageCodec):
-    """It reads a message into the structs that JSON gives V2, so that both mean the same by them."""
+    """The codec of ModelInfer. It reads a message into the same structs as V2 reads JSON into."""
 
     request_type = _Request
     address_fields = (1, 2, _ID)

@@ -37,14 +37,14 @@ class Intake:
         self._give_turns()
 
     def leave(self, sender: Sender) -> None:
-        """Its message has arrived, or never will."""
+        """Ends a call's turn, because its message has arrived or never will."""
         self._waiting.pop(sender, None)
         self._in_turn.discard(sender)
         self._slow.discard(sender)
         self._give_turns()
 
     def check(self) -> None:
-        """Call it ten times a second."""
+        """Frees the turns of slow calls, or refuses some if memory is short. Call it ten times a second."""
         self._sizes.append(_resident_bytes())
         if self._sizes[-1] - min(self._sizes) <= self._limit_bytes:
             self._slow |= self._in_turn

@@ -52,7 +52,7 @@ _DATATYPES = {each.dtype: WIRE_DATATYPES[wire_name] for wire_name, each in _TYPE
 
 
 class Predict(V2, MessageCodec):
-    """Its tensors are typed and named as V2's are, so it reads a message into V2's structs."""
+    """The codec of Predict. Its tensors are typed and named as V2's are, so it builds on V2."""
 
     request_type = _Request
     address_fields = (1,)
@@ -108,7 +108,7 @@ def address_of(model_spec: Any) -> Address:
 
 
 def _read_tensor(name: str, tensor: Any) -> Tensor[Any]:
-    """Its data is raw bytes, or an array of the values that it lists."""
+    """A tensor whose data is either raw bytes, or an array of the values that the message lists."""
     if not (datatype := _DATATYPES.get(tensor.dtype)):
         raise InvalidArgument(f"Input {brief(name)} has dtype {tensor.dtype}, which no model takes.")
     if tensor.tensor_shape.unknown_rank:
@@ -130,7 +130,7 @@ def _read_tensor(name: str, tensor: Any) -> Tensor[Any]:
 
 
 def _missing_count(tensor: Tensor[Any]) -> int:
-    """A list may be shorter than its shape. Its last value fills the rest, or zeros if it has none."""
+    """How many values a list lacks for its shape. Its last value fills those, or zero if it is empty."""
     is_shape_valid = len(tensor.shape) <= MAX_RANK and min(tensor.shape, default=0) >= 0
     if not isinstance(tensor.data, np.ndarray) or not is_shape_valid:
         return 0

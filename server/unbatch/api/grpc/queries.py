@@ -103,7 +103,7 @@ class Queries:
         return {"status": "SERVING" if is_well else "NOT_SERVING"}
 
     async def _watch(self, method: Method, service: str, exchange: Exchange) -> None:
-        """It runs until the call ends, which cancels it."""
+        """Sends the health status whenever it changes, until the end of the call cancels this."""
         assert exchange.connection
         replies, last = exchange.connection.open_stream(exchange, b"", lambda _: None), None
         while True:

@@ -12,7 +12,7 @@ from unbatch.engine.plans.versions import join_address
 
 
 def route(queries: Queries, exchange: Exchange) -> Destination | None:
-    """None if the request has been seen to."""
+    """The codec and the model for an inference request. Any other is answered here, and gives None."""
     method, body = METHODS[exchange.url], exchange.body
     if not (codec := method.codec):
         continue_in_task(exchange, queries.answer(method, exchange), _refuse)

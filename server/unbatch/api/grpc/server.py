@@ -30,7 +30,7 @@ _LARGEST_OPTION = 2**31 - 1
 
 
 class GrpcServer:
-    """It listens from the start of an `async with`."""
+    """The gRPC server. It listens for the length of an `async with`."""
 
     address: str
 
@@ -88,7 +88,7 @@ class GrpcServer:
             started.wind_down()
 
     async def _keep_watch(self) -> None:
-        """grpcio shows no progress within a message, so the stall timeout is for the whole of one."""
+        """Cuts off stalled calls. The limit is for a whole message, as grpcio shows no progress in one."""
         timeout_s = self._site.settings.stall_timeout_seconds
         while True:
             self._intake.check()

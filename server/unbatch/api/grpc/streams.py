@@ -22,7 +22,7 @@ _MAX_HELD = 1024
 
 
 class Stream(OpenCall):
-    """An error ends it."""
+    """A streaming call that its first error ends, such as reflection or a health watch."""
 
     def start(self) -> None:
         self._open: dict[int, Exchange] = {}
@@ -222,7 +222,7 @@ def _address(exchange: Exchange) -> Address:
 
 
 class _Pieces:
-    """It is a ReplyStream: one request's reply, which comes as several messages."""
+    """The ReplyStream for one request's reply, which goes out as several messages."""
 
     def __init__(self, stream: Stream, exchange: Exchange) -> None:
         self._stream = stream

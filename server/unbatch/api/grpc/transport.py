@@ -36,11 +36,11 @@ class Call:
 
     @property
     def peer(self) -> str:
-        """As in ipv4:127.0.0.1:50000."""
+        """The client's address, such as ipv4:127.0.0.1:50000."""
         return str(self._call.peer().decode()) if self._call else ""
 
     def when_closed(self, on_closed: Callable[[], None]) -> None:
-        """Every call closes: its status has gone out, its client has left, or its deadline has passed."""
+        """Calls `on_closed` once the status has gone out, the client has left, or the deadline has passed."""
 
         def close(_: object) -> None:
             self._call, self.has_ended = None, True  # the server can't stop while we hold it
@@ -49,7 +49,7 @@ class Call:
         self._call.start_server_batch((cygrpc.ReceiveCloseOnServerOperation(_NO_FLAGS),), close)
 
     def receive(self, on_message: Callable[[bytes | None], None]) -> None:
-        """None says that the client has no more to send."""
+        """Asks for the next message. `on_message` gets None if the client has no more to send."""
 
         def deliver(event: Any) -> None:
             if event.success and not self.has_ended:
@@ -116,7 +116,7 @@ class Transport:
             self._server.shutdown(self._queue, lambda _: self._stopped.set_result(None))
 
     async def close(self, patience_s: float) -> None:
-        """Connections have so long to deliver what has been written to them."""
+        """Stops the server, after giving connections `patience_s` to deliver what was written to them."""
         self.stop_accepting()
         await asyncio.wait([self._stopped], timeout=patience_s)
         self._server.cancel_all_calls()

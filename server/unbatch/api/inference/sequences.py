@@ -26,7 +26,7 @@ class _Line:
 
 
 class SequenceEndpoint(Endpoint):
-    """A large request is slow to decode, and those after it on a gRPC stream must not overtake it."""
+    """An endpoint that keeps a gRPC stream in order, though a large request is slow to decode."""
 
     def __init__(self, model: Any, *arguments: Any) -> None:
         super().__init__(model, *arguments)
@@ -59,7 +59,7 @@ class SequenceEndpoint(Endpoint):
 
 
 class AnyVersionEndpoint(SequenceEndpoint):
-    """For requests that name no version. It reads each one's sequence, and passes it to that version."""
+    """Takes the requests that name no version, and passes each to the version that has its sequence."""
 
     def __init__(self, endpoint_for: Callable[[int | str | None], Endpoint], *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -55,7 +55,7 @@ class StreamingEndpoint(Endpoint):
 
 
 class _Streams:
-    """It is the ChunkSink of every stream that it opens."""
+    """Opens streams on the model, and as their ChunkSink writes each step's chunks to the callers."""
 
     def __init__(self, model: StreamDoor, large: LargeMessages, send_error: SendError) -> None:
         self._model = model

@@ -27,5 +27,5 @@ class Ending(NamedTuple):
 
 
 def printable_path(exchange: Exchange) -> str:
-    """Without its query, which may hold a caller's parameters."""
+    """A request's path, safe to log. Its query is left out, as that may hold a caller's parameters."""
     return quote_from_bytes(exchange.url[:_MAX_PATH_BYTES].partition(b"?")[0], safe="/:%@+,=")

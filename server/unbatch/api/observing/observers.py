@@ -28,12 +28,12 @@ _TRACE_SWITCHES = (
 
 class Observer(Protocol):
     def begin(self, exchange: Exchange, caller: Writer) -> OnEnd | None:
-        """Whom to tell of its end, if it is of interest."""
+        """Sees a request arrive. Returns the call to make when it ends, or None to ignore it."""
 
 
 @contextlib.asynccontextmanager
 async def observing(site: Site) -> AsyncIterator[None]:
-    """Enter it once the site has a handler."""
+    """Turns on the access log and traces, if they are asked for. The site must have its handler already."""
     async with contextlib.AsyncExitStack() as stack:
         observers: list[Observer] = [AccessLog()] if site.settings.access_log else []
         if wants_traces():
@@ -79,7 +79,7 @@ def _begin(observers: list[Observer], exchange: Exchange) -> None:
 
 
 def _end_soon(waiting: list[OnEnd], *reply: Any) -> None:
-    """The rest of the batch's replies are written first."""
+    """Reports a request's end in the loop's next turn, so that its batch's replies are written first."""
     asyncio.get_running_loop().call_soon(_end, waiting, time.monotonic(), *reply)
 
 

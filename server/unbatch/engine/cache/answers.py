@@ -39,7 +39,7 @@ class OwnAnswer(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, signature: Signature, outputs: Answer) -> "OwnAnswer":
-        """Copied if it may be kept, because a view would keep its whole batch alive."""
+        """The outputs are copied if they may be kept, because a view would keep its whole batch alive."""
         nbytes = sum(map(_nbytes, outputs.values()))
         if nbytes <= MAX_CACHED_BYTES:
             outputs = {name: _copy(output) for name, output in outputs.items()}

@@ -136,7 +136,7 @@ class Retries:
         self._end_part(attempt.search)
 
     def _on_bad_rows(self, jobs: Sequence[Job], search: Search | None, failure: Failure) -> None:
-        """The worker says which rows are bad. It has run none of the others, so this is their first try."""
+        """Fails the requests whose rows the worker blames. It ran none of the others, so they go again."""
         self._open.fail_rows(jobs, failure.rows)
         self.waiting.appendleft(Attempt(jobs, search))  # `take` leaves out those that have ended
 

@@ -52,7 +52,7 @@ class Catalog:
 
     @property
     def main_models(self) -> list[Served]:
-        """Those served that are not steps of the others."""
+        """The served models that are not steps of the others."""
         names = without_steps({name: model.signature for name, model in self.models.items()})
         return [self.models[name] for name in names]
 
@@ -63,7 +63,7 @@ class Catalog:
         return any(model.is_ready for model in self._spreads[name].shares)
 
     def is_unloaded(self, address: str) -> bool:
-        """Whether its model is, though this version may be new since."""
+        """Whether the model at this address has been unloaded, even if the version is newer than that."""
         return any(split_address(each)[0] == split_address(address)[0] for each in self.unloaded)
 
     def is_spread(self, name: str) -> bool:
@@ -85,7 +85,7 @@ class Catalog:
         return model or self.refuse(name, version)
 
     def choose(self, name: str, version: str = "") -> Served:
-        """As `find`, but for a request: it follows the shares, among the versions that are ready."""
+        """The version for one request. Unlike `find`, it follows the shares, among the ready versions."""
         if version or not self.is_spread(name):
             return self.find(name, version)
         spread = self._spreads[name]
@@ -120,7 +120,7 @@ class Catalog:
         self._publish()
 
     def traffic_of(self, name: str) -> dict[str, float]:
-        """By address."""
+        """Each version's fraction of the requests that name none, by address."""
         return self._traffic.get(name, {name: 1.0})
 
     def _publish(self) -> None:
@@ -177,7 +177,7 @@ class Catalog:
 
 
 def summary(failure: str) -> str:
-    """Without the traceback, which is in the log."""
+    """A failure's first and last lines. The traceback between them is in the log."""
     first, *rest = failure.splitlines() or [""]
     return " ".join([first, *rest[-1:]])
 

@@ -18,7 +18,7 @@ class Recovery:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def reload(self, loader: Loader, model: ServedModel, change: str) -> None:
-        """Its pipelines and their other steps are replaced with it, since they may have changed to match."""
+        """Replaces a model, with its pipelines and their other steps, which may have changed to match."""
         fleet, address = loader.fleet, model.signature.address
         async with self._locks[min(fleet.linked_to([address]))]:  # several workers may have died at once
             if fleet.loaded.get(address) is model:

@@ -48,7 +48,7 @@ class Reloader:
 
     @contextmanager
     def watching(self, update: Update) -> Iterator[None]:
-        """Has the catalog follow its progress."""
+        """Has the catalog show what an update is loading, and apply new shares as it goes."""
         update.on_progress = partial(self._follow_shares, update, update.plan.traffic())
         self._updates.append(update)
         try:
@@ -66,7 +66,7 @@ class Reloader:
         )
 
     async def _update_for(self, plan: Plan, concerns: Callable[[str], bool], *, has_failed: bool) -> Update:
-        """It restarts what has changed. If nothing has, there must be a change that we can't see."""
+        """An update that restarts what has changed, or everything if no change can be seen."""
         fleet, loader = self._fleet, self._loader
         models = [fleet.loaded[each] for each in fleet.linked_to(filter(concerns, fleet.loaded))]
         for model in fleet.caches.keys() & models:

@@ -62,7 +62,7 @@ class Repository(Catalog):
         await self._outcome_of(partial(self._reload_one, name))
 
     async def unload_model(self, name: str) -> None:
-        """Its accepted requests finish. It stays out until `load_model`, even through a reload."""
+        """Takes a model out of service until `load_model`. Its accepted requests finish."""
         await self._outcome_of(partial(self._unload, name))
 
     async def drain(self) -> None:
@@ -74,7 +74,7 @@ class Repository(Catalog):
         await self.fleet.stop()
 
     async def _outcome_of(self, work: Callable[[], Awaitable[None]]) -> None:
-        """The work goes on if its caller leaves, as a load may outlast a client's patience."""
+        """Waits for an order. It goes on if its caller leaves, as a load may outlast a client's patience."""
         if not self.has_started:
             raise Unavailable("The server is still loading its models.")
         await asyncio.wait([order := self._orders.add(work)])
@@ -120,7 +120,7 @@ class Repository(Catalog):
         self.last_reload = ReloadResult(time.time(), self.failures)
 
     def _addresses_of(self, name: str, plan: Plan) -> set[str]:
-        """Raises NotFound for any but a configured model's name, so that no caller can name a file."""
+        """A configured model's addresses. Any other name is refused, so that no caller can name a file."""
         served = [address for address, origin in self._loader.origins.items() if origin.recipe.is_served]
         placed = [address for address, table in plan.tables.items() if table.target]
         known = {*served, *placed, *self.failures, *self.unloaded} - {CONFIGURATION}

@@ -86,7 +86,7 @@ class Entrance:
         self.nbytes += trip.layout.nbytes
 
     def remove(self, trip: Trip) -> None:
-        """If any of it is still waiting."""
+        """Takes whatever is still waiting of a request out of its lane."""
         lane = self._lanes.get(name := cast(_LaneName, trip.flow))
         if lane and lane.trips.pop(trip.id, None):
             rows = trip.layout.rows - trip.rows_entered

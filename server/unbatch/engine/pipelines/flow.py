@@ -29,7 +29,7 @@ from unbatch_client.wire.shape_groups import with_request_row
 
 
 class Flow:
-    """It is the Sink of every request that it makes of a step."""
+    """Submits each part to its steps, with itself as the Sink, and answers a request when all are done."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Flow:
         self._release_soon()
 
     def take_back(self, id: int) -> Trip:
-        """An open request as it came, but for the record that some of it was computed."""
+        """Takes an open request out of the steps, to start afresh. It remembers only when it first ran."""
         trip = self.open.jobs.pop(id)
         self.open.forget_progress(trip)
         return Trip(trip.request, id, trip.layout, trip.deadline, trip.sink, started_at=trip.started_at)
@@ -202,7 +202,7 @@ class Flow:
         self._release_soon()
 
     def _fail(self, part: Part, position: int, rows: range, error: UnbatchError) -> None:
-        """The step saw only these rows of the part, so a row that it names is numbered anew."""
+        """Fails a part's request. A row that the step's error names is renumbered as the caller knows it."""
         where, text = f"Step {self._steps[position].signature.name!r}", str(error)
         start = part.job.first_row + rows.start
         if part.trip.layout.rows > 1:

@@ -76,7 +76,7 @@ class StepPace:
         return -(-each // self._max_rows) * self._cost.fixed_s + each * self._cost.per_element_s
 
     def _useful_batch_rows(self) -> float:
-        """A larger batch would only keep its first rows from the next step, and gain next to nothing."""
+        """The size beyond which a batch gains next to nothing, and only delays its first rows."""
         settings, cost = self.model.settings, self._cost
         if not self._runs_rows_together:
             return _LEAST_BATCH_S / self._row_s if self._row_s else 1
@@ -109,7 +109,7 @@ class Pace:
 
     @property
     def step_row_s(self) -> list[float]:
-        """By position: the time that a row needs of each step, at its full rate."""
+        """The time that a row needs of each step at its full rate, by position."""
         return [
             step.uses * step.time_for_s(step.round_rows) / (step.round_rows or 1) for step in self.by_position
         ]
@@ -197,7 +197,7 @@ def _free_rows(step: StepPace) -> int:
 
 
 def _least_layout(step: Step, rows: int, request_sizes: Mapping[str, int]) -> Layout:
-    """Of a request to the step. Sizes that only its earlier steps can tell count as one."""
+    """The smallest layout of a request to the step. Sizes that only earlier steps can tell count as one."""
     sizes = {
         own: dim if isinstance(dim, int) else request_sizes.get(dim, 1) for own, dim in step.dims.items()
     }

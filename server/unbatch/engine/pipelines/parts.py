@@ -77,7 +77,7 @@ class StepRequests:
         )
 
     def make(self, part: Part, now: float, timeout_micros: int | None) -> list[tuple[int, Request]]:
-        """Each with its first row. A request has one shape, so rows that differ make several.
+        """A part's requests, each with its first row. There are several if its rows differ in shape.
 
         Raises InvalidArgument if a size that varies by row doesn't suit the step.
         """

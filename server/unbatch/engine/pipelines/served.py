@@ -24,7 +24,7 @@ from unbatch_client.errors import Unavailable
 
 
 class ServedPipeline:
-    """It is a Door. Everything else here is for the repository and for the routes that describe it."""
+    """A pipeline's Door, together with what the repository and the describing routes need of it."""
 
     is_served = True  # it is never a step
 
@@ -63,7 +63,7 @@ class ServedPipeline:
 
     @property
     def status(self) -> Status:
-        """Its queue is the entrance. Workers and batches are its steps' to report.
+        """What the pipeline is doing now. Its queue is the entrance, and its steps report their own workers.
 
         It is unbatched while any step is, so that nobody packs or splits rows that the step may mix.
         """

@@ -18,7 +18,7 @@ _LAYOUT = "NAME/VERSION/model.py or model.onnx, where VERSION is a number"
 
 
 def is_folder_target(target: str | bytes | Path) -> bool:
-    """A package is imported instead."""
+    """Whether a target is a folder of models. A Python package is not, as it is imported."""
     return (
         not isinstance(target, bytes) and os.path.isdir(target) and not Path(target, "__init__.py").exists()
     )
@@ -51,7 +51,7 @@ def with_a_table_for_each_version(plan: Plan) -> Plan:
 
 
 def explain_folder(folder: str) -> LoadError:
-    """For a version's folder with nothing to load. It fails alone, like any other broken version."""
+    """The error for a version's folder with nothing to load. It fails alone, like any broken version."""
     held = ", ".join(sorted(os.listdir(folder))[:5]) or "nothing"
     return LoadError(f"{folder} has no model.py or model.onnx. It holds {held}.")
 
@@ -89,7 +89,7 @@ def _models_in(target: str | bytes, plan: Plan) -> Iterator[tuple[str, str, str]
 
 
 def _versions_in(folder: Path) -> dict[str, str]:
-    """A model's folder may also hold the model itself, with no version."""
+    """The file of each version in a folder. A model that lies in the folder itself has the version ""."""
     files: dict[str, str] = {}
     for each in _folders_in(folder):
         if version := version_number(each.name):
@@ -100,7 +100,7 @@ def _versions_in(folder: Path) -> dict[str, str]:
 
 
 def _model_file(folder: Path) -> str:
-    """The folder itself, if it has none."""
+    """A folder's model file, or the folder itself if it has none."""
     return str(next((folder / name for name in _MODEL_FILES if os.path.isfile(folder / name)), folder))
 
 

@@ -44,7 +44,7 @@ class Place(NamedTuple):
 def find_places(
     targets: Iterable[str | bytes], tables: Mapping[str, ModelTable], found: Found
 ) -> dict[str, Place]:
-    """By address. A table's target takes the place of any other model of its name.
+    """Each model's place, by address. A table's target replaces any other model of its name.
 
     What comes from a target that is not yet `found` is left out, even if it is a step.
     """

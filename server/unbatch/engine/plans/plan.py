@@ -11,8 +11,10 @@ from typing import Any
 from unbatch.engine.plans.places import Found, ModelTable, Place, find_places, step_addresses
 from unbatch.engine.plans.versions import join_address, traffic_shares
 from unbatch.models.errors import LoadError
-from unbatch.models.onnx_model import CUDA_PROVIDERS, ONNX_PLATFORM, onnx_model_name, provider_in
+from unbatch.models.onnx_graph import CUDA_PROVIDERS
+from unbatch.models.onnx_model import onnx_model_name, provider_in
 from unbatch.models.onnx_pad import with_pad
+from unbatch.models.onnx_signature import ONNX_PLATFORM
 from unbatch.models.pipeline import check_pipeline_settings, model_or_pipeline, with_steps
 from unbatch.models.settings import ModelSettings
 from unbatch.workers.messages import Description

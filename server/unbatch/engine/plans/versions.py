@@ -14,7 +14,7 @@ _GOLDEN_STEP = (math.sqrt(5) - 1) / 2
 
 
 def version_number(text: str) -> str | None:
-    """Without leading zeros, which TF Serving's folders may have. None if it is no number."""
+    """A version without the leading zeros that TF Serving's folders may have. None if it is no number."""
     return match[1] if (match := _NUMBER.fullmatch(text)) else None
 
 

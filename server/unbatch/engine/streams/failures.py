@@ -33,13 +33,13 @@ class StreamFailures:
         self._ran_out_at = 0.0  # of memory
 
     def seat_count(self, now: float) -> int:
-        """For each worker. It is halved when a step runs out of memory, and then grows back."""
+        """How many streams a worker may step at once. It halves when memory runs out, and then grows back."""
         most = self._settings.max_rows
         doublings = min(int((now - self._ran_out_at) / _SEATS_DOUBLE_AFTER_S), most.bit_length())
         return min(self._seats_that_fitted << doublings, most)
 
     def is_wary(self, now: float) -> bool:
-        """A request has just failed its first step. Newcomers take theirs alone, lest they end the others."""
+        """Whether newcomers take their first step alone, because a request has just failed in its own."""
         return now < self._wary_until
 
     def on_failed_step(self, streams: Collection[Stream], failure: Failure, now: float) -> None:
@@ -57,12 +57,12 @@ class StreamFailures:
                 self._fail(stream, failure, ran_alone=True)
 
     def on_worker_lost(self, streams: Collection[Stream]) -> None:
-        """For those that it held, but that were in no step."""
+        """Restarts the streams that a lost worker held between their steps."""
         for stream in streams:
             self._restart(stream, Failure(Cause.CRASHED, "The worker that held it ended."), ran_alone=False)
 
     def _restart(self, stream: Stream, failure: Failure, *, ran_alone: bool) -> None:
-        """Or fails it, if it may not run again."""
+        """Queues a stream to start again, or fails it if it may not run twice."""
         has_sent = stream.job.is_streamed and stream.chunk_count
         if has_sent or (stream.started_at and not self._settings.isolate_failures):
             self._fail(stream, failure, ran_alone=ran_alone)

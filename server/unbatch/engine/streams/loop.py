@@ -174,7 +174,7 @@ class StreamLoop:
             self._watch.on_stream_end(stream.job.request, share_of_steps, now - step.started_at)
 
     def _release(self, worker: WorkerProcess) -> None:
-        """A model that may mix its streams isn't lent to the check in the middle of one."""
+        """Gives a worker back, unless it holds a stream that the check's trials could get mixed with."""
         if self._seats[worker].streams and not self._guard.allows_sharing:
             self._kept.append(worker)
         else:
