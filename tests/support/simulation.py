@@ -90,10 +90,11 @@ class VirtualAlarm:
 class VirtualWorkers:
     """Stands in for a WorkerPool. `run(batch)` gives the seconds that a batch takes, and any Failure."""
 
-    has_own_core = is_failing_to_load = False
+    has_own_core = is_failing_to_load = is_awaited = False
 
     def __init__(self, count, clock, run):
         self.restart_s, self.restarts = 0.5, 0
+        self.handover_s = 0.0  # how long gathering a batch takes
         self.clock, self.run, self.ready_count = clock, run, count
         self._idle = [VirtualWorker(self) for _ in range(count)]
 
@@ -124,12 +125,31 @@ class VirtualWorker:
 
     def __init__(self, workers):
         self.is_alive, self.batches_run, self._workers, self._on_reply = True, 0, workers, None
+        self._next = None
+
+    @property
+    def handover_s(self):
+        return self._workers.handover_s
+
+    @property
+    def can_send_next(self):
+        return self.is_alive and not self._next
 
     def send(self, write, nbytes, on_reply):
-        batch, clock, self._on_reply = write.__self__, self._workers.clock, on_reply
+        self._start(write.__self__, on_reply, self._workers.clock.time + self.handover_s)
+
+    def send_next(self, write, nbytes, on_reply):
+        self._next = write.__self__, on_reply, self._workers.clock.time + self.handover_s
+
+    def take_back_next(self):
+        self._next = None
+        return True
+
+    def _start(self, batch, on_reply, gathered_at):
+        clock, self._on_reply = self._workers.clock, on_reply
         duration_s, failure = self._workers.run(batch)
         ids = [id for id, start, end in batch.index for _ in range(start, end)] + [0] * batch.filler_rows
-        finished_at = clock.time + duration_s
+        finished_at = max(clock.time, gathered_at) + duration_s
         clock.call_at(
             finished_at, partial(self._reply, failure or Ran({}, finished_at), {"id": np.array(ids)})
         )
@@ -143,7 +163,11 @@ class VirtualWorker:
         if isinstance(reply, Failure) and reply.lost_worker:
             self.is_alive = False
             self._workers.replace_one()
-        self._on_reply(reply, tensors)
+        on_reply, following, self._next = self._on_reply, self._next, None
+        self.went_on = bool(following) and isinstance(reply, Ran)
+        if self.went_on:
+            self._start(*following)
+        on_reply(reply, tensors)
 
 
 @dataclass

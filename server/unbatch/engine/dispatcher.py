@@ -1,8 +1,8 @@
 """One model's loop: queue requests, give each free worker a batch, and hand out what comes back.
 
 While a request is open, its rows are in the queue, in a running batch, or waiting for a retry.
-Batches are formed only when a worker is free, so that they hold the latest arrivals and nobody
-who has left.
+Batches are formed only when a worker is free or about to be, so that they hold the latest arrivals
+and nobody who has left.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,8 +16,9 @@ from unbatch.engine.admission import Admission, hopeless_error, needs_reshaping,
 from unbatch.engine.door import Sink
 from unbatch.engine.failures.culprits import Culprits
 from unbatch.engine.failures.retries import Attempt, Retries
+from unbatch.engine.lookahead import Lookahead
 from unbatch.engine.open_requests import OpenRequests
-from unbatch.engine.running import RunningBatch, RunningBatches
+from unbatch.engine.running import RunningBatch, RunningBatches, mark_started
 from unbatch.engine.stats import Stats
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
@@ -49,6 +50,9 @@ class Dispatcher:
         self._culprits = Culprits(signature, scheduler, workers, self.open, clock)
         self.admission = Admission(settings, scheduler, self.running, workers, self.open, self._culprits)
         self._retries = Retries(signature, settings, scheduler, self.open, self._culprits, guard, clock)
+        self._lookahead = Lookahead(
+            scheduler, self.running, self._retries, workers, guard, clock, self._make_batch, self._on_reply
+        )
         self._signature = signature
         self._settings = settings
         self._stats = stats
@@ -90,13 +94,18 @@ class Dispatcher:
         self.stop_admitting()
         self.open.close()
         self._batch_alarm.close()
+        self._lookahead.close()
         self.running.close()
 
     def _dispatch_soon(self) -> None:
         """Dispatches after this turn of the loop, which may bring more requests."""
-        if not self._will_dispatch and self._workers.idle_count and self.scheduler.queue.rows:
+        if self._will_dispatch or not self.scheduler.queue.rows:
+            return
+        if self._workers.idle_count:
             self._will_dispatch = True
             self._clock.call_soon(self._dispatch_gathered, 0, 0)
+        else:
+            self._lookahead.plan()
 
     def _dispatch_gathered(self, earlier_rows: int, quiet_turns: int) -> None:
         # A quick batch costs us more than it costs the worker, so it waits while others are still joining.
@@ -104,8 +113,10 @@ class Dispatcher:
         quiet_turns = 0 if rows > earlier_rows else quiet_turns + 1
         if self.running.are_quick and 1 < rows < self._settings.max_rows and quiet_turns < _TURNS_TO_JOIN:
             self._clock.call_soon(self._dispatch_gathered, rows, quiet_turns)
-        else:
-            self._dispatch()
+            return
+        self._dispatch()
+        if self.scheduler.queue.rows:
+            self._lookahead.plan()
 
     def _dispatch(self) -> None:
         """Gives each idle worker a batch, if one is due."""
@@ -129,19 +140,17 @@ class Dispatcher:
                 self.open.fail(job.id, hopeless_error(job))
 
     def _launch(self, attempt: Attempt, now: float) -> None:
-        jobs, may_share = attempt.jobs, self._guard.allows_sharing
-        if not may_share and not self._can_run_whole(attempt, now):
+        if not self._guard.allows_sharing and not self._can_run_whole(attempt, now):
             return
-        sizes = self._settings.allowed_batch_sizes if may_share else ()
-        batch = Batch(self._signature, [job.request for job in jobs], sizes)
-        worker = self._workers.take()
+        jobs, worker = attempt.jobs, self._workers.take()
+        batch = self._make_batch(jobs)
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
         self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs, batch.rows), now)
-        for job in jobs:
-            whole = job.whole or job
-            whole.started_at = whole.started_at or now
-            if batch.rows > whole.batch_size:
-                whole.batch_size = batch.rows
+        mark_started(jobs, batch.rows, now)
+
+    def _make_batch(self, jobs: Sequence[Job]) -> Batch:
+        sizes = self._settings.allowed_batch_sizes if self._guard.allows_sharing else ()
+        return Batch(self._signature, [job.request for job in jobs], sizes)
 
     def _can_run_whole(self, attempt: Attempt, now: float) -> bool:
         """For a model that may mix rows. If the answer is no, the attempt has been dealt with."""
@@ -166,22 +175,25 @@ class Dispatcher:
 
     def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
         now = self._clock.now()
-        running = self.running.finish(worker, now)
-        attempt, batch, elapsed_s = running.attempt, running.batch, now - running.started_at
-        self._stats.busy_s += elapsed_s
-        was_whole = len(attempt.jobs) == 1 and not attempt.jobs[0].whole and not batch.filler_rows
-        must_run_whole = not was_whole and not self._guard.allows_sharing  # that was found out while it ran
-        if not must_run_whole and not isinstance(reply, Failure):
-            self._on_success(worker, running, tensors | reply.outputs, reply.finished_at)
-            return
+        running, finished_at = (
+            self.running.finish(worker, now),
+            now if isinstance(reply, Failure) else reply.finished_at,
+        )
+        self._stats.busy_s += finished_at - running.started_at
+        if not (worker in self._lookahead.by_worker and self._lookahead.go_on(worker, finished_at)):
+            self._workers.give_back(worker)
         try:
-            if isinstance(reply, Failure) and not must_run_whole:
+            if not self._guard.allows_sharing and not _ran_whole(running):  # that was found out while it ran
+                self._retries.run_whole(running.attempt)
+            elif isinstance(reply, Failure):
                 self._on_failure(running, reply, now)
             else:
-                self._retries.run_whole(attempt)
-        finally:  # a fault of our own may cost these requests, but not the worker
-            self._workers.give_back(worker)
-            self._dispatch()
+                self._on_success(running, tensors | reply.outputs, finished_at)
+        finally:  # a fault of our own may cost these requests, but must not stop the others
+            if self._retries.waiting or isinstance(reply, Failure):
+                self._dispatch()
+            else:
+                self._dispatch_soon()
 
     def _on_failure(self, running: RunningBatch, failure: Failure, now: float) -> None:
         batch, elapsed_s = running.batch, now - running.started_at
@@ -190,12 +202,9 @@ class Dispatcher:
         self.scheduler.charge(running.attempt.jobs, elapsed_s)
         self._retries.on_failure(running.attempt, failure, elapsed_s, now)
 
-    def _on_success(
-        self, worker: WorkerProcess, running: RunningBatch, outputs: dict[str, Any], finished_at: float
-    ) -> None:
+    def _on_success(self, running: RunningBatch, outputs: dict[str, Any], finished_at: float) -> None:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
         self.scheduler.on_batch_done(attempt.jobs, batch.rows, running.size, duration_s, self._clock.now())
-        self._workers.give_back(worker)
         if self.scheduler.queue.rows and not self.running.are_quick and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out
         deliver, guard = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at), self._guard
@@ -206,10 +215,6 @@ class Dispatcher:
         self._guard.on_batch_done(batch, outputs, duration_s)
         real_elements = self.scheduler.packer.real_elements(attempt.jobs, batch.rows)
         self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
-        if self._retries.waiting:
-            self._dispatch()
-        else:
-            self._dispatch_soon()
 
     def _release(self, attempt: Attempt, deliver: Callable[[], None]) -> None:
         """The guard has looked into a batch whose outputs it held back."""
@@ -218,3 +223,9 @@ class Dispatcher:
         else:
             self._retries.run_whole(attempt)
         self._dispatch()
+
+
+def _ran_whole(running: RunningBatch) -> bool:
+    """Whether the batch was one whole request, and nothing else."""
+    first, *others = running.attempt.jobs
+    return not (others or first.whole or running.batch.filler_rows)

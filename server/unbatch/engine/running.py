@@ -6,7 +6,7 @@ max_compute_micros replaces both conditions. Time in a debugger doesn't count.
 """
 
 import math
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 
 import msgspec
 
@@ -15,6 +15,7 @@ from unbatch.core.timing import Clock
 from unbatch.engine.failures.retries import Attempt
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.hang_limit import MAX_EXCUSED_S, first_batch_overdue_after_s, overdue_after_s
+from unbatch.scheduling.job import Job
 from unbatch.workers.process import WorkerProcess
 
 _QUICK_BATCH_S = 0.0003
@@ -35,6 +36,14 @@ class RunningBatch(msgspec.Struct):
 batch_watchers: list[Callable[[RunningBatch, float], None]] = []
 
 
+def mark_started(jobs: Sequence[Job], batch_rows: int, now: float) -> None:
+    for job in jobs:
+        whole = job.whole or job
+        whole.started_at = whole.started_at or now
+        if batch_rows > whole.batch_size:
+            whole.batch_size = batch_rows
+
+
 class RunningBatches:
     def __init__(
         self,
@@ -45,7 +54,7 @@ class RunningBatches:
         has_own_core: bool,
     ) -> None:
         self.are_quick = False  # going by the last one
-        self._by_worker: dict[WorkerProcess, RunningBatch] = {}
+        self.by_worker: dict[WorkerProcess, RunningBatch] = {}
         self._stated_limit_s = (max_compute_micros or 0) / 1e6
         self._first_batch_s: float | None = None
         self._costs = costs
@@ -63,7 +72,7 @@ class RunningBatches:
         worker.batches_run += 1
         worker.on_pause = self._excuse
         check_at = now + (self._stated_limit_s or limit_s)
-        self._by_worker[worker] = RunningBatch(attempt, batch, size, now, expected_s, check_at)
+        self.by_worker[worker] = RunningBatch(attempt, batch, size, now, expected_s, check_at)
         if check_at < self._alarm.due_at:
             self._alarm.set(check_at)
         self.are_quick = expected_s < _QUICK_BATCH_S
@@ -71,7 +80,7 @@ class RunningBatches:
             self._stay_awake.set(now + _QUICK_BATCH_S)  # waking would take about as long as the batch
 
     def finish(self, worker: WorkerProcess, now: float) -> RunningBatch:
-        running = self._by_worker.pop(worker)
+        running = self.by_worker.pop(worker)
         self._stay_awake.clear()
         if self._first_batch_s is None and worker.is_alive:
             self._first_batch_s = now - running.started_at
@@ -83,19 +92,19 @@ class RunningBatches:
         """The earliest time at which a worker could be free."""
         ends = (
             each.started_at + self._costs.of(each.attempt.jobs[0].layout.key).at_best_s(each.size)
-            for each in self._by_worker.values()
+            for each in self.by_worker.values()
         )
         return max(now, min(ends, default=now))
 
     def elapsed_s(self, now: float) -> float:
         """The time that the running batches have taken so far, summed."""
-        return sum(now - each.started_at for each in self._by_worker.values())
+        return sum(now - each.started_at for each in self.by_worker.values())
 
     def stuck_count(self, now: float) -> int:
         """The live workers whose batch is half way to being overdue, or further."""
         return sum(
             worker.is_alive and now - each.started_at > overdue_after_s(each.expected_s) / 2
-            for worker, each in self._by_worker.items()
+            for worker, each in self.by_worker.items()
         )
 
     def close(self) -> None:
@@ -104,19 +113,19 @@ class RunningBatches:
 
     def _excuse(self, worker: WorkerProcess, paused_s: float) -> None:
         """As if the batch had started later. Or the scheduler would expect the next to take as long."""
-        if running := self._by_worker.get(worker):
+        if running := self.by_worker.get(worker):
             running.started_at += paused_s
             running.check_at = max(running.check_at + paused_s, self._clock.now() + _GRACE_AFTER_PAUSE_S)
 
     def _kill_hung(self) -> None:
         now = self._clock.now()
-        for worker, running in self._by_worker.items():
+        for worker, running in self.by_worker.items():
             if now < running.check_at:
                 continue
             if reason := self._reason_to_kill(running, now - running.started_at):
                 worker.kill(reason)
             running.check_at = math.inf if reason else now + _RECHECK_S
-        self._alarm.set(min((each.check_at for each in self._by_worker.values()), default=math.inf))
+        self._alarm.set(min((each.check_at for each in self.by_worker.values()), default=math.inf))
 
     def _reason_to_kill(self, overdue: RunningBatch, elapsed_s: float) -> str | None:
         if self._stated_limit_s:

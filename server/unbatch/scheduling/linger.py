@@ -25,7 +25,11 @@ class Linger:
     @property
     def until(self) -> float:
         """When to stop waiting. It is in the past if there is nothing worth waiting for."""
-        return self._until if self._awaited and self._return_rate > _RETURN_RATE_THAT_PAYS else -math.inf
+        return self._until if self._awaited and self.pays else -math.inf
+
+    @property
+    def pays(self) -> bool:
+        return self._return_rate > _RETURN_RATE_THAT_PAYS
 
     def on_answered(self, callers: int, now: float, fixed_cost_s: float) -> None:
         if self._awaited and now > self._until:

@@ -93,6 +93,15 @@ class Scheduler:
             until = min(until, flow.deadline - full_batch_s)
         return until
 
+    @property
+    def would_linger(self) -> bool:
+        """Whether a worker that ended its batch now would wait for that batch's callers."""
+        return self._linger.pays and self._last_batch_took_all and self._batch_timeout_micros is None
+
+    def has_backlog(self, last_batch_rows: int) -> bool:
+        """Whether the queue seems to hold as much as a batch can take."""
+        return self.queue.rows >= (self._max_rows if self._last_batch_took_all else last_batch_rows)
+
     def take_retry_turn(self, batch: Sequence[Job], now: float, idle_workers: int) -> bool:
         """Whether this retry runs next, rather than a batch from the queue. If so, it has had its turn."""
         retries = self._retries = self._retries or Claim(0)

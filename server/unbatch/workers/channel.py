@@ -1,9 +1,14 @@
-"""Messages between the server and one worker, through a shared file for each direction.
+"""Messages between the server and one worker, through shared files.
 
-The two sides take turns. The sender lays out tensors, then the message, and writes the message's
-place to a socket. What the receiver gets stays valid until it answers.
+The two take turns. The sender lays out tensors, then the message, and writes the message's place to a
+socket. What the receiver gets stays valid until it answers.
+
+There are two slots, each with a file for each direction, and a reply uses its command's slot. So the server
+can lay out the next command while one runs. It offers that command's place in a pipe that both can read.
+Whoever reads it first has claimed it: the worker to carry it out, or the server to take it back.
 """
 
+import contextlib
 import math
 import os
 import pickle
@@ -11,6 +16,7 @@ import select
 import socket
 import struct
 import time
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,20 +26,35 @@ from unbatch.workers.messages import Ran, Run
 from unbatch.workers.shared_file import FRAME_BYTES, SharedFile, Stream
 from unbatch_client.wire.datatypes import DATATYPES, Array, Datatype
 
-Place: TypeAlias = tuple[int, int, bool]  # a message's start and end, and whether it is a pickle
+Place: TypeAlias = tuple[
+    int, int, bool, int
+]  # a message's start and end, whether it is a pickle, and its slot
 _TensorPlace: TypeAlias = tuple[str, str, tuple[int, ...], int]  # name, datatype, shape and start
 
-_SIGNAL = struct.Struct("QQ?")  # a Place
+_SIGNAL = struct.Struct("QQ?B")  # a Place
+SLOTS = 2
 _ALIGNMENT = 64
 _encode = msgpack.Encoder().encode
 _decode = msgpack.Decoder(tuple[Run | Ran, list[_TensorPlace]]).decode
 
 
 class Channel:
-    def __init__(self, signal_socket: socket.socket, outgoing: int, incoming: int) -> None:
+    def __init__(
+        self,
+        signal_socket: socket.socket,
+        offers: Sequence[int],
+        outgoing: Sequence[int],
+        incoming: Sequence[int],
+    ) -> None:
+        """`offers` is the pipe's end for reading, which must not block, and for the server its other end."""
         self.signal_socket = signal_socket
-        self.incoming = SharedFile(incoming)
-        self._outgoing = SharedFile(outgoing)
+        self.slot = 0  # for the next message
+        self._offers = offers
+        self._outgoing_files = list(map(SharedFile, outgoing))
+        self._incoming_files = list(map(SharedFile, incoming))
+        self.incoming = self._incoming_files[0]  # the file of the message that was read last
+        self._offer_poller = select.poll()
+        self._offer_poller.register(offers[0], select.POLLIN)
         self._poller = select.poll()
         self._poller.register(signal_socket, select.POLLIN)
         self._end = 0
@@ -43,9 +64,10 @@ class Channel:
         """An uninitialised tensor that will go with the next message."""
         start = -(-self._end // _ALIGNMENT) * _ALIGNMENT
         self._end = start + math.prod(shape) * datatype.dtype.itemsize
-        self._outgoing.reach(self._end + 1)
+        file = self._outgoing_files[self.slot]
+        file.reach(self._end + 1)
         self._tensors.append((name, datatype.name, shape, start))
-        return np.ndarray(shape, datatype.dtype, self._outgoing.memory, start)
+        return np.ndarray(shape, datatype.dtype, file.memory, start)
 
     def discard(self) -> None:
         """Forgets the tensors allocated so far."""
@@ -54,7 +76,7 @@ class Channel:
 
     def write(self, message: object) -> Place:
         """Lays out a message after its tensors. The other side knows nothing of it until `signal`."""
-        start, content, file = self._end, (message, self._tensors), self._outgoing
+        start, content, file = self._end, (message, self._tensors), self._outgoing_files[self.slot]
         self.discard()
         # msgpack is several times quicker than pickle, but would change the types of arbitrary values.
         if (type(message) is Run and not message.plain_arguments) or (
@@ -64,12 +86,22 @@ class Channel:
             end = start + len(encoded)
             file.reach(end)
             file.memory[start:end] = encoded
-            return start, end, False
+            return start, end, False, self.slot
         pickle.dump(content, stream := Stream(file, start), 5)
-        return start, stream.position, True
+        return start, stream.position, True, self.slot
 
     def signal(self, place: Place) -> None:
         self.signal_socket.send(_SIGNAL.pack(*place))
+
+    def offer(self, place: Place) -> None:
+        os.write(self._offers[1], _SIGNAL.pack(*place))
+
+    def claim(self) -> Place | None:
+        """The command that is on offer, if there is one."""
+        if self._offer_poller.poll(0):  # quicker than the exception
+            with contextlib.suppress(BlockingIOError, struct.error):
+                return _SIGNAL.unpack(os.read(self._offers[0], _SIGNAL.size))
+        return None
 
     def poll(self, after_s: float, for_s: float) -> None:
         """Waits for a message: first asleep, and then awake, but letting any other process have the core."""
@@ -89,7 +121,8 @@ class Channel:
 
     def read(self, place: Place) -> tuple[Any, dict[str, Array]]:
         """A message, which owns its memory, and its tensors, which are views of the shared memory."""
-        start, end, is_pickle = place
+        start, end, is_pickle, slot = place
+        self.incoming = self._incoming_files[slot]
         self.incoming.reach(end)
         memory = self.incoming.memory
         if not is_pickle:
@@ -108,9 +141,9 @@ class Channel:
 
         Call it only between exchanges.
         """
-        return self._outgoing.release_some() or self.incoming.release_some()
+        return any(file.release_some() for file in self._outgoing_files + self._incoming_files)
 
     def close(self) -> None:
         self.signal_socket.close()
-        self._outgoing.close()
-        self.incoming.close()
+        for file in self._outgoing_files + self._incoming_files:
+            file.close()

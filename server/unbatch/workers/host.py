@@ -56,19 +56,17 @@ class Host:
         self._has_own_core = False
         self._keeps_inputs = False
         self._command_end = 0
+        self._last_idle_s = math.inf
         self._fruitless_batches = 0  # on end, in which a per-row model passed no row
 
     def serve(self) -> None:
         """Answers commands until the server goes away."""
-        channel, last_idle_s = self._channel, math.inf
+        channel, command_place = self._channel, None
         while True:
-            idle_since = time.monotonic()
-            if self._has_own_core and last_idle_s < _LONGEST_FORESEEN_IDLE_S:
-                channel.poll(after_s=last_idle_s - _EARLY_S, for_s=_POLL_S)
-            command_place = channel.wait()
-            last_idle_s = time.monotonic() - idle_since
-            reply_place = self._answer(command_place)
+            reply_place, has_run = self._answer(command_place or self._wait())
             self.protect_inputs()
+            # The claim comes first, so that the server knows of it as soon as it has the reply.
+            command_place = channel.claim() if has_run else None
             channel.signal(reply_place)
 
     def protect_inputs(self) -> None:
@@ -81,18 +79,28 @@ class Host:
             self._channel.incoming.detach_views(self._command_end)
             self._keeps_inputs = True
 
-    def _answer(self, place: Place) -> Place:
-        """Writes the reply. Once this returns, only the model can be holding the inputs."""
-        self._command_end, command = place[1], None
+    def _wait(self) -> Place:
+        idle_since = time.monotonic()
+        if self._has_own_core and self._last_idle_s < _LONGEST_FORESEEN_IDLE_S:
+            self._channel.poll(after_s=self._last_idle_s - _EARLY_S, for_s=_POLL_S)
+        place = self._channel.wait()
+        self._last_idle_s = time.monotonic() - idle_since
+        return place
+
+    def _answer(self, place: Place) -> tuple[Place, bool]:
+        """Writes the reply, and says if a batch has run. After this, only the model can hold the inputs."""
+        channel, command = self._channel, None
+        _, self._command_end, _, channel.slot = place
         try:
-            command, tensors = self._channel.read(place)
+            command, tensors = channel.read(place)
             if self._keeps_inputs:
                 tensors = {name: view.copy() for name, view in tensors.items()}
-            return self._channel.write(self._carry_out(command, tensors))
+            reply = self._carry_out(command, tensors)
+            return channel.write(reply), type(reply) is Ran
         except Exception as error:
-            self._channel.discard()
+            channel.discard()
             callers_values = list(command.plain_arguments.values()) if type(command) is Run else []
-            return self._channel.write(describe_failure(error, self._backend, callers_values))
+            return channel.write(describe_failure(error, self._backend, callers_values)), False
 
     def _carry_out(self, command: Command, tensors: dict[str, Array]) -> Any:
         match command:

@@ -51,11 +51,15 @@ class ModelWorker(WorkerProcess):
         if max_compute_micros:  # a reply that is held back must not pass for a hang
             self._hold_s = min(_MOST_HOLD_S, max_compute_micros / 1e6 / 10)
 
+    @property
+    def can_send_next(self) -> bool:
+        return super().can_send_next and not self.is_being_probed
+
     def send(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
-        if time.monotonic() >= self.history.next_due_at and self.history.has_room(nbytes):
-            recording = Recording(nbytes)
-            write, on_reply = partial(recording.capture, write), partial(self._record, recording, on_reply)
-        super().send(write, nbytes, on_reply)
+        super().send(*self._recorded_if_due(write, nbytes, on_reply))
+
+    def send_next(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
+        super().send_next(*self._recorded_if_due(write, nbytes, on_reply))
 
     async def ask(self, command: Command, nbytes: int = 0) -> Any:
         with self.monitor.during(command):
@@ -91,6 +95,12 @@ class ModelWorker(WorkerProcess):
     @property
     def _passed_batches(self) -> History:
         return self.history or self.pool_history()
+
+    def _recorded_if_due(self, write: Write, nbytes: int, on_reply: OnReply) -> tuple[Write, int, OnReply]:
+        if time.monotonic() < self.history.next_due_at or not self.history.has_room(nbytes):
+            return write, nbytes, on_reply
+        recording = Recording(nbytes)
+        return partial(recording.capture, write), nbytes, partial(self._record, recording, on_reply)
 
     def _record(self, recording: Recording, on_reply: OnReply, reply: Any, tensors: dict[str, Array]) -> None:
         if type(reply) is Ran and FAILED_ROWS not in reply.outputs:

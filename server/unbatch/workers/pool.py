@@ -53,6 +53,11 @@ class WorkerPool:
         return len(self._idle)
 
     @property
+    def is_awaited(self) -> bool:
+        """Whether someone is waiting to borrow the next worker that is free."""
+        return bool(self._borrowers)
+
+    @property
     def ready_count(self) -> int:
         """The workers that are loaded and warmed up, whether idle or busy."""
         return len(self._ready)

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from unbatch.core.timing import Alarm
-from unbatch.workers.channel import Channel, Place
-from unbatch.workers.messages import Cause, Command, Failure
+from unbatch.workers.channel import SLOTS, Channel, Place
+from unbatch.workers.messages import Cause, Command, Failure, Ran
 from unbatch.workers.shared_file import create_file
 from unbatch.workers.side_channel import ServerEnd
 from unbatch.workers.spawn import Spawn, spawn_afresh
@@ -28,6 +28,7 @@ _REAP_PATIENCE_S = 5  # a process inside a driver's call can outlive SIGKILL for
 _BETWEEN_REAPS_S = 0.002
 _KEEP_SPARE_MEMORY_S = 10
 _BETWEEN_RELEASES_S = 0.02
+_NOTICE_S = 0.0003  # about how long it takes to hear of a reply, choose a batch, and wake the worker
 
 Write: TypeAlias = Callable[[Channel], Command]
 OnReply: TypeAlias = Callable[[Any, dict[str, Array]], None]
@@ -42,10 +43,18 @@ class WorkerProcess:
         self.threads = threads
         self.batches_run = 0
         self.started_at = time.monotonic()
+        self.handover_s = (
+            0.0  # how long it would be idle between two commands like the last, without send_next
+        )
+        self.went_on = False  # whether it followed its last reply with the command from send_next
         self.on_exit: Callable[[], None] | None = None
         self.on_pause: OnPause = lambda worker, paused_s: None
         self._loop = asyncio.get_running_loop()
         self._on_reply: OnReply | None = None
+        self._next_on_reply: OnReply | None = None
+        self._next_place: Place | None = None  # once that command is on offer
+        self._running_place: Place | None = None  # of a command that the worker has been told of
+        self._is_copying = False
         self._reply_bytes = 0
         self._end: Failure | None = None
         self._is_connected = True
@@ -64,14 +73,16 @@ class WorkerProcess:
             descriptors.callback(os.close, descriptor)
             return descriptor
 
-        to_worker, from_worker = owned(create_file()), owned(create_file())
+        to_worker, from_worker = ([owned(create_file()) for _ in range(SLOTS)] for _ in range(2))
+        offers = [owned(end) for end in os.pipe()]
+        os.set_blocking(offers[0], False)
         side_socket, far_side_socket = map(descriptors.enter_context, socket.socketpair())
         self.side_channel = ServerEnd(side_socket, self._loop)
         descriptors.callback(self.side_channel.close)
         near_socket, far_socket = socket.socketpair()
-        self._channel = Channel(near_socket, to_worker, from_worker)
+        self._channel = Channel(near_socket, offers, to_worker, from_worker)
         descriptors.callback(self._channel.close)
-        passed = (far_socket.fileno(), to_worker, from_worker, far_side_socket.fileno())
+        passed = (far_side_socket.fileno(), far_socket.fileno(), offers[0], *to_worker, *from_worker)
         # If this program has set up no logging, the model's own is left as it is.
         log_level = max(1, MODELS_LOG.getEffectiveLevel()) if MODELS_LOG.hasHandlers() else 0
         with far_socket, far_side_socket:
@@ -87,6 +98,10 @@ class WorkerProcess:
     def is_busy(self) -> bool:
         return self._on_reply is not None
 
+    @property
+    def can_send_next(self) -> bool:
+        return bool(self.is_alive and self._running_place and not (self._next_on_reply or self._is_copying))
+
     def send(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
         """`write` lays out about `nbytes` and returns the command. `on_reply` owns what it is given."""
         self._on_reply = on_reply
@@ -94,9 +109,25 @@ class WorkerProcess:
             if self._has_ended.is_set():  # or else _reap replies
                 self._loop.call_soon(self._reply, self._end, {})
         elif nbytes > THREAD_COPY_BYTES:
-            self._in_thread(self._after_write, self._write, write)
-        elif failure := self._write(write):
+            self._in_thread(self._after_write, self._write, write, 0, self._signal)
+        elif failure := self._write(write, 0, self._signal):
             self._loop.call_soon(self._reply, failure, {})
+
+    def send_next(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
+        """Like `send`, while a batch runs. It is dropped unless that succeeds, as `went_on` then tells."""
+        assert self._running_place
+        self._next_on_reply, other_slot = on_reply, 1 - self._running_place[-1]
+        if nbytes > THREAD_COPY_BYTES:
+            self._in_thread(lambda _: None, self._write, write, other_slot, self._offer)
+        else:
+            self._write(write, other_slot, self._offer)
+
+    def take_back_next(self) -> bool:
+        """Drops the command from `send_next`, and says so, unless it has begun or is still being laid out."""
+        if self._is_copying or (self._next_place and self._is_connected and not self._channel.claim()):
+            return False
+        self._next_on_reply = self._next_place = None
+        return True
 
     async def ask(self, command: Command, nbytes: int = 0) -> Any:
         reply, _ = await self.exchange(lambda _: command, nbytes)
@@ -133,10 +164,13 @@ class WorkerProcess:
         assert self._end
         return self._end
 
-    def _write(self, write: Write) -> Failure | None:
-        channel = self._channel
+    def _write(self, write: Write, slot: int, announce: Callable[[Place], None]) -> Failure | None:
+        channel, began_at = self._channel, time.monotonic()
+        channel.slot = slot
         try:
-            channel.signal(channel.write(write(channel)))
+            place = channel.write(write(channel))
+            self.handover_s = _NOTICE_S + time.monotonic() - began_at
+            announce(place)
         except ConnectionError:
             pass  # the worker has died, which _on_signal is about to see
         except Exception as error:
@@ -144,6 +178,28 @@ class WorkerProcess:
             cause = Cause.OUT_OF_MEMORY if isinstance(error, MemoryError | OSError) else Cause.RAISED
             return Failure(cause, f"Sending to the worker failed: {error!r}")
         return None
+
+    def _signal(self, place: Place) -> None:
+        self._channel.signal(place)
+        self._running_place = place
+
+    def _offer(self, place: Place) -> None:
+        self._channel.offer(place)
+        self._next_place = place
+
+    def _go_on(self, has_run: bool) -> bool:
+        """The running command has ended. Returns whether the one from `send_next` takes its place."""
+        place, on_reply = self._next_place, self._next_on_reply
+        self._next_on_reply = self._next_place = None
+        if not (place and self._is_connected):
+            return False
+        if self._channel.claim():  # the worker didn't want it, or had looked before it was there
+            if not (has_run and self.is_alive):
+                return False
+            with contextlib.suppress(ConnectionError):
+                self._channel.signal(place)
+        self._on_reply, self._running_place = on_reply, place
+        return True
 
     def _after_write(self, failure: Failure | None) -> None:
         if failure:
@@ -162,8 +218,10 @@ class WorkerProcess:
         """The socket is ignored meanwhile, so that the channel can't be closed under the thread."""
         self._loop.remove_reader(self._channel.signal_socket.fileno())
         self._release_alarm.set(time.monotonic() + _KEEP_SPARE_MEMORY_S)
+        self._is_copying = True
 
         def finish(done: asyncio.Future[Any]) -> None:
+            self._is_copying = False
             self._loop.add_reader(self._channel.signal_socket.fileno(), self._on_signal)
             then(done.result())
 
@@ -182,7 +240,8 @@ class WorkerProcess:
             self._reply(*self._read(place))
 
     def _reply(self, reply: Any, tensors: dict[str, Array]) -> None:
-        on_reply, self._on_reply = self._on_reply, None
+        on_reply, self._on_reply, self._running_place = self._on_reply, None, None
+        self.went_on = self._next_on_reply is not None and self._go_on(has_run=type(reply) is Ran)
         if self._must_release:
             self._release_spare_memory()
         if type(reply) is Failure:
