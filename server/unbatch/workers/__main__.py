@@ -9,7 +9,7 @@ import socket
 import sys
 
 from unbatch.workers.breakpoints import TerminalInput
-from unbatch.workers.channel import Channel
+from unbatch.workers.channel import SLOTS, Channel
 from unbatch.workers.host import Host
 from unbatch.workers.own_logging import join_log
 from unbatch.workers.own_metrics import MetricsOffer
@@ -19,7 +19,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main() -> None:
-    server_pid, signal_socket, incoming, outgoing, side_socket, log_level = map(int, sys.argv[1:])
+    server_pid, side_socket, *channel_descriptors, log_level = map(int, sys.argv[1:])
+    signal_socket, offers, *files = channel_descriptors
     del sys.argv[1:]  # a model's file may parse its own arguments
     if sys.platform == "linux":
         # A worker stuck in its model would never notice that the server had been killed.
@@ -30,14 +31,14 @@ def main() -> None:
 
     # The server takes the socket's closing for our death. So it must stay open while Python shuts
     # down, which the copy sees to, and no child of the model may hold it.
-    channel = Channel(socket.socket(fileno=os.dup(signal_socket)), outgoing, incoming)
-    for descriptor in (signal_socket, incoming, outgoing):
+    channel = Channel(socket.socket(fileno=os.dup(signal_socket)), [offers], files[SLOTS:], files[:SLOTS])
+    for descriptor in channel_descriptors:
         os.set_inheritable(descriptor, False)
 
     def close_channel() -> None:
         if channel.signal_socket.fileno() != -1:  # or this is a child's child
             channel.close()
-            for descriptor in (signal_socket, incoming, outgoing):
+            for descriptor in channel_descriptors:
                 os.close(descriptor)
 
     server = WorkerEnd(side_socket)
