@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,8 @@ class Callers:
         self._last_calls.append((x, y))
 
     def in_threads(self, caller: Callable[[], None]) -> None:
-        with ThreadPoolExecutor(CALLERS) as threads:
+        all_started = threading.Barrier(CALLERS)  # busy threads would slow the start of the others
+        with ThreadPoolExecutor(CALLERS, initializer=all_started.wait) as threads:
             for running in [threads.submit(caller) for _ in range(CALLERS)]:
                 running.result()
 

@@ -13,9 +13,9 @@ from unbatch_client.calls.model_calls import ModelCalls
 from unbatch_client.calls.sending import Call, T
 from unbatch_client.chunks import Chunks
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
-from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
+from unbatch_client.mapping import DEFAULT_CONCURRENCY, DEFAULT_ROWS_PER_REQUEST, RequestWindow, RowPacker
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
+from unbatch_client.packing import Answers, Pack
 from unbatch_client.result import Result
 from unbatch_client.transport.adapters import AsyncAdapter
 from unbatch_client.transport.asynchronous import AsyncTransport
@@ -104,16 +104,10 @@ class AsyncClient:
             call = self._calls.infer_pack(model, pack, parameters, outputs, timeout_micros, keep_going)
             return await self._run_in_turn(call, Deadline.within_map(timeout_micros))
 
-        async def describe() -> ModelMetadata:
-            return await self.metadata(model, timeout_micros=timeout_micros)
-
-        async def keeps_rows_apart() -> bool | None:
-            return await self._run(self._calls.keeps_rows_apart(model, Deadline.for_metadata(timeout_micros)))
-
-        stream = RowStream(await describe(), rows_per_request, concurrency, progress, keep_going)
-        async with contextlib.aclosing(
-            stream.through_tasks(rows, infer, describe, keeps_rows_apart)
-        ) as results:
+        metadata = await self.metadata(model, timeout_micros=timeout_micros)
+        packer = RowPacker(self._calls, model, metadata, rows_per_request, timeout_micros, keep_going)
+        window = RequestWindow(packer, concurrency, progress)
+        async with contextlib.aclosing(window.through_tasks(rows, infer, self._run)) as results:
             async for result in results:
                 yield result
 

@@ -12,9 +12,9 @@ from unbatch_client.calls.model_calls import ModelCalls
 from unbatch_client.calls.sending import Call, T
 from unbatch_client.chunks import Chunks
 from unbatch_client.deadline import PROBE_TIMEOUT_MICROS, READY_TIMEOUT_MICROS, Deadline
-from unbatch_client.mapping import DEFAULT_CONCURRENCY, RowStream
+from unbatch_client.mapping import DEFAULT_CONCURRENCY, DEFAULT_ROWS_PER_REQUEST, RequestWindow, RowPacker
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import DEFAULT_ROWS_PER_REQUEST, Answers, Pack
+from unbatch_client.packing import Answers, Pack
 from unbatch_client.result import Result
 from unbatch_client.transport.adapters import BlockingAdapter
 from unbatch_client.transport.blocking import BlockingTransport
@@ -104,14 +104,9 @@ class Client:
                 self._calls.infer_pack(model, pack, parameters, outputs, timeout_micros, keep_going)
             )
 
-        def describe() -> ModelMetadata:
-            return self.metadata(model, timeout_micros=timeout_micros)
-
-        def keeps_rows_apart() -> bool | None:
-            return self._run(self._calls.keeps_rows_apart(model, Deadline.for_metadata(timeout_micros)))
-
-        stream = RowStream(describe(), rows_per_request, concurrency, progress, keep_going)
-        return stream.through_threads(rows, infer, describe, keeps_rows_apart)
+        metadata = self.metadata(model, timeout_micros=timeout_micros)
+        packer = RowPacker(self._calls, model, metadata, rows_per_request, timeout_micros, keep_going)
+        return RequestWindow(packer, concurrency, progress).through_threads(rows, infer, self._run)
 
     def metadata(self, model: str, *, timeout_micros: int | None = None) -> ModelMetadata:
         return self._run(self._calls.metadata(model, Deadline.for_metadata(timeout_micros)))

@@ -42,11 +42,11 @@ class TensorMetadata:
     def __repr__(self) -> str:
         return write_spec(self.datatype, self.dims)
 
-    @property
+    @cached_property
     def batch_axis(self) -> int | None:
         return self.dims.index(BATCH) if BATCH in self.dims else None
 
-    @property
+    @cached_property
     def row_dims(self) -> tuple[int | str, ...]:
         return tuple(dim for dim in self.dims if dim != BATCH)
 
@@ -74,36 +74,37 @@ class ModelMetadata:
             streams=any((tensor.get("parameters") or {}).get("streamed") for tensor in outputs),
         )
 
-    @property
+    @cached_property
     def is_batched(self) -> bool:
         return all(tensor.batch_axis is not None for tensor in self.inputs.values())
 
-    @property
+    @cached_property
     def row_specs(self) -> dict[str, RowSpec]:
         tensors = self.inputs.items()
         return {name: RowSpec(each.datatype, each.row_dims, each.batch_axis or 0) for name, each in tensors}
 
-    @property
+    @cached_property
     def optional_inputs(self) -> list[str]:
         return [name for name, tensor in self.inputs.items() if tensor.optional]
 
     @cached_property
     def assumed_types(self) -> str | None:
-        """For the header of that name. Other servers need none, as they take only the declared types."""
+        """The value of the Assumed-Input-Types header. Other servers take only their declared types."""
         types = {name: tensor.datatype for name, tensor in self.inputs.items()}
         return types_digest(types) if self.is_unbatch else None
 
     @cached_property
     def input_dims(self) -> set[str]:
+        """The names of the inputs' dimensions that vary."""
         return {dim for tensor in self.inputs.values() for dim in tensor.row_dims if isinstance(dim, str)}
 
     def has_own_dim(self, output: str) -> bool:
-        """Whether it has a dimension that no input names, and which therefore varies by row."""
+        """Whether the output has a dimension that no input names, and which therefore varies by row."""
         return any(isinstance(dim, str) for dim in set(self.outputs[output].row_dims) - self.input_dims)
 
     def by_name(self, inputs: object) -> Mapping[str, object]:
-        """A bare value stands for the only input, or for the only one that is required."""
-        names = [name for name, tensor in self.inputs.items() if not tensor.optional] or list(self.inputs)
+        """The caller's values by input. A bare value is for the only input, or the only required one."""
+        names = self.main_inputs
         if (named := named_values(inputs, self.inputs)) is not None:
             takes_objects = len(names) == 1 and self.inputs[names[0]].datatype.is_json
             is_bare = takes_objects and is_bare_object(named, names[0], self.inputs)
@@ -120,9 +121,8 @@ class ModelMetadata:
         Unless `rounded`, the values of a float input are checked, but keep their precision.
         """
         arrays, named = {}, self.by_name(inputs)
-        if json_inputs := [name for name, tensor in self.inputs.items() if tensor.datatype.is_json]:
-            row_ranks = {name: len(tensor.row_dims) for name, tensor in self.inputs.items()}
-            named = with_json_examples(named, json_inputs, row_ranks)
+        if self.json_inputs:
+            named = with_json_examples(named, self.json_inputs, self._row_ranks)
         for name, value in named.items():
             if name not in self.inputs:
                 raise InvalidArgument(f"Model {self.name!r} has no input {brief(name)}, only {self.inputs}.")
@@ -139,6 +139,19 @@ class ModelMetadata:
             except ValueError as error:
                 raise InvalidArgument(f"Input {name!r} {error}.") from None
         return arrays
+
+    @cached_property
+    def main_inputs(self) -> list[str]:
+        """The required inputs, or all of them if none is required."""
+        return [name for name, tensor in self.inputs.items() if not tensor.optional] or list(self.inputs)
+
+    @cached_property
+    def json_inputs(self) -> list[str]:
+        return [name for name, tensor in self.inputs.items() if tensor.datatype.is_json]
+
+    @cached_property
+    def _row_ranks(self) -> dict[str, int]:
+        return {name: len(tensor.row_dims) for name, tensor in self.inputs.items()}
 
 
 def has_specs(model: dict[str, Any]) -> bool:

@@ -18,8 +18,9 @@ from unbatch_client.load.example import ExampleRows
 from unbatch_client.load.generated import RandomRows
 from unbatch_client.load.verify import Outputs, Verifier
 from unbatch_client.metadata import ModelMetadata
-from unbatch_client.packing import Pack, RowStacker
+from unbatch_client.packing import Pack
 from unbatch_client.retries import BRIEF_RETRIES
+from unbatch_client.stacking import RowStacker, size_in_bytes
 from unbatch_client.transport.endpoint import Endpoint
 from unbatch_client.wire.codec import Parameter, encode_request
 from unbatch_client.wire.json_rows import json_rows
@@ -110,18 +111,20 @@ def _samples(options: Options, model: ModelMetadata, example: ExampleRows | None
 
 
 def _packs(model: ModelMetadata, rows: Iterable[object], rows_each: int, max_bytes: float) -> Iterator[Pack]:
-    def of_declared_types(packs: list[Pack]) -> list[Pack]:
-        return [replace(pack, inputs=model.arrays(pack.inputs)) for pack in packs]
+    def finished_packs() -> list[Pack]:
+        return [replace(pack, inputs=model.arrays(pack.inputs)) for pack in stacker.take_finished()]
 
     stacker = RowStacker(model, rows_each, max_bytes=math.inf)
     total_bytes = 0
     for row in rows:
-        for pack in of_declared_types(stacker.add(row)):
+        stacker.add(row)
+        for pack in finished_packs():
             yield pack
-            total_bytes += pack.size_in_bytes
+            total_bytes += size_in_bytes(pack.inputs)
         if total_bytes > max_bytes:
             return
-    yield from of_declared_types(stacker.flush())
+    stacker.flush()
+    yield from finished_packs()
 
 
 def _ask_alone(client: Client, options: Options, pack: Pack) -> Outputs:

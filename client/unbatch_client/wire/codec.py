@@ -5,6 +5,7 @@ them. The header named by JSON_LENGTH_HEADER says where the JSON ends.
 """
 
 import math
+import struct
 import sys
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -21,6 +22,7 @@ from unbatch_client.wire.values import MAX_RANK, convert, from_json, to_json
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_FIELD_CHARS = 2**20  # of a request's id, and of each parameter
 _NO_COPY_BYTES = 2**14
+_LENGTH = struct.Struct("<I")  # comes before each string of a binary tensor
 
 Buffer: TypeAlias = bytes | memoryview
 Scalar: TypeAlias = bool | int | float | str
@@ -215,10 +217,13 @@ def read_binary(raw: Buffer, datatype: Datatype, shape: tuple[int, ...]) -> Arra
 def _read_strings(raw: Buffer, count: int) -> Array:
     strings: list[bytes] = []
     end = 0
-    while len(strings) < count and end < len(raw):
-        start = end + 4
-        end = start + int.from_bytes(raw[end:start], "little")
-        strings.append(bytes(raw[start:end]))
+    try:
+        for _ in range(count):
+            start = end + _LENGTH.size
+            end = start + _LENGTH.unpack_from(raw, end)[0]
+            strings.append(bytes(raw[start:end]))
+    except struct.error:
+        pass  # the bytes ran out
     if len(strings) != count or end != len(raw):
         raise ValueError(f"has {len(raw)} bytes, which are not the {count} length-prefixed strings declared")
     return np.fromiter(strings, object, count)
@@ -235,7 +240,7 @@ def write_tensor(name: str, array: Array, datatype: Datatype, binary: list[Buffe
 def write_binary(array: Array, datatype: Datatype) -> Buffer:
     if datatype.is_string:
         strings = convert(array, DATATYPES["bytes"]).ravel().tolist()
-        return b"".join([len(string).to_bytes(4, "little") + string for string in strings])
+        return b"".join([_LENGTH.pack(len(string)) + string for string in strings])
     if array.nbytes < _NO_COPY_BYTES:
         return array.tobytes()
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

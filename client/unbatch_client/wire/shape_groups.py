@@ -11,6 +11,7 @@ import numpy as np
 
 from unbatch_client.errors import DeadlineExceeded, InvalidArgument, Unavailable, UnbatchError
 from unbatch_client.wire.datatypes import Array, Datatype
+from unbatch_client.wire.spec import fits_dims
 from unbatch_client.wire.values import as_list, convert
 
 NAMED_ROW = re.compile(r"\bRow (\d+): ")
@@ -77,9 +78,7 @@ def stack_group(
         except ValueError as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
         shape = array.shape[1:]
-        if len(shape) != len(dims) or any(
-            isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=True)
-        ):
+        if not fits_dims(shape, dims):
             raise InvalidArgument(
                 f"Row {positions[0]}: Input {name!r} has shape {list(shape)}, "
                 f"but one row is [{', '.join(map(str, dims))}]."

@@ -32,3 +32,10 @@ def read_spec(text: str) -> tuple[Datatype, tuple[int | str, ...]]:
 
 def write_spec(datatype: Datatype, dims: Sequence[int | str]) -> str:
     return f"{datatype.name}[{','.join(map(str, dims))}]" if dims else datatype.name
+
+
+def fits_dims(shape: Sequence[int], dims: Sequence[int | str]) -> bool:
+    """Whether a shape has these dimensions. A named one may have any size."""
+    return len(shape) == len(dims) and all(
+        dim == size or isinstance(dim, str) for dim, size in zip(dims, shape, strict=True)
+    )

@@ -24,6 +24,8 @@ from unbatch_client.wire.json_rows import json_example, json_rows
 MAX_RANK = 32
 # What a packer raises for the wrong number of values, or for one that its type can't hold as it is.
 _PACKING_ERRORS = (struct.error, OverflowError, TypeError)
+_PLAIN_LISTS, _PLAIN_NUMBERS = frozenset({list, tuple}), frozenset({int, float})
+_STRINGS = (str, bytes)
 
 # kserve's client sends NaN as null.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf, None: math.nan}
@@ -35,8 +37,13 @@ class NonFiniteToken(float):
 
 def convert(value: object, datatype: Datatype) -> Array:
     """An array, a scalar or nested lists as an array of `datatype`, copied only if need be."""
-    if type(value) is np.ndarray and value.dtype is datatype.dtype and not datatype.is_string:
-        return value
+    if not datatype.is_string:
+        if type(value) is np.ndarray and value.dtype is datatype.dtype:
+            return value
+        if type(value) is np.ndarray and value.dtype.kind in "fiub":
+            return _cast(value, datatype)
+        if (packed := _pack_plain_numbers(value, datatype)) is not None:
+            return packed
     if datatype.is_json:
         has_rows = isinstance(value, list | tuple) or _is_column(value) or getattr(value, "ndim", 0) > 0
         return json_rows(as_list(value)) if has_rows else json_example(value)
@@ -104,6 +111,29 @@ def to_json(array: Array) -> list[Any]:
         for at in np.flatnonzero(~np.isfinite(flat)):
             values[at] = "NaN" if math.isnan(values[at]) else "Infinity" if values[at] > 0 else "-Infinity"
     return values
+
+
+def _pack_plain_numbers(value: Any, datatype: Datatype) -> Array | None:
+    """The quick way for a Python number or nested lists of them. None leaves the rest to the slow way."""
+    shape: tuple[int, ...] = ()
+    first = value
+    while type(first) in _PLAIN_LISTS and first and len(shape) <= MAX_RANK:
+        shape, first = (*shape, len(first)), first[0]
+    if type(first) not in _PLAIN_NUMBERS or not (packer := number_packer(datatype, shape)):
+        return None
+    items = value if shape else [value]
+    for size in shape[1:]:
+        if not _PLAIN_LISTS.issuperset(map(type, items)) or set(map(len, items)) != {size}:
+            return None
+        items = list(itertools.chain.from_iterable(items))
+    if not _PLAIN_NUMBERS.issuperset(map(type, items)):
+        return None
+    array = np.empty(shape, datatype.dtype)
+    try:
+        packer.pack_into(array.data, 0, *items)
+    except _PACKING_ERRORS:
+        return None
+    return array
 
 
 def _has_masked_values(value: object) -> bool:
@@ -180,12 +210,21 @@ def _to_bytes(item: str | bytes) -> bytes:
 
 
 def _to_strings(array: Array, datatype: Datatype) -> Array:
-    items = array.ravel().tolist()
+    items, wants_bytes = array.ravel().tolist(), datatype.name == "bytes"
+    kinds = set(map(type, items))
+    try:
+        if kinds == {str}:
+            encoded = list(map(str.encode, items))  # which also finds what is not valid Unicode
+            return _like(array, encoded) if wants_bytes else array
+        if kinds == {bytes}:
+            return array if wants_bytes else _like(array, list(map(bytes.decode, items)))
+    except UnicodeError:
+        pass  # going one by one names the string
     for item in items:
-        if not isinstance(item, str | bytes):
+        if not isinstance(item, _STRINGS):
             _refuse(item, datatype)
     encoded = [_to_bytes(item) for item in items]
-    return _like(array, encoded if datatype.name == "bytes" else [_to_text(item) for item in encoded])
+    return _like(array, encoded if wants_bytes else [_to_text(item) for item in encoded])
 
 
 def _to_numbers(array: Array, datatype: Datatype) -> Array:
@@ -222,10 +261,21 @@ def _check_range(least: float, greatest: float, datatype: Datatype) -> None:
             _refuse(value, datatype)
 
 
+@np.errstate(all="ignore", over="raise")
+def _cast_unless_overflow(array: Array, dtype: np.dtype[Any]) -> Array:
+    return array.astype(dtype)
+
+
 def _cast(array: Array, datatype: Datatype) -> Array:
     if array.dtype == datatype.dtype:
         return array
     source = datatype_of(array)
+    if datatype.dtype.kind == "f" and source.name != "bfloat16":
+        # NumPy notices an overflow as it casts, which saves three more passes over the values.
+        try:
+            return _cast_unless_overflow(array, datatype.dtype)
+        except FloatingPointError:
+            pass
     with np.errstate(all="ignore"):
         if source.name == "bfloat16":
             array = array.astype(np.float32)
