@@ -31,8 +31,9 @@ _SKIP = rb"(?:(?:%b)\n)*+" % b"|".join([*_IDLE_LINES, *map(bytes.lower, _IDLE_LI
 _START = rb"POST ([^ ]++) HTTP/1\.1\r\n"
 _KEY_LINE = rb"[Aa]uthorization: ([!-~][ -~]*+)\r\n"
 _ID_LINE = rb"[Xx]-[Rr]equest-[Ii][Dd]: ([!-~]{1,%d}+)\r\n" % MAX_LABEL_BYTES
+# An empty alternative is quicker than a question mark.
 _match_head = re.compile(
-    rb"%b%b(?:%b%b)?(?:%b%b)?\r\n" % (_START, _SKIP, _KEY_LINE, _SKIP, _ID_LINE, _SKIP)
+    rb"%b%b(?:%b%b|)(?:%b%b|)\r\n" % (_START, _SKIP, _KEY_LINE, _SKIP, _ID_LINE, _SKIP)
 ).match
 
 _BEGUN, _ENDED = b"begun", b"ended"

@@ -115,18 +115,17 @@ class Codec(ABC, Generic[ReplyOptions]):
         timeout_micros, priority, step, checked = None, 0, None, self._usual_parameters
         if http.query:
             parameters = _merged(parameters or {}, self._read_query(http.query))
-        if parameters and self.signature.state:
-            step = take_step(parameters)
-        if parameters and (stated := parameters.pop("timeout_micros", None)) is not None:
-            timeout_micros = check_count("timeout_micros", stated)
         if parameters:
-            parameters = without_hints(self.signature, parameters)
-            if "timeout" in parameters:  # Triton's name, where 0 means the default
-                timeout_micros = _shorter(
-                    timeout_micros, check_count("timeout", parameters.pop("timeout")) or None
-                )
-            if "priority" in parameters:
-                priority = check_count("priority", parameters.pop("priority"))
+            # Each is taken out as it is read, and most requests then have nothing left to look through.
+            if (stated := parameters.pop("timeout", None)) is not None:
+                timeout_micros = check_count("timeout", stated) or None  # Triton's, where 0 means the default
+            if parameters and (stated := parameters.pop("timeout_micros", None)) is not None:
+                timeout_micros = _shorter(timeout_micros, check_count("timeout_micros", stated))
+            if parameters and (stated := parameters.pop("priority", None)) is not None:
+                priority = check_count("priority", stated)
+            if parameters:
+                step = take_step(parameters) if self.signature.state else None
+                parameters = without_hints(self.signature, parameters)
         if TIMEOUT in http.headers:
             timeout_micros = _shorter(timeout_micros, http.header_number(TIMEOUT))
         if parameters or checked is None or layout.is_single:

@@ -7,6 +7,7 @@ anything doesn't fit, this raises without saying why: the general way then conve
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -39,7 +40,13 @@ class Packings:
 
     def of(self, shapes: Mapping[str, Sequence[Shape]], has_rows: bool = False) -> list[Packing]:
         """The packing of each request, given each input's shape in every one of them."""
-        return list(map(partial(self._plan_once, has_rows, tuple(shapes)), *shapes.values()))
+        plan, all_shapes = (
+            partial(self._plan_once, has_rows, tuple(shapes)),
+            list(zip(*shapes.values(), strict=True)),
+        )
+        if all_shapes.count(all_shapes[0]) == len(all_shapes):  # comparing is quicker than hashing
+            return [plan(*all_shapes[0])] * len(all_shapes)
+        return list(starmap(plan, all_shapes))
 
     def _plan(self, has_rows: bool, names: tuple[str, ...], *given: Shape) -> Packing:
         shapes = fit_columns(self._signature, dict(zip(names, given, strict=True)), has_rows)
