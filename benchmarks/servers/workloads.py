@@ -15,6 +15,7 @@ import numpy as np
 
 Function = Callable[..., Any]  # takes the inputs in order, and gives one array or a dict of them
 
+DEVICE_BATCH_S = 0.005
 _IMAGE = "[3,224,224]"
 _FEATURES = ("age", "income", "debt", "tenure", "score")
 _CUSTOMER = {"city": "str", "plan": "str", "age": "float32", "income": "float32", "visits": "int64"}
@@ -51,6 +52,16 @@ def _sleeper(xp: Any) -> Function:
         return x * 2 + 1
 
     return sleep
+
+
+def _device(xp: Any) -> Function:
+    """Stands in for an accelerator that takes images, and the same time for any batch."""
+
+    def wait(x: Any) -> Any:
+        time.sleep(DEVICE_BATCH_S)
+        return x[:, :, 0, 0].copy()
+
+    return wait
 
 
 def _mlp(widths: tuple[int, ...], xp: Any) -> Function:
@@ -146,6 +157,7 @@ WORKLOADS = {
     "tiny": _x_to_y("[16]", "[16]", _affine),
     "mlp": _x_to_y("[784]", "[10]", partial(_mlp, (784, 1024, 1024, 10))),
     "image": _x_to_y(_IMAGE, "[3]", _channel_means),
+    "device": _x_to_y(_IMAGE, "[3]", _device),
     "sleep": _x_to_y("[2]", "[2]", _sleeper),
     "deep": _x_to_y("[1024]", "[10]", partial(_mlp, (1024, *[4096] * 7, 10))),
     "deep-small": _x_to_y("[1024]", "[10]", partial(_mlp, (1024, *[1024] * 7, 10))),
