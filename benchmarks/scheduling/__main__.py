@@ -3,12 +3,20 @@
 from benchmarks.harness.contenders import PEERS, Unbatch
 from benchmarks.harness.process import allow_many_connections
 from benchmarks.harness.report import Report, argument_parser
-from benchmarks.scheduling import embeddings, fixed_settings, overload, overload_chart, queue_depth
+from benchmarks.scheduling import (
+    busy_worker,
+    embeddings,
+    fixed_settings,
+    overload,
+    overload_chart,
+    queue_depth,
+)
 
 CASES = {
     "fixed-settings": fixed_settings.run,
     "deadlines": overload.run_deadlines,
     "hang-ups": overload.run_hang_ups,
+    "busy-worker": busy_worker.run,
     "embeddings": embeddings.run,
     "queue-depth": queue_depth.run,
     "chart": overload_chart.run,
