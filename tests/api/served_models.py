@@ -22,6 +22,7 @@ def affine(x, *, scale: float = 2.0):
     return {"y": x * scale + 1, "big": [row[row > 100] for row in np.asarray(x)]}
 
 
-@unbatch.model(inputs={"x": "int64[n]"}, outputs={"y": "int64[n]"})
+# It waits a little, so that concurrent requests share batches however quick the machine is.
+@unbatch.model(inputs={"x": "int64[n]"}, outputs={"y": "int64[n]"}, batch_timeout_micros=2000)
 def negate(x):
     return -x

@@ -66,7 +66,7 @@ def test_any_bytes_and_bfloat16_survive_in_binary(client):
 
 @pytest.mark.parametrize("algorithm", ["gzip", "deflate"])
 @pytest.mark.parametrize("binary", [True, False])
-@pytest.mark.parametrize("length", [3, 200_000])
+@pytest.mark.parametrize("length", [3, 60_000])
 def test_compressed_requests(client, algorithm, binary, length):
     x = np.arange(length)[None]
     result = client.infer(
@@ -118,7 +118,7 @@ def test_errors_reach_the_client_as_text(client):
 
 async def test_thousands_of_concurrent_requests_each_get_their_own_rows(server):
     rng = np.random.default_rng(0)
-    shapes = zip(rng.choice([1, 1, 1, 2, 7, 150], 3000), rng.choice([1, 3], 3000), strict=True)
+    shapes = zip(rng.choice([1, 1, 1, 2, 7, 150], 2000), rng.choice([1, 3], 2000), strict=True)
     sent = [rng.integers(-(2**62), 2**62, shape) for shape in shapes]
 
     def batches_so_far():

@@ -91,22 +91,25 @@ def test_every_reply_says_how_its_time_was_spent(server):
     assert re.fullmatch(timing, echo(server, "int8", "INT8", "[999]").headers["server-timing"])[1] == "0"
 
 
+LATE = {503, 504}  # 503 if the worker happens to be busy, so that it is foreseen
+
+
 @pytest.mark.parametrize(
-    ("parameters", "headers", "status"),
+    ("parameters", "headers", "statuses"),
     [
-        ({"timeout_micros": 1}, {}, 504),
-        ({"timeout": 1}, {}, 504),
-        ({"timeout": 0}, {}, 200),
-        ({"timeout_micros": 10**9}, {"Timeout-Micros": "1"}, 504),
-        ({"timeout_micros": -1}, {}, 400),
-        ({}, {"Timeout-Micros": "soon"}, 400),
-        ({"priority": "high"}, {}, 400),
+        ({"timeout_micros": 1}, {}, LATE),
+        ({"timeout": 1}, {}, LATE),
+        ({"timeout": 0}, {}, {200}),
+        ({"timeout_micros": 10**9}, {"Timeout-Micros": "1"}, LATE),
+        ({"timeout_micros": -1}, {}, {400}),
+        ({}, {"Timeout-Micros": "soon"}, {400}),
+        ({"priority": "high"}, {}, {400}),
     ],
 )
-def test_the_ways_to_state_a_deadline(server, parameters, headers, status):
+def test_the_ways_to_state_a_deadline(server, parameters, headers, statuses):
     message = {"inputs": [tensor("x", "INT64", [1, 1], [1])], "parameters": parameters}
 
-    assert server.http.post("/v2/models/negate/infer", json=message, headers=headers).status_code == status
+    assert server.http.post("/v2/models/negate/infer", json=message, headers=headers).status_code in statuses
 
 
 def test_a_raw_tensor_needs_no_json(server):

@@ -35,7 +35,7 @@ def crashes(x):
     return x
 
 
-@unbatch.model(**VECTORS, example=EXAMPLE, max_compute_micros=1_000_000)
+@unbatch.model(**VECTORS, example=EXAMPLE, max_compute_micros=2_000_000)
 def hangs(x):
     if (x != np.round(x)).any():
         time.sleep(600)

@@ -1,5 +1,4 @@
 import asyncio
-import re
 from collections import Counter
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import psutil
 import pytest
 
 from tests.checking import graphs
+from tests.support.scraping import metric
 from tests.support.serving import ServerProcess, wait_until
 from unbatch_client import AsyncClient
 
@@ -30,6 +30,13 @@ def server(folder):
     # A batch runs as soon as it is full and not before, so any model that may batch does.
     batching = ["--max-batch-size", CALLERS, "--batch-timeout-micros", 20_000_000]
     with ServerProcess(*targets, *batching, "--init", f"calls={folder / 'calls'}") as server:
+        # On a slow machine, the checks go on after start-up.
+        wait_until(
+            lambda: all(
+                log_lines(server, name) for name in ("centred", "over_batch", "lookup", "crashes", "hangs")
+            )
+        )
+        wait_until(lambda: not any(unbatched_reason(server, name) for name in ("over_row", "rescales")))
         yield server
 
 
@@ -44,8 +51,8 @@ def unbatched_reason(server, name):
     return parameters and parameters["unbatched_reason"]["string_value"]
 
 
-def gauge(server, metric, name):
-    return float(re.search(rf'unbatch_{metric}{{model="{name}"}} (.*)', server.http.get("/metrics").text)[1])
+def gauge(server, name, model):
+    return metric(server.http, name, model=model)
 
 
 def log_lines(server, name):

@@ -11,15 +11,16 @@ import httpx
 import pytest
 
 import unbatch
-from tests.support.serving import free_port, wait_until
+from tests.support.serving import LONGEST_STALL_S, free_port, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="They use util-linux.")
 
+LIMIT_MICROS = LONGEST_STALL_S * 10**6
 MODEL = """
 import logging
 import unbatch
 
-@unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"}, max_compute_micros=300_000)
+@unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"})
 class Curious:
     def __init__(self):
         self.factor = 2
@@ -63,7 +64,13 @@ class Session:
     def ask(self, x, **headers):
         url = f"http://127.0.0.1:{self._port}/v1/models/curious:predict"
         return self._callers.submit(
-            httpx.post, url, json={"instances": [x]}, headers=headers, trust_env=False
+            httpx.post,
+            url,
+            json={"instances": [x]},
+            headers=headers,
+            timeout=30,
+            verify=False,
+            trust_env=False,
         )
 
 
@@ -74,7 +81,9 @@ def session(tmp_path_factory):
     (ours, theirs), port = pty.openpty(), free_port()
     command = ["setsid", "--ctty", sys.executable, "-m", "unbatch", "serve", file, "--port", str(port)]
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-    with subprocess.Popen([*command, "--log-level", "WARNING"], **streams) as process:
+    with subprocess.Popen(
+        [*command, "--log-level", "WARNING", f"--max-compute-micros={LIMIT_MICROS}"], **streams
+    ) as process:
         try:
             session = Session(ours, port)
             session.at_prompt("self.factor = 3")
@@ -92,11 +101,11 @@ def test_it_stops_in_a_request_and_that_is_neither_a_hang_nor_a_slow_model(sessi
     assert "return x * self.factor" in session.at_prompt("p x.tolist()")
     assert "[7]" in session.at_prompt("x = x + 1")
     with pytest.raises(TimeoutError):
-        reply.result(1.2)
+        reply.result(LONGEST_STALL_S + 0.5)
     session.at_prompt("c")
 
     assert reply.result().json() == {"predictions": [24]}
-    assert session.ask(1001, **{"Timeout-Micros": "500000"}).result().is_success
+    assert session.ask(1001, **{"Timeout-Micros": str(LIMIT_MICROS)}).result().is_success
 
 
 def test_pdb_itself_works_too(session):

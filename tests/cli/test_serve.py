@@ -1,5 +1,6 @@
 """`unbatch serve` as a user runs it."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -9,6 +10,9 @@ import pytest
 
 from tests.support.docs_examples import REPOSITORY
 from tests.support.serving import ServerProcess, tensor
+from unbatch.cli.config import add_model_arguments, read_config
+from unbatch.engine.loading.repository import Repository
+from unbatch.models.errors import LoadError
 
 MODELS = """
 import unbatch
@@ -33,7 +37,8 @@ def total(image, *, scale: float):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "models.py").write_text(MODELS)
     (tmp_path / "helper.py").write_text("OFFSET = 100")
     return tmp_path
@@ -80,8 +85,22 @@ def test_one_class_can_be_served_twice_beside_a_files_other_models(folder):
         assert "size: text str -> size int64" in server.log
 
 
+async def settings_loaded_by(*arguments):
+    """Each model's, after reading the arguments and loading as the command does, but in this process."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("targets", nargs="*")
+    add_model_arguments(parser)
+    plan, _ = read_config(parser.parse_args(arguments))
+    repository = Repository()
+    try:
+        await repository.load(plan)
+        return {name: model.settings for name, model in repository.models.items()}
+    finally:
+        await repository.stop()
+
+
 @pytest.mark.parametrize("winner", range(5))
-def test_later_sources_of_a_setting_win(folder, winner):
+async def test_later_sources_of_a_setting_win(folder, winner, monkeypatch):
     def given(rank, text):
         return text if rank <= winner else ""
 
@@ -90,8 +109,9 @@ def test_later_sources_of_a_setting_win(folder, winner):
     )
     arguments = ["models.py:Shift", "--config", "u.toml", *given(3, "--max-batch-size 5").split()]
 
-    with ServerProcess(*arguments, cwd=folder, env={"UNBATCH_MAX_BATCH_SIZE": given(2, "4")}) as server:
-        assert server.http.get("/v2/models/shift/config").json()["max_batch_size"] == 2 + winner
+    monkeypatch.setenv("UNBATCH_MAX_BATCH_SIZE", given(2, "4"))
+
+    assert (await settings_loaded_by(*arguments))["shift"].max_batch_size == 2 + winner
 
 
 @pytest.mark.parametrize(
@@ -109,17 +129,32 @@ def test_later_sources_of_a_setting_win(folder, winner):
         ({}, ["models.py:Shift", "--init", "by=x"], ["init by='x'", "valid integer"]),
         ({}, ["models.py", "--init", "bye=1"], ["no init argument 'bye'"]),
         ({}, ["--max-batch-size", "0"], ["max_batch_size is '0'"]),
-        ({}, ["--max-batch", "8"], ["unrecognized arguments"]),
         ({"u.toml": "max-batch-size = 8"}, ["--config", "u.toml"], ["u.toml", "Did you mean max_batch_size"]),
         ({"u.toml": "[models.digit]\nworkers = 2"}, ["--config", "u.toml"], ["[models.digit] has no target"]),
     ],
 )
-def test_a_fault_at_start_up_is_explained_and_exits_non_zero(folder, files, arguments, messages):
+async def test_a_fault_at_start_up_is_explained(folder, files, arguments, messages):
     for name, text in files.items():
         (folder / name).write_text(text)
+
+    with pytest.raises(LoadError) as raised:
+        await settings_loaded_by(*arguments)
+
+    assert [message for message in messages if message not in str(raised.value)] == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--max-batch", "8"], "unrecognized arguments"),
+        (["--config", "absent.toml"], "Can't read absent.toml"),
+        (["models.py:absent"], "It has Shift, size, total"),
+    ],
+)
+def test_a_fault_at_any_stage_is_printed_and_exits_non_zero(folder, arguments, message):
     command = [sys.executable, "-m", "unbatch", "serve", "--port", "0", *arguments]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60, check=False)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
 
     assert result.returncode != 0
-    for message in messages:
-        assert message in result.stderr
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr

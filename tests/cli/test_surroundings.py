@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.serving import ServerProcess, free_port, wait_until
+from tests.support.serving import ServerProcess, free_port, http_client, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="They use /proc and util-linux.")
 
@@ -35,7 +35,7 @@ def chatty_server(folder, prefix=(), **streams):
     command = [*prefix, sys.executable, "-m", "unbatch", "serve", folder / "chatty.py", "--port", str(port)]
     with (
         subprocess.Popen(command, cwd=folder, **streams) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30, trust_env=False) as http,
+        http_client(f"http://127.0.0.1:{port}") as http,
     ):
         try:
             yield process, http
@@ -69,7 +69,7 @@ def test_output_that_nobody_reads_is_dropped_and_counted_and_stops_nothing(tmp_p
 
         assert print_lines(http, 1000) == 200  # the pipe is full again
         process.terminate()
-        assert process.wait(15) == 0
+        assert process.wait(20) == 0
 
 
 def test_a_model_can_still_print_once_the_reader_has_gone(tmp_path):
@@ -100,7 +100,7 @@ def test_in_a_terminal_sighup_reloads_but_closing_it_stops_the_server(tmp_path):
         assert any(b"Reloaded" in line for line in terminal)
 
         terminal.close()
-        assert process.wait(15) == 0
+        assert process.wait(20) == 0
 
 
 def test_under_nohup_it_outlives_the_terminal_and_can_still_be_reloaded(tmp_path):
@@ -124,7 +124,7 @@ def test_signals_while_it_is_still_importing_end_in_a_clean_exit(number):
         server.process.send_signal(signal.SIGHUP)
         server.process.send_signal(number)
 
-        assert server.process.wait(15) == 0
+        assert server.process.wait(20) == 0
         assert "Traceback" not in server.log
 
 

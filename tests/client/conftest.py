@@ -10,7 +10,7 @@ from tests.client.gateway import Gateway
 from unbatch_client import AsyncClient, Client
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server():
     with unbatch.Server(str(Path(__file__).with_name("models.py")), port=0) as server:
         yield server

@@ -24,6 +24,7 @@ class Gateway(ThreadingHTTPServer):
         self.posts = []  # the JSON part of each
         self.client_ports = set()
         self.user_agents = set()
+        self.has_closed_one = threading.Event()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.005]).start()
@@ -32,6 +33,10 @@ class Gateway(ThreadingHTTPServer):
     def __exit__(self, *exc_info):
         self.shutdown()
         self.server_close()
+
+    def close_request(self, request):
+        super().close_request(request)
+        self.has_closed_one.set()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -59,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(*self.ask_upstream())
 
     def refuse(self):
-        self.reply(503, {"Retry-After": "1", "Content-Length": 16}, b'{"error":"busy"}')
+        self.reply(503, {"Retry-After": "60", "Content-Length": 16}, b'{"error":"busy"}')
 
     def bad_gateway(self):
         self.reply(502, {"Content-Length": 20}, b"<h1>Bad Gateway</h1>")
@@ -89,7 +94,7 @@ class Handler(BaseHTTPRequestHandler):
         status, headers, body = self.ask_upstream()
         self.reply(status, headers, b"")
         for byte in body:
-            time.sleep(0.02)
+            time.sleep(0.2)
             self.wfile.write(bytes([byte]))
 
     def ask_upstream(self):

@@ -1,6 +1,7 @@
 """The models that the SDK's tests call."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -8,8 +9,12 @@ import unbatch
 
 
 @unbatch.model(inputs={"x": "float32[2]"}, outputs={"y": "float32[2]"})
-def affine(x, *, scale: float = 2.0, sleep_s: float = 0.0):
+def affine(x, *, scale: float = 2.0, sleep_s: float = 0.0, wait_for: str = ""):
     time.sleep(sleep_s)
+    if wait_for:  # the path of a test's gate
+        Path(f"{wait_for}.seen").touch()
+        while not Path(wait_for).exists():
+            time.sleep(0.002)
     if (x == -13).any():
         raise RuntimeError("unlucky")
     return x * scale + 1

@@ -123,7 +123,7 @@ def test_a_table_with_no_clear_meaning_is_refused_with_the_cause(text, inputs, c
         read(text, inputs)
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
+@settings(max_examples=200)
 @given(
     st.lists(st.sampled_from([*'",;\t\n\r []x1.-', "x_0", "x_1", "city", "1,250", "\0"]), max_size=14),
     st.sampled_from([FLATS, VECTOR, {"x": "int8[n]"}, {"x": "json"}, {"x": "str[2]"}]),

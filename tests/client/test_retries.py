@@ -1,12 +1,12 @@
 """What is tried again, what never is, and the deadline over it all."""
 
 import socket
-import time
 
 import httpx
 import numpy as np
 import pytest
 
+from tests.support.serving import LONGEST_STALL_S
 from unbatch_client import (
     Client,
     ConnectionLost,
@@ -117,11 +117,11 @@ def test_a_request_that_may_have_been_computed_is_sent_once(connect, gateway, fa
 def test_each_attempt_carries_what_is_left_of_the_deadline(connect, gateway):
     gateway.script = ["refuse", "refuse"]
 
-    # Obeying `Retry-After: 1` twice would overrun this.
-    connect(gateway.url).infer("affine", X, timeout_micros=1_900_000)
+    # Obeying `Retry-After: 60` would overrun this.
+    connect(gateway.url).infer("affine", X, timeout_micros=30_000_000)
 
     first, second, third = (post["parameters"]["timeout"] for post in gateway.posts)
-    assert 1_900_000 >= first > second > third
+    assert 30_000_000 >= first > second > third
 
 
 def test_without_a_deadline_the_server_keeps_its_own(connect, gateway):
@@ -142,14 +142,14 @@ def test_the_deadline_ends_a_trickling_reply_which_no_later_call_receives(connec
     gateway.script = ["trickle"]
     client = connect(gateway.url)
 
-    with pytest.raises(DeadlineExceeded, match="150 ms"):
-        client.infer("affine", X, timeout_micros=150_000)
+    with pytest.raises(DeadlineExceeded, match=f"{LONGEST_STALL_S * 1000} ms"):
+        client.infer("affine", X, timeout_micros=LONGEST_STALL_S * 10**6)
     assert client.infer("affine", [[10, 20]])["y"].tolist() == [[21, 41]]
 
 
-def test_a_slow_model_runs_into_the_deadline(client):
+def test_a_slow_model_runs_into_the_deadline(client, gate):
     with pytest.raises(DeadlineExceeded):
-        client.infer("affine", X, parameters={"sleep_s": 0.2}, timeout_micros=50_000)
+        client.infer("affine", X, parameters={"wait_for": gate.path}, timeout_micros=50_000)
 
 
 def test_a_connection_is_kept_for_the_next_call(connect, gateway):
@@ -171,6 +171,6 @@ def test_an_idle_connection_that_the_server_closed_costs_no_retry(gateway):
     gateway.script = ["answer_then_hang_up"]
     with Client(gateway.url, retries=0) as client:
         client.infer("affine", X)
-        time.sleep(0.1)
+        assert gateway.has_closed_one.wait(30)
 
         assert client.infer("affine", X)["y"].tolist() == [[3, 5]]

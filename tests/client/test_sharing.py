@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.serving import until
 from unbatch_client import AsyncClient, Client, DeadlineExceeded
 
 
@@ -19,28 +20,36 @@ def test_each_thread_gets_its_own_answer(server):
 
 async def test_each_task_gets_its_own_answer_and_they_share_batches(server):
     async with AsyncClient(server.url) as client:
-        results = await asyncio.gather(*(client.infer("affine", [n, 0]) for n in range(1000)))
+        results = await asyncio.gather(
+            *(client.infer("affine", [n, 0], parameters={"sleep_s": 0.002}) for n in range(1000))
+        )
 
     assert [result["y"][0] for result in results] == [2 * n + 1 for n in range(1000)]
     assert max(result.batch_size for result in results) > 1
 
 
-async def test_a_cancelled_call_leaves_no_answer_behind(server):
+async def held_call(client, gate):
+    call = asyncio.create_task(client.infer("affine", [1, 1], parameters={"wait_for": gate.path}))
+    await until(gate.is_reached)
+    return call
+
+
+async def test_a_cancelled_call_leaves_no_answer_behind(server, gate):
     async with AsyncClient(server.url, max_connections=1) as client:
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(client.infer("affine", [1, 1], parameters={"sleep_s": 0.1}), 0.03)
+        (await held_call(client, gate)).cancel()
+        gate.open()
 
         assert (await client.infer("affine", [5, 5]))["y"].tolist() == [11, 11]
 
 
-async def test_waiting_for_a_turn_counts_against_the_deadline(gateway):
+async def test_waiting_for_a_turn_counts_against_the_deadline(gateway, gate):
     async with AsyncClient(gateway.url, max_connections=1) as client:
-        slow = client.infer("affine", [1, 1], parameters={"sleep_s": 0.1})
-        hasty = client.infer("affine", [2, 2], timeout_micros=20_000)
-        answer, error = await asyncio.gather(slow, hasty, return_exceptions=True)
+        slow = await held_call(client, gate)
+        with pytest.raises(DeadlineExceeded):
+            await client.infer("affine", [2, 2], timeout_micros=20_000)
+        gate.open()
 
-    assert answer["y"].tolist() == [3, 3]
-    assert isinstance(error, DeadlineExceeded)
+        assert (await slow)["y"].tolist() == [3, 3]
     assert len(gateway.posts) == 1
 
 

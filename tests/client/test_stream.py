@@ -1,7 +1,6 @@
 """`stream` on both clients, and streams under `unbatch load`."""
 
 import json
-import time
 
 import httpx
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 
 import unbatch
 from tests.support.docs_examples import REPOSITORY
-from tests.support.serving import wait_until
+from tests.support.serving import LONGEST_STALL_S, wait_until
 from unbatch_client.errors import ConnectionLost, InvalidArgument, ModelError, UnbatchError
 from unbatch_client.load.cli import main
 from unbatch_client.load.streams import ChunkTimes, StreamWatch
@@ -48,11 +47,10 @@ def test_a_chunk_comes_as_it_is_made_and_leaving_ends_the_stream(client, tmp_pat
 
 
 def test_the_deadline_covers_only_the_first_chunk(client):
-    started_at = time.monotonic()
-    chunks = client.stream("countdown", 160, parameters={"slow": True}, timeout_micros=300_000)
+    pause = {"pause_s": LONGEST_STALL_S + 0.1}
+    chunks = client.stream("speak", "a ... b", parameters=pause, timeout_micros=LONGEST_STALL_S * 10**6)
 
-    assert [chunk["tick"] for chunk in chunks] == list(range(160, 0, -1))
-    assert time.monotonic() - started_at > 0.3
+    assert [chunk["word"] for chunk in chunks] == ["a", "...", "b"]
 
 
 def test_errors_have_their_class_before_and_after_the_first_chunk(client):

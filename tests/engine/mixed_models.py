@@ -30,7 +30,7 @@ def singly(ids):
     if 666 in ids:
         raise unbatch.InvalidArgument("Not that one.")
     if 777 in ids:
-        time.sleep(0.3)
+        time.sleep(600)
     return {"total": ids.sum(), "twice": ids * 2}
 
 

@@ -4,13 +4,13 @@ import asyncio
 import random
 from pathlib import Path
 
-import httpx
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import unbatch
 from tests.client.gateway import Gateway
+from tests.support.serving import http_client
 from tests.support.simulation import Simulation
 from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.engine.stats import Stats
@@ -36,7 +36,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def predict(server):
-    with httpx.Client(base_url=server.url, trust_env=False, timeout=30) as http:
+    with http_client(server.url) as http:
         yield lambda model, **body: http.post(f"/v1/models/{model}:predict", json=body)
 
 

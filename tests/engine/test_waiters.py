@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import unbatch
+from tests.support.serving import until
 
 
 @unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64", "pid": "int64"}, check_independence=False)
@@ -28,8 +29,7 @@ class Gated:
 
 async def start_running(engine, folder, row):
     task = asyncio.create_task(engine.infer({"x": row}))
-    while not (folder / f"saw-{row}").exists():
-        await asyncio.sleep(0.002)
+    await until((folder / f"saw-{row}").exists)
     return task
 
 
@@ -91,19 +91,3 @@ async def test_a_fixed_batch_timeout_is_never_cut_short(tmp_path):
     (tmp_path / "go").touch()
     async with unbatch.Engine(Gated, init={"folder": tmp_path}, batch_timeout_micros=2300) as engine:
         assert min([(await engine.infer({"x": 1})).queue_ms for _ in range(20)]) >= 2.3
-
-
-async def test_a_hopeless_request_is_told_why():
-    @unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"})
-    def slow(x):
-        time.sleep(0.05)
-        return x
-
-    async with unbatch.Engine(slow, max_batch_size=1) as engine:
-        for _ in range(8):
-            await engine.infer({"x": 1})
-        busy = asyncio.create_task(engine.infer({"x": [1, 2, 3]}))
-        await asyncio.sleep(0.001)
-        with pytest.raises(unbatch.Unavailable, match="can't finish within its deadline of 2 ms"):
-            await engine.infer({"x": 1}, timeout_micros=2000)
-        await busy

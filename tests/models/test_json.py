@@ -7,14 +7,13 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated
 
-import httpx
 import numpy as np
 import pytest
 from pydantic import BaseModel, Field, TypeAdapter
 
 import unbatch
 from tests.models.json_models import Item, Order
-from tests.support.serving import tensor
+from tests.support.serving import http_client, tensor
 from unbatch.models.json_samples import sample_value
 from unbatch_client import Client
 from unbatch_client.load.verify import Verifier
@@ -33,7 +32,7 @@ def server():
 
 @pytest.fixture(scope="module")
 def http(server):
-    with httpx.Client(base_url=server.url, trust_env=False) as http:
+    with http_client(server.url) as http:
         yield http
 
 

@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from tests.support.virtual_clock import live_timers, run_virtually, sleep_until
 from unbatch import ops
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+seeded = settings(max_examples=100)
 
 dtypes = st.sampled_from(["bool", "uint8", "int64", "float16", "float32", "U3"])
 tensors = arrays(dtypes, array_shapes(min_side=0, max_side=4, max_dims=3))

@@ -89,7 +89,7 @@ requests = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150, deadline=None)
 @given(
     traffic=st.lists(st.tuples(st.sampled_from([0, 0, 2, 20]), requests), max_size=30),
     mixing=st.sampled_from([{}, {"pad": {"x": 0}}, {"ragged": "n"}]),

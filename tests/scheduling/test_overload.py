@@ -35,6 +35,7 @@ def test_a_hopeless_request_is_refused_on_arrival_but_not_while_the_worker_is_id
     simulation.run(1)
 
     assert (while_idle.outcome, while_busy.outcome, while_busy.latency_s) == ("expired", "refused", 0)
+    assert "can't finish within its deadline of 20 ms" in str(while_busy.error)
 
 
 def test_a_slow_spell_does_not_lock_callers_out():

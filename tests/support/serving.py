@@ -1,5 +1,6 @@
 """Starts the real `unbatch serve` on loopback, and talks to it."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -14,19 +15,48 @@ from pathlib import Path
 import httpx
 import psutil
 
+# The longest that a busy machine may hold up a process. No test counts on anything happening sooner, so a
+# limit that a test must stay within, and also wants to see enforced, is set to this.
+LONGEST_STALL_S = 2
 
-def wait_until(condition, timeout_s=30):
-    """The condition's first true value. The timeout only ends a test that would hang."""
-    give_up_at = time.monotonic() + timeout_s
+
+def _pauses_s(timeout_s):
+    """They grow, so that a long wait costs little. The timeout only ends a test that would hang."""
+    started_at = time.monotonic()
+    while (waited_s := time.monotonic() - started_at) < timeout_s:
+        yield min(0.001 + waited_s / 10, 0.03)
+    raise AssertionError("the condition never held")
+
+
+def wait_until(condition, timeout_s=60):
+    """The condition's first true value."""
+    pauses_s = _pauses_s(timeout_s)
     while not (value := condition()):
-        assert time.monotonic() < give_up_at, "the condition never held"
-        time.sleep(0.01)
+        time.sleep(next(pauses_s))
+    return value
+
+
+async def until(condition, timeout_s=60):
+    """`wait_until`, while the event loop runs."""
+    pauses_s = _pauses_s(timeout_s)
+    while not (value := condition()):
+        await asyncio.sleep(next(pauses_s))
     return value
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """It is left in TIME_WAIT, so for a minute the kernel gives it only to a server that asks for it."""
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listening,
+        socket.create_connection(listening.getsockname()),
+    ):
+        listening.accept()[0].close()
+        return listening.getsockname()[1]
+
+
+def http_client(url, **options):
+    """For plain HTTP, so it doesn't spend 30 ms on loading certificates."""
+    return httpx.Client(base_url=url, timeout=30, trust_env=False, verify=False, **options)
 
 
 class ServerProcess:
@@ -46,7 +76,7 @@ class ServerProcess:
                     self._command, cwd=self._cwd, env=self._env, stdout=log, stderr=log
                 )
             stack.callback(self._stop)
-            self.http = stack.enter_context(httpx.Client(base_url=self.url, timeout=30, trust_env=False))
+            self.http = stack.enter_context(http_client(self.url))
             if self._wait:
                 wait_until(
                     lambda: re.search("is serving on|Serving ", self.log) or self.process.poll() is not None

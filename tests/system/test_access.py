@@ -1,16 +1,17 @@
 """Who can reach the server, and what their text can do once it is there."""
 
+import contextlib
 import json
 import pickle
 import ssl
-import subprocess
-import sys
+import time
 
 import httpx
 import psutil
 import pytest
 
-from tests.support.serving import ServerProcess, make_certificate, tensor, wait_until
+import unbatch
+from tests.support.serving import LONGEST_STALL_S, ServerProcess, make_certificate, tensor, wait_until
 from tests.support.wire import Wire, body_of, buffered_bytes, data_of, head, post
 from tests.system.faults import ASKS_FOR_32_MIB, MODELS
 
@@ -130,10 +131,19 @@ def tls(tls_files):
 
 @pytest.fixture(scope="module")
 def secure(tls_files, tls):
-    flags = ("--tls-cert", tls_files[0], "--tls-key", tls_files[1], "--stall-timeout-seconds", 1)
+    flags = (
+        "--tls-cert",
+        tls_files[0],
+        "--tls-key",
+        tls_files[1],
+        "--stall-timeout-seconds",
+        LONGEST_STALL_S,
+    )
     with (
         ServerProcess(f"{MODELS}:echo", f"{MODELS}:expand", "--max-body-bytes", 1000, *flags) as server,
-        httpx.Client(base_url=f"https://127.0.0.1:{server.port}", verify=tls, trust_env=False) as server.http,
+        httpx.Client(
+            base_url=f"https://127.0.0.1:{server.port}", verify=tls, timeout=30, trust_env=False
+        ) as server.http,
     ):
         yield server
         assert "ERROR" not in server.log
@@ -153,28 +163,33 @@ def test_tls_delivers_a_large_reply_before_closing(secure, tls):
 
 
 def test_tls_drops_plain_http_a_stalled_handshake_and_a_client_that_never_reads(secure, tls):
+    def rows_expanded():
+        return secure.http.get("/v2/models/expand/stats").json()["model_stats"][0]["inference_count"]
+
+    earlier_rows = rows_expanded()
     with Wire(secure.port) as plain, Wire(secure.port) as silent, Wire(secure.port, tls) as deaf:
         plain.send(post(ECHO, body_of([[1]])))
         deaf.send(post("/v2/models/expand/infer", ASKS_FOR_32_MIB))
 
-        wait_until(lambda: buffered_bytes(secure) > 2**24)
-        wait_until(lambda: all(each.is_closed_by_server for each in (plain, silent, deaf)), timeout_s=20)
-        assert buffered_bytes(secure) == 0
+        wait_until(lambda: rows_expanded() > earlier_rows)
+        wait_until(lambda: all(each.is_closed_by_server for each in (plain, silent, deaf)))
+        wait_until(lambda: buffered_bytes(secure) == 0)
 
 
 def test_an_idle_tls_client_does_not_hold_up_a_shutdown(tls_files, tls):
-    flags = ("--tls-cert", tls_files[0], "--tls-key", tls_files[1], "--shutdown-grace-seconds", 600)
-    with ServerProcess(f"{MODELS}:echo", *flags) as server, Wire(server.port, tls) as wire:
-        assert data_of(wire.send(post(ECHO, body_of([[1]]))).reply()) == [1]
-        server.process.terminate()
+    settings = {"tls_cert": tls_files[0], "tls_key": tls_files[1], "shutdown_grace_seconds": 600}
+    with contextlib.ExitStack() as outlasting:
+        with unbatch.Server(f"{MODELS}:echo", port=0, **settings) as server:
+            wire = outlasting.enter_context(Wire(httpx.URL(server.url).port, tls))
+            assert data_of(wire.send(post(ECHO, body_of([[1]]))).reply()) == [1]
+            stopped_at = time.monotonic()
 
-        assert server.process.wait(15) == 0
+        assert time.monotonic() - stopped_at < 20  # TLS itself would wait 30 s for a goodbye
 
 
 def test_a_certificate_without_its_key_is_refused_at_the_start(tls_files):
-    command = [sys.executable, "-m", "unbatch", "serve", "--port", "0", "--tls-cert", tls_files[0]]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
-
-    assert ended.returncode == 1
-    assert "matching PEM pair" in ended.stderr
-    assert "Traceback" not in ended.stderr
+    with (
+        pytest.raises(unbatch.LoadError, match="matching PEM pair"),
+        unbatch.Server(port=0, tls_cert=tls_files[0]),
+    ):
+        pass

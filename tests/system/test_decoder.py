@@ -11,21 +11,19 @@ from tests.support.wire import body_of
 from tests.system.bodies import damaged_bodies
 from tests.system.decoding import SAMPLES, count_acceptances
 
-seeded = settings(derandomize=True, database=None, deadline=None)
-
 
 @pytest.mark.parametrize(("body", "json_length"), SAMPLES, ids=range(len(SAMPLES)))
 def test_the_samples_are_valid_before_they_are_damaged(body, json_length):
     assert count_acceptances(body, json_length)
 
 
-@settings(seeded, max_examples=100)
+@settings(max_examples=100)
 @given(st.binary(), st.none() | st.integers(0, 20))
 def test_any_bytes(body, json_length):
     count_acceptances(body, json_length)
 
 
-@settings(seeded, max_examples=600)
+@settings(max_examples=600)
 @given(damaged_bodies(SAMPLES))
 def test_valid_requests_with_any_part_changed(sample):
     count_acceptances(*sample)

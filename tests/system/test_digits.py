@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import unbatch
-from scripts.train_digits import split_digits
 from tests.support.serving import ServerProcess
 from unbatch_client import Client
 
@@ -16,6 +15,8 @@ ROOT = Path(__file__).parents[2]
 
 
 def held_out_accuracy(url):
+    from scripts.train_digits import split_digits  # here, or every test process would import scikit-learn
+
     _, pixels, _, labels = split_digits()
     with Client(url) as client:
         return np.mean(client.infer("digits", {"pixels": pixels})["label"] == labels)

@@ -4,8 +4,9 @@ import runpy
 import numpy as np
 import pytest
 
+import unbatch
 from tests.support.docs_examples import REPOSITORY
-from tests.support.serving import ServerProcess
+from tests.support.serving import http_client, wait_until
 from unbatch_client import AsyncClient
 
 EXAMPLE = REPOSITORY / "examples/embeddings/model.py"
@@ -24,7 +25,9 @@ def plain_model():
 
 @pytest.fixture(scope="module")
 def server(plain_model):  # after plain_model, which does the downloading with no time limit
-    with ServerProcess(EXAMPLE) as server:
+    with unbatch.Server(str(EXAMPLE), port=0) as server, http_client(server.url) as http:
+        # On a slow machine, the independence check goes on after start-up.
+        wait_until(lambda: "dynamic_batching" in http.get("/v2/models/embeddings/config").json())
         yield server
 
 

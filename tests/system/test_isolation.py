@@ -1,13 +1,16 @@
 """A batch that fails is retried in parts, until only the guilty fail."""
 
+import asyncio
 import math
 import random
 from collections import Counter
 
 import pytest
 
-from tests.support.wire import data_of
+import unbatch
+from tests.support.simulation import Simulation
 from tests.system.faults import (
+    MODELS,
     ONLY_FULL_BATCHES,
     FaultyServer,
     assert_memory_limit_is_learned,
@@ -17,7 +20,6 @@ from tests.system.faults import (
 )
 from tests.system.models import (
     DROP_ROW,
-    FINE,
     GREEDY,
     RAISE,
     REFUSE,
@@ -29,6 +31,12 @@ from tests.system.models import (
 def shared_server(tmp_path_factory):
     with FaultyServer(tmp_path_factory.mktemp("faults"), *ONLY_FULL_BATCHES, 16) as server:
         yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.forget_batches()
+    return shared_server
 
 
 @pytest.mark.parametrize(
@@ -43,16 +51,15 @@ def test_one_bad_request_fails_alone_and_retries_see_pristine_inputs(server, ord
 
 
 @pytest.mark.parametrize("requests", range(2, 17))
-def test_nobody_is_computed_more_than_log2_of_the_batch_plus_one_times(server, requests):
-    rng = random.Random(requests)
-    orders = [RAISE if rng.random() < 0.4 else FINE for _ in range(requests - 2)] + [RAISE]
+def test_nobody_is_computed_more_than_log2_of_the_batch_plus_one_times(requests):
+    """On the virtual clock, since a real worker is also given old batches now and then, as probes."""
+    rng, simulation = random.Random(requests), Simulation(1).fail_on_negative_values()
+    values = [-1 - at if rng.random() < 0.4 else at for at in range(requests - 2)] + [-99, 99]
+    calls = [simulation.send(value=value) for value in values]
+    simulation.run(30)
 
-    calls = server.start_calls(orders)
-    filling = server.start_call([[50 + at, FINE] for at in range(16 - len(orders))])
-
-    assert_only_the_guilty_fail(orders, [call.reply() for call in calls])
-    assert filling.reply().status_code == 200
-    times_computed = Counter(id for batch in server.batches for id in batch)
+    assert [call.outcome for call in calls] == ["failed" if value < 0 else "ok" for value in values]
+    times_computed = Counter(request.id for _, batch in simulation.batches for request in batch)
     assert 1 < max(times_computed.values()) <= math.log2(requests) + 1
 
 
@@ -79,12 +86,15 @@ def test_the_log_has_the_traceback_under_the_request_id(server):
     assert "models.py" in details[1]
 
 
-def test_without_isolation_a_batch_runs_once_and_its_error_is_kept_from_everyone(tmp_path):
-    with FaultyServer(tmp_path, "--isolate-failures", "false", *ONLY_FULL_BATCHES, 4) as server:
-        replies = server.call_together(one_among(4, REFUSE, position=1))
+async def test_without_isolation_a_batch_runs_once_and_its_error_is_kept_from_everyone(tmp_path):
+    async with unbatch.Engine(
+        f"{MODELS}:Faulty", init={"folder": tmp_path}, isolate_failures=False
+    ) as engine:
+        calls = [engine.infer({"x": row}) for row in enumerate(one_among(4, REFUSE, position=1))]
+        errors = await asyncio.gather(*calls, return_exceptions=True)
 
-        assert len(server.batches) == 1
-        assert all(reply.status_code == 500 and "among" not in reply.text for reply in replies)
+    assert (tmp_path / "batches").read_text() == "0 1 2 3\n"
+    assert all(error.status == 500 and "among" not in str(error) for error in errors)
 
 
 def test_after_running_out_of_memory_the_parts_succeed_and_batches_stay_smaller(tmp_path):
@@ -92,8 +102,8 @@ def test_after_running_out_of_memory_the_parts_succeed_and_batches_stay_smaller(
         assert_memory_limit_is_learned(server)
 
 
-def test_one_request_too_large_for_memory_is_computed_in_pieces(tmp_path):
-    with FaultyServer(tmp_path) as server:
-        reply = server.start_call([[id, GREEDY] for id in range(100)]).reply()
+async def test_one_request_too_large_for_memory_is_computed_in_pieces(tmp_path):
+    async with unbatch.Engine(f"{MODELS}:Faulty", init={"folder": tmp_path}) as engine:
+        result = await engine.infer({"x": [[id, GREEDY] for id in range(100)]})
 
-        assert data_of(reply) == [value for id in range(100) for value in right_answer(id, GREEDY)]
+    assert result["y"].tolist() == [right_answer(id, GREEDY) for id in range(100)]

@@ -8,7 +8,7 @@ import zlib
 
 import pytest
 
-from tests.support.serving import ServerProcess, tensor, wait_until
+from tests.support.serving import LONGEST_STALL_S, ServerProcess, tensor, wait_until
 from tests.support.wire import Wire, body_of, buffered_bytes, data_of, head, post, post_in_chunks
 from tests.system.faults import ASKS_FOR_32_MIB, MODELS, FaultyServer, assert_only_the_guilty_fail
 from tests.system.models import FINE
@@ -41,7 +41,8 @@ def wire(server):
 
 @pytest.fixture(scope="module")
 def impatient():
-    with ServerProcess(*TARGETS, "--stall-timeout-seconds", 0.3, "--keep-alive-seconds", 0.3) as server:
+    flags = ("--stall-timeout-seconds", LONGEST_STALL_S, "--keep-alive-seconds", LONGEST_STALL_S)
+    with ServerProcess(*TARGETS, *flags) as server:
         yield server
 
 

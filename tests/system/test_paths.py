@@ -74,7 +74,7 @@ def requests(draw):
     return plain, post(target, body, headers)
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=120)
+@settings(max_examples=120)
 @given(st.lists(requests(), min_size=1, max_size=4), st.data())
 def test_a_reply_depends_only_on_what_was_asked(server, pairs, data):
     with Wire(server.port) as plain, Wire(server.port) as awkward:

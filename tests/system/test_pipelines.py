@@ -3,17 +3,15 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import httpx
 import pytest
 
 import unbatch
 from tests.support.docs_examples import run_examples
-from tests.support.serving import ServerProcess, tensor, wait_until
+from tests.support.serving import ServerProcess, http_client, tensor, wait_until
+from unbatch.cli.check import main as check
 from unbatch_client import Client
 
 WORDS = """
@@ -132,15 +130,15 @@ def test_shared_steps_are_loaded_once_and_each_has_its_metrics(server):
         assert f'unbatch_request_duration_seconds_count{{model="{name}"}}' in metrics
 
 
-def test_check_gives_each_step_what_the_pipeline_makes_of_the_inputs(folder):
+def test_check_gives_each_step_what_the_pipeline_makes_of_the_inputs(folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr("unbatch.checking.batch_times._MAX_RUNS", 1)
     (folder / "rows.jsonl").write_text(
         "\n".join(json.dumps({"text": "ab"[: 1 + n % 2] * n}) for n in range(1, 7))
     )
-    command = [sys.executable, "-m", "unbatch", "check", "app.py:embed", "--inputs", "rows.jsonl"]
-    ended = subprocess.run([*command, "--max-batch-size=4"], cwd=folder, capture_output=True, text=True)
 
-    assert ended.returncode == 0, ended
-    assert "Model 'measure': sample rows: 6 from" in ended.stdout
+    assert check(["app.py:embed", "--inputs", "rows.jsonl", "--max-batch-size=4"]) == 0
+    assert "Model 'measure': sample rows: 6 from" in capsys.readouterr().out
 
 
 VERSIONED = """
@@ -198,7 +196,7 @@ def test_no_answer_mixes_versions_through_reloads_and_a_shutdown(tmp_path):
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: "Finishing accepted requests" in server.log)
         assert finish() == [3, 3]
-        assert server.process.wait(10) == 0
+        assert server.process.wait(20) == 0
 
 
 def test_a_server_takes_a_pipeline_whose_steps_pass_json():
@@ -209,7 +207,7 @@ def test_a_server_takes_a_pipeline_whose_steps_pass_json():
     total = declare(name="total", inputs={"items": "json"}, outputs={"total": "int64"})
     summed = unbatch.pipeline(wrap(lambda item: [item["n"], 1]), total(lambda items: sum(items)))
 
-    with unbatch.Server(summed, port=0) as server, httpx.Client(base_url=server.url, trust_env=False) as http:
+    with unbatch.Server(summed, port=0) as server, http_client(server.url) as http:
         example = http.get("/v2/models/pipeline/example").content
         assert http.post("/v2/models/pipeline/infer", content=example).json()["outputs"][0]["data"] == [2]
         reply = http.post(

@@ -46,7 +46,7 @@ class VersionedServer(ServerProcess):
 
         def keep_calling():
             versions = [self.version()]
-            while not done.is_set():
+            while not done.wait(0.01):
                 versions.append(self.version())
             assert versions == sorted(versions)
 
@@ -100,7 +100,7 @@ def test_a_replacement_worker_runs_the_version_being_served_whatever_is_on_disk(
 
 
 def test_a_version_that_hangs_as_it_loads_can_be_corrected(server):
-    server.write(9, "print('stuck'); time.sleep(3600)")
+    server.write(9, "print('stuck', flush=True); time.sleep(3600)")
     server.reload("stuck")
 
     server.write(3)
@@ -117,4 +117,4 @@ def test_the_reload_flag_follows_the_file(tmp_path):
             wait_until(lambda: server.version() == 2)
 
         server.process.terminate()
-        assert server.process.wait(15) == 0
+        assert server.process.wait(20) == 0

@@ -4,7 +4,6 @@ import signal
 from pathlib import Path
 
 import psutil
-import pytest
 
 from tests.support.serving import ServerProcess, wait_until
 from tests.support.wire import Wire, data_of, head
@@ -14,20 +13,19 @@ from tests.system.models import FINE, HOLD
 HASTY = {"timeout-micros": 1000}
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
-def test_a_stop_signal_fails_readiness_and_finishes_what_was_accepted(tmp_path, number):
+def test_a_stop_signal_fails_readiness_and_finishes_what_was_accepted(tmp_path):
     with FaultyServer(tmp_path) as server, Wire(server.port), Wire(server.port) as stalled:
         workers = server.workers
         stalled.send(head("/v2/models/faulty/infer", {"content-length": 100}))
         with server.holding() as held:
             calls = server.start_calls([FINE] * 6)
-            server.process.send_signal(number)
+            server.process.terminate()
             wait_until(lambda: not server.is_ready)
             wait_until(lambda: "shutting down" in server.start_call([[1, FINE]], **HASTY).reply().text)
 
         assert data_of(held.reply()) == right_answer(99, HOLD)
         assert_only_the_guilty_fail([FINE] * 6, [call.reply() for call in calls])
-        assert server.process.wait(15) == 0  # well within the grace period: nothing waits for the idle
+        assert server.process.wait(20) == 0  # well within the grace period: nothing waits for the idle
         assert all(map(has_ended, workers))
         assert "ERROR" not in server.log
 
@@ -38,7 +36,7 @@ def test_when_the_grace_period_ends_everyone_is_told_whether_they_ran(tmp_path):
         server.process.terminate()
 
         assert (held.reply().status_code, queued.reply().status_code) == (500, 503)
-        assert server.process.wait(15) == 0
+        assert server.process.wait(20) == 0
         assert all(map(has_ended, workers))
 
 
@@ -49,7 +47,7 @@ def test_a_delay_keeps_serving_unready_and_a_second_ctrl_c_ends_it(tmp_path):
         assert data_of(server.start_call([[1, FINE]]).reply()) == right_answer(1)
 
         server.process.send_signal(signal.SIGINT)
-        assert server.process.wait(15) == 0
+        assert server.process.wait(20) == 0
 
 
 def test_kill_9_leaves_no_worker_and_no_shared_memory(tmp_path):

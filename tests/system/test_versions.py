@@ -90,7 +90,7 @@ def test_a_slow_loader_does_not_hold_up_the_others(operator):
 
 def test_a_canary_is_added_promoted_and_rolled_back_with_no_request_lost_and_no_needless_restart(operator):
     def keep_calling():
-        while not done.is_set():
+        while not done.wait(0.005):
             version, weight, _ = operator.ask()
             assert weight == 10 * version
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.serving import wait_until
+from tests.support.serving import LONGEST_STALL_S, wait_until
 from tests.support.wire import data_of
 from tests.system.faults import (
     MODELS,
@@ -23,7 +23,7 @@ from tests.system.models import EXIT, FINE, HANG, HOLD, RUIN_DEVICE, SEGFAULT
 
 @pytest.fixture(scope="module")
 def batching(tmp_path_factory):
-    flags = ("--backend", "fragile", "--max-compute-micros", 700_000, *ONLY_FULL_BATCHES, 8)
+    flags = ("--backend", "fragile", "--max-compute-micros", LONGEST_STALL_S * 10**6, *ONLY_FULL_BATCHES, 8)
     plug_in = {"PYTHONPATH": str(Path(__file__).with_name("plug_in"))}
     with FaultyServer(tmp_path_factory.mktemp("faults"), *flags, env=plug_in) as server:
         yield server
@@ -33,6 +33,12 @@ def batching(tmp_path_factory):
 def shared_server(tmp_path_factory):
     with FaultyServer(tmp_path_factory.mktemp("faults")) as server:
         yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.forget_batches()
+    return shared_server
 
 
 @pytest.mark.parametrize(

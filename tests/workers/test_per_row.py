@@ -2,20 +2,12 @@
 
 import asyncio
 
-import cloudpickle
 import numpy as np
 import pytest
 
 import unbatch
 
 SHARED = {"batch_timeout_micros": 2000}  # or rows would go one by one until their cost is known
-
-
-@pytest.fixture(autouse=True)
-def models_travel_by_value(request):
-    cloudpickle.register_pickle_by_value(request.module)
-    yield
-    cloudpickle.unregister_pickle_by_value(request.module)
 
 
 async def together(engine, *inputs):
@@ -113,7 +105,9 @@ async def test_a_bad_row_is_named_and_nothing_runs_twice():
     assert str(raised) == "The model failed on this request. Row 0: KeyError: 'oops'"
 
 
-async def test_a_worker_that_comes_to_fail_every_row_is_replaced():
+async def test_a_worker_that_comes_to_fail_every_row_is_replaced(monkeypatch):
+    monkeypatch.setattr("unbatch.workers.model_worker._MOST_HOLD_S", 30)  # however slow a probe is
+
     @unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"}, per_row=True)
     class Fragile:
         is_broken = False
@@ -137,10 +131,10 @@ async def test_async_rows_run_concurrently_on_the_loop_that_made_the_model():
 
         async def __call__(self, x):
             assert asyncio.get_running_loop() is self.loop
-            await asyncio.wait_for(self.barrier.wait(), 5)
+            await asyncio.wait_for(self.barrier.wait(), 30)
             return x * 2
 
-    async with unbatch.Engine(Meet) as engine:
+    async with unbatch.Engine(Meet, **SHARED) as engine:
         for _ in range(2):
             results = await together(engine, *({"x": x} for x in range(4)))
             assert [result["y"] for result in results] == [0, 2, 4, 6]

@@ -1,6 +1,7 @@
 """A model comes back from a worker that has gone bad, and from a replacement that won't start."""
 
 import asyncio
+import gc
 import os
 import resource
 import time
@@ -9,10 +10,17 @@ import psutil
 import pytest
 
 import unbatch
+from tests.support.serving import LONGEST_STALL_S
 from unbatch.workers import model_worker, pool
 
 NUMBERS = {"inputs": {"x": "int64"}, "outputs": {"y": "int64"}, "check_independence": False}
-BAD, FATAL, SLOW = -1, -2, 1000
+BAD, FATAL = -1, -2
+
+
+@pytest.fixture(autouse=True)
+def _replies_wait_for_probes(monkeypatch):
+    """However slow the machine makes them."""
+    monkeypatch.setattr(model_worker, "_MOST_HOLD_S", 30)
 
 
 def served(engine):
@@ -35,19 +43,12 @@ class Wears:
             raise RuntimeError("worn out")
         if BAD in x:
             raise ValueError("bad")
-        if SLOW in x:
-            time.sleep(0.2)
         self.batches_left -= 1
         return x
 
 
-def by_name(name):
-    """Workers can import the models here, as they have our import path."""
-    return f"{__name__}:{name}"
-
-
 async def test_a_worker_that_fails_what_it_passed_is_replaced_and_no_caller_notices():
-    async with unbatch.Engine(by_name("Wears"), init={"batches": 20}) as engine:
+    async with unbatch.Engine(Wears, init={"batches": 20}) as engine:
         for value in range(0, 50, 2):
             assert await outcomes(engine, value, value + 1) == [value, value + 1]
 
@@ -75,13 +76,41 @@ async def test_bad_inputs_never_cause_a_replacement_even_if_the_model_refuses_to
         assert served(engine).stats.worker_restarts == 0
 
 
-async def test_a_slow_probe_does_not_pass_for_a_hang_and_the_worker_returns_to_service():
-    async with unbatch.Engine(by_name("Wears"), max_compute_micros=400_000) as engine:
-        assert await outcomes(engine, SLOW) == [SLOW]
+async def test_a_worker_that_breaks_on_its_first_batch_is_replaced():
+    """Only one worker runs the start-up check, so the other has passed nothing yet."""
 
+    @unbatch.model(inputs={"x": "int64"}, outputs={"y": "int64"})
+    class Breakable:
+        is_broken = False
+
+        def __call__(self, x):
+            self.is_broken |= -12345 in x
+            assert not self.is_broken
+            return x
+
+    async with unbatch.Engine(Breakable, workers=2) as engine:
+        for value, outcome in [(-12345, 500), (0, 0), (1, 1), (2, 2), (3, 3)]:
+            assert await outcomes(engine, value) == [outcome]
+
+
+async def test_a_slow_probe_does_not_pass_for_a_hang_and_the_worker_returns_to_service(tmp_path):
+    hold = tmp_path / "hold"
+
+    @unbatch.model(**NUMBERS)
+    def slow_when_held(x):
+        assert BAD not in x
+        while hold.exists():
+            time.sleep(0.002)
+        return x
+
+    async with unbatch.Engine(slow_when_held, max_compute_micros=LONGEST_STALL_S * 10**6) as engine:
+        assert await outcomes(engine, 1) == [1]
+        hold.touch()
         assert await outcomes(engine, BAD) == [500]
         assert served(engine).workers.idle_count == 0
-        assert await outcomes(engine, 1) == [1]
+        hold.unlink()
+
+        assert await outcomes(engine, 2) == [2]
         assert (served(engine).workers.idle_count, served(engine).stats.worker_restarts) == (1, 0)
 
 
@@ -136,6 +165,7 @@ async def test_a_replacement_that_hangs_as_it_loads_is_given_up_and_tried_again(
 
 @pytest.mark.parametrize("spare", [1, 3, 5, 7])
 async def test_a_process_that_cannot_start_leaks_no_descriptors(spare):
+    gc.collect()  # or earlier tests' sockets might close meanwhile
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     before, taken = psutil.Process().num_fds(), [os.dup(0) for _ in range(spare)]
     resource.setrlimit(resource.RLIMIT_NOFILE, (taken[-1] + 1, limits[1]))

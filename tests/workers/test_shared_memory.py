@@ -2,9 +2,9 @@
 
 import os
 import time
+from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import unbatch
@@ -21,9 +21,8 @@ async def test_what_a_model_keeps_of_its_inputs_stays_as_it_was(first_raises):
         kept.append(np.from_dlpack(x[0, -1:]))  # an alias that NumPy doesn't know for a view, as PyTorch's is
         if x[0, 0] < 0:
             raise ValueError("negative")
-        worker = psutil.Process()
-        shared_maps = sum("memfd:unbatch" in each.path for each in worker.memory_maps(grouped=False))
-        return [[worker.num_fds(), shared_maps, *np.concatenate(kept)]]
+        shared_maps = Path("/proc/self/maps").read_text().count("memfd:unbatch")
+        return [[len(os.listdir("/proc/self/fd")), shared_maps, *np.concatenate(kept)]]
 
     sent = [-1 if first_raises else 1, *range(2, 30)]
     async with unbatch.Engine(keeper) as engine:

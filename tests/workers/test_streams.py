@@ -4,23 +4,16 @@ import asyncio
 import contextlib
 import os
 
-import cloudpickle
 import numpy as np
 import pytest
 
 import unbatch
 from tests.support.docs_examples import run_examples
+from tests.support.serving import until
 from unbatch.checking.independence import Finding, IndependenceCheck
 from unbatch.checking.trials import Trials
 from unbatch.models.errors import LoadError
 from unbatch.models.validation import make_request
-
-
-@pytest.fixture(scope="module", autouse=True)
-def models_travel_by_value(request):
-    cloudpickle.register_pickle_by_value(request.module)
-    yield
-    cloudpickle.unregister_pickle_by_value(request.module)
 
 
 @unbatch.model(
@@ -50,7 +43,7 @@ class Grow:
 
 
 @pytest.fixture(scope="module")
-async def grow(models_travel_by_value):
+async def grow():
     async with unbatch.Engine(Grow) as engine:
         yield engine
 
@@ -115,8 +108,7 @@ async def test_a_reload_lets_a_stream_finish_on_the_old_model(grow):
     old = repository.find("grow")
     await anext(chunks)
     reloading = repository.reload()
-    while repository.find("grow") is old:
-        await asyncio.sleep(0.01)
+    await until(lambda: repository.find("grow") is not old)
 
     assert len(await collect(grow, {"x": [0]})) == 5
     assert [chunk["pair"][0] async for chunk in chunks] == list(range(2, 101))
@@ -127,9 +119,10 @@ async def test_leaks_that_only_real_rows_show_are_found_later(grow, monkeypatch)
     """It comes after the others that use this engine, as it ends batching."""
     monkeypatch.setattr("unbatch.checking.stream_watch._STEPS_BETWEEN_CHECKS", 20)
     model = grow._repository.find("grow")
-    async with asyncio.timeout(30):
+    random = np.random.default_rng(0)
+    async with asyncio.timeout(60):
         while not model.status.is_dependent:
-            await collect(grow, {"x": np.random.default_rng().random(2)}, flaw="shared age")
+            await collect(grow, {"x": random.random(2)}, flaw="shared age")
 
     together = await asyncio.gather(*(collect(grow, {"x": [0]}, flaw="shared age") for _ in range(3)))
     assert [[chunk["y"][0] for chunk in chunks] for chunks in together] == [[1, 3, 6, 10, 15]] * 3

@@ -4,9 +4,8 @@ import os
 
 import pytest
 
-from tests.support.serving import ServerProcess
+import unbatch
 from unbatch.workers import threads
-from unbatch_client import Client
 
 MODEL = """
 import threadpoolctl, unbatch
@@ -94,9 +93,10 @@ def test_workers_do_not_inherit_the_api_key(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="threadpoolctl can't see Apple's BLAS")
-def test_the_count_reaches_the_models_blas(tmp_path):
+async def test_the_count_reaches_the_models_blas(tmp_path, monkeypatch):
     (tmp_path / "model.py").write_text(MODEL)
-    unset = {"OMP_NUM_THREADS": "", "OPENBLAS_NUM_THREADS": ""}
+    monkeypatch.setenv("OMP_NUM_THREADS", "")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "")
 
-    with ServerProcess(tmp_path / "model.py", env=unset) as server, Client(server.url) as client:
-        assert client.infer("blas", [0])["threads"].tolist() == [threads.threads_per_worker(1)]
+    async with unbatch.Engine(tmp_path / "model.py") as engine:
+        assert (await engine.infer({"x": 0}))["threads"] == threads.threads_per_worker(1)

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import unbatch
+from tests.support.serving import until
 from unbatch.models.definition import definition_of
 from unbatch.workers.version import difference
 
@@ -20,9 +21,10 @@ class Scale:
     def __init__(self, worker_index):
         here = pathlib.Path(__file__).parent
         self.weight, self.index, self.calls = float((here / "weight").read_text()), worker_index, 0
-        self.own = np.random.default_rng().random()
         with (here / "pids").open("a") as pids:
             print(os.getpid(), file=pids)
+        self.own = (here / "pids").read_text().split().index(str(os.getpid()))
+        self.random = np.random.default_rng(self.own)
 
     def __call__(self, x):
         self.calls += 1
@@ -30,7 +32,7 @@ class Scale:
         return dict({answers})
 """
 UNSTEADY = {
-    "random": "y + np.random.default_rng().random(len(x))",
+    "random": "y + self.random.random(len(x))",
     "count": "y + self.calls",
     "by_index": "y + self.index",
     "by_process": "y + self.own",
@@ -63,12 +65,6 @@ class Deployment:
                 psutil.Process(pid).kill()
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 async def answers_of(engine, workers):
     """Each request is a full batch, so that every idle worker gets one."""
     results = await asyncio.gather(*(engine.infer({"x": np.ones(64)}) for _ in range(2 * workers)))
@@ -94,6 +90,7 @@ async def test_changed_weights_reload_every_worker_even_if_the_lost_one_never_ra
 
         while "Reloaded scale" not in caplog.text:
             assert len(await answers_of(engine, workers=2)) == 1
+            await asyncio.sleep(0.005)
 
         assert await answers_of(engine, workers=2) == {3}
         await until(lambda: not any(map(psutil.pid_exists, first_pids)))

@@ -7,11 +7,11 @@ import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
-from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import np_to_triton_dtype
 
 MODELS = Path(__file__).with_name("models.py")
+ECHO = f"{Path(__file__).parents[1]}/served_models.py:echo"
 AFFINE = "team/affine"
 
 
@@ -60,9 +60,3 @@ def open_stream(stub, **options):
     """A function that sends a request, or None for no more, and an iterator of the replies."""
     requests = queue.SimpleQueue()
     return requests.put, stub.ModelStreamInfer(iter(requests.get, None), timeout=30, **options)
-
-
-def metric(http, name, **labels):
-    families = text_string_to_metric_families(http.get("/metrics").text)
-    samples = [sample for family in families for sample in family.samples if sample.name == f"unbatch_{name}"]
-    return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

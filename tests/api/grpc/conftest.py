@@ -3,19 +3,20 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import httpx
 import pytest
 import tritonclient.grpc as triton
 from tritonclient.grpc import service_pb2_grpc
 
 import unbatch
-from tests.api.grpc.calling import MODELS
-from tests.support.serving import wait_until
+from tests.api.grpc.calling import ECHO, MODELS
+from tests.support.serving import http_client
 
 
 @pytest.fixture(scope="package")
 def server():
-    with unbatch.Server(str(MODELS), port=0, grpc_port=0, max_body_bytes=2**23, max_strings=6000) as server:
+    with unbatch.Server(
+        ECHO, str(MODELS), port=0, grpc_port=0, max_body_bytes=2**23, max_strings=6000
+    ) as server:
         yield server
 
 
@@ -38,23 +39,8 @@ def client(server):
 
 @pytest.fixture(scope="package")
 def http(server):
-    with httpx.Client(base_url=server.url, trust_env=False) as http:
+    with http_client(server.url) as http:
         yield http
-
-
-class Gate:
-    """A request with wait_for=gate.path holds the affine model until the gate opens."""
-
-    def __init__(self, folder):
-        self.path = str(folder / "gate")
-        self.open = (folder / "gate").touch
-        self.wait_until_reached = lambda: wait_until((folder / "gate.seen").exists)
-
-
-@pytest.fixture
-def gate(tmp_path):
-    yield (gate := Gate(tmp_path))
-    gate.open()
 
 
 @pytest.fixture

@@ -6,18 +6,6 @@ from pathlib import Path
 import numpy as np
 
 import unbatch
-from unbatch_client.wire.datatypes import DATATYPES
-
-_EVERY_TYPE = {name: f"{name}[n]" for name in DATATYPES}
-
-
-@unbatch.model(
-    inputs=_EVERY_TYPE,
-    outputs={f"same_{name}": spec for name, spec in _EVERY_TYPE.items()},
-    defaults={name: "" if datatype.is_string else 0 for name, datatype in DATATYPES.items()},
-)
-def echo(**inputs):
-    return {f"same_{name}": value for name, value in inputs.items()}
 
 
 @unbatch.model(

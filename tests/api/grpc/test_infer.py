@@ -10,7 +10,8 @@ import tritonclient.grpc as triton
 import tritonclient.grpc.aio as triton_aio
 from tritonclient.grpc.service_pb2 import ModelInferRequest
 
-from tests.api.grpc.calling import AFFINE, affine_request, failure, inputs, metric, output, parameters
+from tests.api.grpc.calling import AFFINE, affine_request, failure, inputs, output, parameters
+from tests.support.scraping import metric
 from tests.support.serving import batch_size, tensor, wait_until
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder, write_binary
 from unbatch_client.wire.datatypes import DATATYPES
@@ -240,7 +241,7 @@ def test_the_trailers_have_the_request_id_and_the_timing(stub):
 
 def test_http_and_grpc_share_a_batch(stub, http, gate, threads):
     held = stub.ModelInfer.future(affine_request(wait_for=gate.path))
-    gate.wait_until_reached()
+    wait_until(gate.is_reached)
     call = stub.ModelInfer.future(affine_request())
     body = {"inputs": [tensor("x", "FP32", [2, 2], [1, 2, 3, 4])]}
     posted = threads.submit(http.post, f"/v2/models/{AFFINE}/infer", json=body)
@@ -254,7 +255,7 @@ def test_http_and_grpc_share_a_batch(stub, http, gate, threads):
 def test_cancellation_and_both_deadlines_take_a_request_out_of_the_queue(stub, http, gate):
     hang_ups = metric(http, "requests_total", outcome="hung_up")
     held = stub.ModelInfer.future(affine_request(wait_for=gate.path))
-    gate.wait_until_reached()
+    wait_until(gate.is_reached)
 
     call = stub.ModelInfer.future(affine_request())
     wait_until(lambda: metric(http, "queued_rows") == 1)

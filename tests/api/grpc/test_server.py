@@ -15,7 +15,7 @@ from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 import unbatch
 from tests.api.grpc.calling import MODELS, affine_request, failure, open_stream, output
 from tests.support.docs_examples import run_examples
-from tests.support.serving import ServerProcess, free_port, make_certificate
+from tests.support.serving import LONGEST_STALL_S, ServerProcess, free_port, make_certificate, wait_until
 from unbatch.models.errors import LoadError
 
 KEY = [("authorization", "Bearer secret")]
@@ -27,7 +27,7 @@ def guarded(tmp_path_factory):
     """A channel to a server with TLS, a key and low limits."""
     certificate, key = make_certificate(tmp_path_factory.mktemp("tls"))
     access = {"tls_cert": certificate, "tls_key": key, "api_key": "secret"}
-    limits = {"max_connections": 3, "max_buffered_bytes": 2**20, "stall_timeout_seconds": 0.3}
+    limits = {"max_connections": 3, "max_buffered_bytes": 2**20, "stall_timeout_seconds": LONGEST_STALL_S}
     with (
         unbatch.Server(f"{MODELS}:affine", port=0, grpc_port=0, **access, **limits) as server,
         grpc.secure_channel(
@@ -69,7 +69,7 @@ def test_open_calls_are_bounded_but_health_is_still_answered(guarded):
 def test_large_messages_count_against_the_budget(guarded, gate):
     stub, x = GRPCInferenceServiceStub(guarded), np.zeros((1, 100_000))
     held = stub.ModelInfer.future(affine_request(x, wait_for=gate.path), metadata=KEY)
-    gate.wait_until_reached()
+    wait_until(gate.is_reached)
 
     code, details = failure(stub.ModelInfer, affine_request(np.zeros((2, 100_000))), metadata=KEY)
     assert (code, "max_buffered_bytes" in details) == ("UNAVAILABLE", True)
@@ -141,7 +141,7 @@ def test_a_stream_follows_versions_and_a_reload_and_is_drained_on_sigterm(gate, 
         assert failure(stub.RepositoryModelLoad, upload)[0] == "INVALID_ARGUMENT"
 
         send(request(wait_for=gate.path))
-        gate.wait_until_reached()
+        wait_until(gate.is_reached)
         server.process.send_signal(signal.SIGTERM)
         assert failure(list, watch)[0] == failure(stub.ModelInfer, request())[0] == "UNAVAILABLE"
         gate.open()

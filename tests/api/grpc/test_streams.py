@@ -12,10 +12,10 @@ from tests.api.grpc.calling import (
     countdown_request,
     failure,
     inputs,
-    metric,
     open_stream,
     output,
 )
+from tests.support.scraping import metric
 from tests.support.serving import wait_until
 
 
@@ -42,7 +42,7 @@ def test_tritonclient_streams_for_several_models_and_goes_on_after_an_error(serv
 def test_one_stream_fills_a_batch_and_only_requests_without_ids_wait_for_each_other(stub, http, gate):
     send, replies = open_stream(stub)
     send(affine_request([[0]], wait_for=gate.path))
-    gate.wait_until_reached()
+    wait_until(gate.is_reached)
     for number in range(1, 6):
         send(affine_request([[number]]))
     send(affine_request(what=1))
@@ -70,7 +70,7 @@ def test_an_error_ends_the_stream_if_that_was_asked_for(stub, request_, code):
 def test_a_stream_is_not_read_beyond_its_window_and_leaving_withdraws_it_all(stub, http, gate):
     send, replies = open_stream(stub)
     send(affine_request(wait_for=gate.path))
-    gate.wait_until_reached()
+    wait_until(gate.is_reached)
     for _ in range(1100):
         send(affine_request())
 
@@ -116,7 +116,7 @@ def test_a_reader_that_falls_behind_pauses_its_model_and_loses_nothing(stub, htt
 
 def test_a_stream_that_ends_on_one_of_many_errors_disturbs_nobody(stub, gate, caplog):
     held = stub.ModelInfer.future(affine_request(wait_for=gate.path))
-    gate.wait_until_reached()
+    wait_until(gate.is_reached)
     requests = [affine_request(timeout=20_000)] * 50
     assert failure(list, stub.ModelStreamInfer(iter(requests), metadata=[("triton_grpc_error", "true")]))
     other = stub.ModelInfer.future(affine_request())

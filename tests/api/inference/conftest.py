@@ -1,9 +1,9 @@
-import asyncio
 from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.support.serving import until
 from tests.support.sockets import Caller
 from tests.support.wire import head
 from unbatch.api.http.site import Site
@@ -48,9 +48,7 @@ class _Transport(httpx.AsyncBaseTransport):
             b"host: test\r\n", b"", 1
         )
         caller = Caller(self._site).send(start + await request.aread())
-        async with asyncio.timeout(30):
-            while not caller.received:
-                await asyncio.sleep(0.001)
+        await until(lambda: caller.received)
         status, _, body = caller.replies[0]
         return httpx.Response(status, content=body)
 

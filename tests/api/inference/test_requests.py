@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.support.serving import tensor
+from tests.support.serving import LONGEST_STALL_S, tensor, until
 from tests.support.sockets import Caller, settle
 from tests.support.wire import head, post
 from unbatch.api.protocols.openai import Embeddings
@@ -16,12 +16,6 @@ from unbatch.api.protocols.tei import Embed
 from unbatch.api.protocols.tf import Predict
 from unbatch.api.protocols.v2 import V2
 from unbatch_client.wire.codec import encode_request
-
-
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.001)
 
 
 async def call(site, path, message, headers=None):
@@ -45,23 +39,24 @@ def v2_pair(n):
     return {"id": str(n), "inputs": inputs, "parameters": {"timeout_micros": 10**7 + n}}
 
 
+# Texts are equally long, or whether they shared a batch would depend on the model's measured cost.
 ROUTES = {
     "v2": (V2, as_json("/v2/models/pair/infer", v2_pair)),
     "v2 binary": (V2, as_binary),
     "v2 text": (
         V2,
-        as_json("/v2/models/embed/infer", lambda n: {"inputs": [tensor("text", "BYTES", [1], ["a" * n])]}),
+        as_json("/v2/models/embed/infer", lambda n: {"inputs": [tensor("text", "BYTES", [1], [str(n)])]}),
     ),
     "records": (Predict, as_json("/v1/models/pair:predict", lambda n: {"instances": [{"a": n, "b": n}]})),
     "columns": (
         Predict,
         as_json("/v1/models/pair/versions/1%3Apredict", lambda n: {"inputs": {"a": [n], "b": [n]}}),
     ),
-    "query": (Predict, as_json("/v1/models/embed:predict?scale=2&a", lambda n: {"instances": ["a" * n]})),
-    "embeddings": (Embeddings, as_json("/v1/embeddings?a=b", lambda n: {"model": "embed", "input": "a" * n})),
-    "embed": (Embed, as_json("/embed", lambda n: {"model": "embed", "inputs": "a" * n})),
+    "query": (Predict, as_json("/v1/models/embed:predict?scale=2&a", lambda n: {"instances": [str(n)]})),
+    "embeddings": (Embeddings, as_json("/v1/embeddings?a=b", lambda n: {"model": "embed", "input": str(n)})),
+    "embed": (Embed, as_json("/embed", lambda n: {"model": "embed", "inputs": str(n)})),
     "rerank": (Rerank, as_json("/v2/rerank", lambda n: {"query": "a", "documents": ["a"] * (n - 9)})),
-    "rerank texts": (Rerank, as_json("/rerank", lambda n: {"query": "a", "texts": ["a" * n]})),
+    "rerank texts": (Rerank, as_json("/rerank", lambda n: {"query": "a", "texts": [str(n)]})),
 }
 
 
@@ -156,17 +151,45 @@ async def test_very_unequal_rows_are_answered_without_padding_or_else_refused(si
         assert (status, "padding" in reply["error"]) == (413, True)
 
 
-async def test_an_answer_that_waits_to_be_encoded_is_counted_and_keeps_its_deadline(site, monkeypatch):
-    async def never(*_):
+SEARCH, ASKS_FOR_32_MIB = "/v1/models/search:predict", {"instances": [2**22]}
+
+
+@pytest.fixture
+def stuck_helpers(site, monkeypatch):
+    """The work that has been sent to a helper process. None of it ever ends."""
+    sent = []
+
+    async def never(*work):
+        sent.append(work)
         await asyncio.Future()
 
     monkeypatch.setattr(site.router._large._offloader, "run", never)
-    path, message = "/v1/models/search:predict", {"instances": [2**22]}
-    first = asyncio.create_task(call(site, path, message, {"timeout-micros": 10**6}))
+    return sent
+
+
+async def test_an_answer_that_waits_to_be_encoded_is_counted(site, stuck_helpers):
+    first = Caller(site).send(post(SEARCH, json.dumps(ASKS_FOR_32_MIB).encode()))
     await until(lambda: site.budget.buffered_bytes > 2**25)
 
-    status, reply = await call(site, path, message)
+    status, reply = await call(site, SEARCH, ASKS_FOR_32_MIB)
     assert (status, "max_buffered_bytes" in reply["error"]) == (500, True)
-    assert (await call(site, path, {"instances": [1]}))[0] == 200
-    assert (await first)[0] == 504
-    assert site.budget.buffered_bytes == 0
+    assert (await call(site, SEARCH, {"instances": [1]}))[0] == 200
+
+    first.hang_up()
+    await until(lambda: site.budget.buffered_bytes == 0)
+
+
+async def test_an_answer_that_waits_to_be_encoded_keeps_its_deadline(site, stuck_helpers):
+    headers = {"timeout-micros": LONGEST_STALL_S * 10**6}
+    status, _ = await call(site, SEARCH, {"instances": [2**20]}, headers)
+
+    assert (status, len(stuck_helpers), site.budget.buffered_bytes) == (504, 1, 0)
+
+
+async def test_a_huge_body_is_parsed_in_another_process_even_to_find_its_model(site, monkeypatch):
+    offloader, calls = site.router._large._offloader, []
+    monkeypatch.setattr(offloader, "run", lambda *all, run=offloader.run: calls.append(1) or run(*all))
+
+    status, _ = await call(site, "/v1/embeddings", {"input": "a" * 2**23, "model": "nope"})
+
+    assert (status, calls) == (404, [1])

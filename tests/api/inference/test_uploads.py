@@ -188,7 +188,7 @@ def test_parts_count_against_max_strings(repository):
         decode(repository, form(*[("k", b"1")] * 3), max_strings=2)
 
 
-@settings(max_examples=200, derandomize=True, deadline=None)
+@settings(max_examples=200, deadline=None)
 @given(st.integers(0, 200), st.integers(0, 9), st.binary(max_size=4))
 def test_a_damaged_form_is_read_or_refused(repository, at, removed, added):
     body = form(("image", b"a"), ("box", b"[1, 2]"), ("k", b"1"))

@@ -25,7 +25,7 @@ prometheus_client.Gauge("unbatch_ready", "The server's own name.").set(7)
 @unbatch.model(inputs={"text": "str"}, outputs={"size": "int64"}, check_independence=False)
 def talkative(text):
     for each in text:
-        words.labels("inner").inc()
+        words.labels(each).inc()
         lengths.observe(len(each))
         log.debug("Too fine.")
         log.info("Heard %s.", each)

@@ -10,15 +10,21 @@ import pytest
 
 import unbatch
 from tests.api.observing.calls import logged, say, say_without_waiting
-from tests.api.protocols.scraping import metric, samples
-from tests.support.serving import wait_until
+from tests.support.scraping import metric, samples
+from tests.support.serving import until, wait_until
 from unbatch.workers import monitor
 
 TALKATIVE = {"model": "talkative", "worker": "0"}
 
 
 def own(server, name, **labels):
-    return [each.value for each in samples(server.http) if (each.name, each.labels) == (name, labels)]
+    return [each.value for each in samples(server.http, name) if (each.name, each.labels) == (name, labels)]
+
+
+def words_heard(server):
+    return sum(
+        each.value for each in samples(server.http, "words_total") if each.labels["model"] == "talkative"
+    )
 
 
 def test_its_log_joins_the_servers_once_and_at_the_servers_level(server):
@@ -31,15 +37,12 @@ def test_its_log_joins_the_servers_once_and_at_the_servers_level(server):
     assert "Too fine" not in server.log
 
 
-def test_its_metrics_are_current_even_while_it_runs(server, tmp_path):
-    say(server, "a")
-    (before,) = own(server, "words_total", exported_model="inner", **TALKATIVE)
-    with say_without_waiting(server, f"wait {tmp_path}/gate", "counted"):
-        logged(server, message=f"Heard wait {tmp_path}/gate.")
-        assert own(server, "words_total", exported_model="inner", **TALKATIVE) == [before + 1]
-        (tmp_path / "gate").touch()
+def test_its_metrics_are_current_even_while_it_runs(server, gate):
+    text = f"wait {gate.path}"
+    with say_without_waiting(server, text, "counted"):
+        assert wait_until(lambda: own(server, "words_total", exported_model=text, **TALKATIVE)) == [1]
+        wait_until(lambda: own(server, "word_length_bucket", le="+Inf", **TALKATIVE) == [words_heard(server)])
 
-    assert own(server, "word_length_bucket", le="+Inf", **TALKATIVE) == [before + 1]
     assert math.isnan(*own(server, "unknown", **TALKATIVE))
 
 
@@ -53,14 +56,13 @@ def test_each_name_is_declared_once_and_the_servers_own_win(server):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="They are read from /proc.")
 def test_workers_memory_and_cpu_are_measured(server):
-    def total(name):
-        return sum(each.value for each in samples(server.http) if each.name == f"unbatch_{name}")
+    def cpu_s():
+        return sum(sum(each.cpu_times()[:2]) for each in server.workers)
 
-    workers = server.workers
-    memory, cpu_s = total("worker_resident_memory_bytes"), total("worker_cpu_seconds_total")
-
-    assert memory == pytest.approx(sum(each.memory_info().rss for each in workers), rel=0.05)
-    assert cpu_s == pytest.approx(sum(sum(each.cpu_times()[:2]) for each in workers), abs=0.05)
+    assert cpu_s() - 0.01 < metric(server.http, "worker_cpu_seconds_total") < cpu_s() + 0.01
+    assert metric(server.http, "worker_resident_memory_bytes") == pytest.approx(
+        sum(each.memory_info().rss for each in server.workers), rel=0.05
+    )
 
 
 def test_only_a_model_with_versions_has_that_label(server):
@@ -76,12 +78,13 @@ def test_its_last_words_are_kept(server):
     wait_until(lambda: say(server, "a").is_success)
 
 
-async def test_a_program_hears_of_a_slow_load_and_from_its_model(caplog, monkeypatch):
+async def test_a_program_hears_of_a_slow_load_and_from_its_model(caplog, monkeypatch, tmp_path):
     @unbatch.model(inputs={"x": "float32"}, outputs={"y": "float32"}, name="slow", check_independence=False)
     class Slow:
         def __init__(self):
             logging.info("Reading %s.", "\udcff")
-            time.sleep(0.3)
+            while not (tmp_path / "go").exists():
+                time.sleep(0.005)
 
         def __call__(self, x):
             return x
@@ -89,9 +92,13 @@ async def test_a_program_hears_of_a_slow_load_and_from_its_model(caplog, monkeyp
     monkeypatch.setattr(monitor, "_FIRST_PROGRESS_S", 0.05)
     monkeypatch.setattr(monitor, "_MOST_BETWEEN_PROGRESS_S", 0.05)
     caplog.set_level(logging.INFO, "unbatch")
+    progress = asyncio.create_task(
+        until(lambda: "Worker 0 of model 'slow' is still loading, after " in caplog.text)
+    )
+    progress.add_done_callback(lambda _: (tmp_path / "go").touch())
     async with unbatch.Engine(Slow):
-        await asyncio.sleep(0.1)
+        await progress
+        await asyncio.sleep(0.1)  # for any line too many
 
     assert ("unbatch.models.slow", logging.INFO, "Reading \\udcff.") in caplog.record_tuples
-    assert "Worker 0 of model 'slow' is still loading, after " in caplog.text
     assert caplog.messages[-1].startswith("Worker 0 of model 'slow' is ready, after ")

@@ -10,8 +10,8 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from tests.api.observing.calls import logged, say, say_without_waiting
 from tests.api.observing.receiver import attributes
-from tests.api.protocols.scraping import metric
-from tests.support.serving import wait_until
+from tests.support.scraping import metric
+from tests.support.serving import LONGEST_STALL_S, wait_until
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.site import Site
 from unbatch.api.observing.observers import observing, wants_traces
@@ -22,7 +22,6 @@ TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
 
 def test_a_request_continues_its_callers_trace_with_queue_and_compute(server, receiver):
-    before_ns = time.time_ns()
     say(server, "a", "continued", traceparent=f"00-{TRACE}-{PARENT}-01", tracestate="vendor=1")
     span = receiver.request("continued")
     queue, compute = map(receiver.children(span).get, ("queue", "compute"))
@@ -32,9 +31,10 @@ def test_a_request_continues_its_callers_trace_with_queue_and_compute(server, re
     assert (
         attributes(span).items() >= {"unbatch.model": "talkative", "http.response.status_code": 200}.items()
     )
-    assert before_ns < span.start_time_unix_nano == queue.start_time_unix_nano < queue.end_time_unix_nano
+    assert span.start_time_unix_nano == queue.start_time_unix_nano < queue.end_time_unix_nano
     assert queue.end_time_unix_nano == compute.start_time_unix_nano < compute.end_time_unix_nano
-    assert compute.end_time_unix_nano < span.end_time_unix_nano < time.time_ns()
+    assert compute.end_time_unix_nano < span.end_time_unix_nano
+    assert span.end_time_unix_nano / 1e9 == pytest.approx(time.time(), abs=2 * LONGEST_STALL_S)
     assert receiver.resource["service.name"] == "unbatch"
 
 

@@ -8,25 +8,18 @@ from tests.support.serving import ServerProcess
 LIMITS = ("--max-strings", 6000, "--max-json-depth", 10, "--max-body-bytes", 2**24)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server():
     with ServerProcess(Path(__file__).with_name("models.py"), "--log-format", "json", *LIMITS) as server:
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def http(server):
     return server.http
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def client(server):
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
         yield client
-
-
-@pytest.fixture
-def gate(tmp_path):
-    """The text "wait {gate}" holds the embed model until this file is made, or the test ends."""
-    yield tmp_path / "gate"
-    (tmp_path / "gate").touch()

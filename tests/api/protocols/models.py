@@ -55,7 +55,7 @@ def echo(data):
 
 @unbatch.model(inputs={"text": "str"}, outputs={"vector": "float64[3]"})
 def embed(text):
-    """Also does as it is told: "fail", "refuse", "crash", or "wait PATH" until that file exists."""
+    """Also does as it is told: "fail", "refuse", "crash", or "wait PATH" at a test's gate."""
     for each in text:
         if each.startswith("fail"):
             raise RuntimeError(each)
@@ -63,8 +63,10 @@ def embed(text):
             raise unbatch.InvalidArgument("Not that one.")
         if each == "crash":
             os._exit(1)
-        while each.startswith("wait ") and not Path(each.removeprefix("wait ")).exists():
-            time.sleep(0.005)
+        if each.startswith("wait "):
+            Path(f"{each.removeprefix('wait ')}.seen").touch()
+            while not Path(each.removeprefix("wait ")).exists():
+                time.sleep(0.005)
     return np.array([[len(each), each.count("a"), 0.1] for each in text])
 
 

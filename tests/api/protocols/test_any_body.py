@@ -32,7 +32,7 @@ FORMS = [
 ]
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150, deadline=None)
 @given(VALUES)
 def test_any_value_in_any_place_is_read_or_refused(value):
     for protocol, form in FORMS:

@@ -1,11 +1,10 @@
 import json
 from datetime import datetime
-from pathlib import Path
 
 import openai
 import pytest
 
-from tests.support.serving import ServerProcess, tensor
+from tests.support.serving import tensor
 
 FORGERY = 'fail\n{"level": "forged"}\x1b[2J'
 
@@ -46,8 +45,9 @@ def test_a_made_id_is_logged_too(server, client):
     assert f'"request_id": "{raised.value.request_id}"' in server.log
 
 
-def test_a_text_log_names_the_request_and_keeps_callers_text_from_passing_for_its_own():
-    with ServerProcess(f"{Path(__file__).with_name('models.py')}:embed") as server:
-        fail(server.http, "mine-2")
-        assert "ERROR Model 'embed' failed on request 'mine-2 (from-body)'." in server.log
-        assert '\n  | {"level": "forged"}\\x1b[2J' in server.log
+def test_a_callers_text_cannot_pass_for_the_logs_own(server):
+    fail(server.http, "mine-2")
+
+    (message,) = (json.loads(line)["message"] for line in server.log.splitlines() if "mine-2" in line)
+    assert message.startswith("Model 'embed' failed on request 'mine-2 (from-body)'.")
+    assert '\n  | {"level": "forged"}\\x1b[2J' in message

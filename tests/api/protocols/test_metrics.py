@@ -1,7 +1,7 @@
 import socket
 from collections import Counter
 
-from tests.api.protocols.scraping import metric, samples
+from tests.support.scraping import metric, samples
 from tests.support.serving import wait_until
 
 PREDICT = "/v1/models/embed:predict"
@@ -11,8 +11,8 @@ def outcomes(http):
     return Counter(
         {
             each.labels["outcome"]: each.value
-            for each in samples(http)
-            if each.name == "unbatch_requests_total" and each.labels["model"] == "embed"
+            for each in samples(http, "unbatch_requests_total")
+            if each.labels["model"] == "embed"
         }
     )
 
@@ -29,16 +29,16 @@ def test_requests_are_counted_by_outcome(http, gate):
     before = outcomes(http)
     for instances in (["a"], ["a"], [1], ["a"] * 6001, ["fail"]):
         http.post(PREDICT, json={"instances": instances})
-    http.post(PREDICT, json={"instances": [f"wait {gate}"]}, headers={"Timeout-Micros": "20000"})
+    late = http.post(PREDICT, json={"instances": [f"wait {gate.path}"]}, headers={"Timeout-Micros": "20000"})
 
     assert outcomes(http) - before == {
         "ok": 2,
         "invalid": 1,
         "too_large": 1,
         "model_error": 1,
-        "deadline_exceeded": 1,
+        {503: "unavailable", 504: "deadline_exceeded"}[late.status_code]: 1,  # 503 if it was foreseen
     }
-    assert "unavailable" in before
+    assert before.keys() >= {"unavailable", "deadline_exceeded"}
 
 
 def test_a_running_batch_and_its_queue_show_before_they_end(server, http, gate):
@@ -46,8 +46,9 @@ def test_a_running_batch_and_its_queue_show_before_they_end(server, http, gate):
     hang_ups = outcomes(http)["hung_up"]
     busy_s = metric(http, "worker_busy_seconds_total", model="embed")
 
-    with send_without_waiting(server, f"wait {gate}"):
-        wait_until(lambda: metric(http, "worker_busy_seconds_total", model="embed") > busy_s)
+    with send_without_waiting(server, f"wait {gate.path}"):
+        wait_until(gate.is_reached)
+        assert metric(http, "worker_busy_seconds_total", model="embed") > busy_s
         with send_without_waiting(server, "a"):
             wait_until(lambda: metric(http, "queued_rows", model="embed") == 1)
             assert metric(http, "queued_bytes", model="embed") > 0

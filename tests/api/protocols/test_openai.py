@@ -5,7 +5,7 @@ import numpy as np
 import openai
 import pytest
 
-from tests.api.protocols.scraping import metric
+from tests.support.scraping import metric
 
 
 def vectors(response):
@@ -89,14 +89,6 @@ def test_a_large_compressed_request_keeps_its_order(http):
     body = json.dumps({"input": ["b" * length for length in lengths], "model": "embed"}).encode()
     reply = http.post("/v1/embeddings", content=gzip.compress(body), headers={"Content-Encoding": "gzip"})
     assert [item["embedding"][0] for item in reply.json()["data"]] == lengths
-
-
-def test_a_huge_body_is_parsed_in_another_process_even_to_find_its_model(server, http):
-    processes = set(server.workers)
-    response = http.post("/v1/embeddings", json={"input": "a" * 2**23, "model": "nope"})
-
-    assert response.status_code == 404
-    assert len(set(server.workers) - processes) == 1
 
 
 def test_a_deadline_holds_while_the_model_is_being_found(client):

@@ -151,7 +151,7 @@ def test_the_binary_header_cannot_pass_json_off_as_small(predict):
 
 
 def test_a_deadline_comes_by_header_or_parameter(predict, gate):
-    body = {"instances": [f"wait {gate}"]}
+    body = {"instances": [f"wait {gate.path}"]}
     by_header = predict("embed", body, timeout_micros="30000")
     by_parameter = predict("embed", body | {"parameters": {"timeout_micros": 30_000}})
     assert {by_header.status_code, by_parameter.status_code} <= {503, 504}  # 503 if foreseen

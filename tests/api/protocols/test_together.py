@@ -37,7 +37,7 @@ def the_general_way(codec, http):
         return error
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@settings(max_examples=150)
 @given(
     st.lists(st.sampled_from(SAMPLES) | damaged_bodies(SAMPLES), min_size=1, max_size=2), st.integers(1, 2)
 )

@@ -8,6 +8,7 @@ import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException
 
 from tests.api.test_tritonclient import as_input
+from tests.support.serving import LONGEST_STALL_S
 
 
 @pytest.fixture
@@ -37,12 +38,11 @@ def test_statistics_count_rows_batches_and_requests(client):
 
 
 def test_statistics_give_the_last_inference_and_each_batch_size(client):
-    started_ms = int(time.time() * 1000)
     client.infer("affine", [as_input("x", np.ones((37, 2), np.float32))])
 
     (stats,) = client.get_inference_statistics("affine")["model_stats"]
     by_size = {each["batch_size"]: each["compute_infer"] for each in stats["batch_stats"]}
-    assert started_ms <= stats["last_inference"] <= time.time() * 1000 + 1
+    assert stats["last_inference"] / 1000 == pytest.approx(time.time(), abs=2 * LONGEST_STALL_S)
     assert by_size[37]["count"] == 1 and by_size[37]["ns"] > 0
     assert sum(each["count"] for each in by_size.values()) == stats["execution_count"]
 

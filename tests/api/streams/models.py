@@ -25,11 +25,11 @@ class Countdown:
 @unbatch.model(
     inputs={"text": "str"}, outputs={"word": "str", "sound": "int8[samples]", "note": "json"}, per_row=True
 )
-async def speak(text, *, samples: int = 1, log: str = ""):
-    """A word's sound has `samples` for each letter. It waits for good at "..."."""
+async def speak(text, *, samples: int = 1, pause_s: float = 3600, log: str = ""):
+    """A word's sound has `samples` for each letter. It pauses at "...", by default for good."""
     try:
         for at, word in enumerate(text.split()):
-            await asyncio.sleep(3600 * (word == "..."))
+            await asyncio.sleep(pause_s * (word == "..."))
             if word == "!":
                 raise ValueError("Unspeakable.")
             yield {"word": word, "sound": np.full(samples * len(word), at % 100), "note": {"at": at}}

@@ -216,4 +216,4 @@ def test_draining_lets_a_stream_finish(server):
     with server.http.stream("POST", COUNTDOWN, json=streamed(150, slow=True)) as running:
         server.process.send_signal(signal.SIGTERM)
         assert len(events(running.read().decode())) == 150
-    assert server.process.wait(10) == 0
+    assert server.process.wait(20) == 0

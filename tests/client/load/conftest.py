@@ -1,5 +1,6 @@
 import json
 import shlex
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import unbatch
 from unbatch_client.load.cli import main
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def server():
     with unbatch.Server(str(Path(__file__).with_name("models.py")), port=0) as server:
         yield server
@@ -26,6 +27,10 @@ class Outcome:
 def load(server, tmp_path, monkeypatch, capsys):
     """Runs the command in a scratch folder. The given flags override the ones here."""
     monkeypatch.chdir(tmp_path)
+    # So that a busy machine neither costs a run its last requests, nor passes for a busy generator.
+    monkeypatch.setattr("unbatch_client.load.patterns.CATCH_UP_S", 30)
+    monkeypatch.setattr("unbatch_client.load.runner.GRACE_S", 30)
+    monkeypatch.setattr("unbatch_client.load.runner.busy_s", time.thread_time)
     saved = tmp_path / "results.json"
 
     def load(flags, url=server.url):

@@ -20,7 +20,7 @@ class Faulty:
         time.sleep(sleep_s)
         if fault == "stall":
             self.stalled_calls += 1
-            time.sleep(1 if self.stalled_calls == 20 else 0)
+            time.sleep(3 if self.stalled_calls == 5 else 0)
         if fault == "reject" and (x[:, 0] > 0.8).any():
             raise unbatch.InvalidArgument("too big \x1b[2J<script>alert(1)</script>")
         if fault == "swap":

@@ -14,17 +14,20 @@ import termios
 import pytest
 
 from tests.client.gateway import Gateway
+from tests.support.serving import LONGEST_STALL_S
 
 
 def test_looping_callers_give_figures_that_agree_with_each_other(load):
-    outcome = load("--concurrency 8 --parameter sleep_s=0.01 --rows 2 --deadline-ms 5000 --duration 0.4")
+    outcome = load(
+        f"--concurrency 8 --parameter sleep_s=0.05 --rows 2 --deadline-ms 30000 --duration {LONGEST_STALL_S}"
+    )
     run = outcome.results
 
     assert (outcome.exit_code, run["errors"], run["on_time_fraction"]) == (0, 0, 1)
-    assert 0 < run["requests_per_second"] <= 200  # two requests fill a batch, which takes 10 ms
+    assert 0 < run["requests_per_second"] <= 40  # two requests fill a batch, which takes 50 ms
     assert run["rows_per_second"] == pytest.approx(2 * run["requests_per_second"], abs=0.02)
-    assert 10 <= run["compute_ms"]["p50"] < run["latency_ms"]["p50"] <= run["latency_ms"]["p99"]
-    assert run["queue_ms"]["p50"] >= 10
+    assert 50 <= run["compute_ms"]["p50"] < run["latency_ms"]["p50"] <= run["latency_ms"]["p99"]
+    assert run["queue_ms"]["p50"] >= 50
     assert sum(run["requests_by_batch_size"].values()) == run["requests"]
     assert run["requests_by_batch_size"]["4"] > 0
     assert run["generator_limit"] is None
@@ -41,16 +44,16 @@ def test_a_sweep_sends_what_each_rate_plans(load):
 
 
 def test_a_stall_shows_in_the_percentiles_even_through_one_connection(load):
-    flags = "--rate 100 --arrivals constant --duration 1.5 --max-connections 1 --parameter fault=stall"
+    flags = "--rate 30 --arrivals constant --duration 3.5 --max-connections 1 --parameter fault=stall"
     outcome = load(f"{flags} --max-p99-ms 500")
     run = outcome.results
 
-    # Only one request was at the server during the stall, but a hundred were planned for that second.
-    assert run["latency_ms"]["p99"] > 950
-    assert run["latency_ms"]["p50"] > 200
+    # Only one request was at the server during the stall, but ninety were planned for those 3 s.
+    assert run["latency_ms"]["p99"] > 2900
+    assert run["latency_ms"]["p50"] > 1000
     assert run["on_time_fraction"] < 0.5
     assert min(moment["requests_per_second"] for moment in run["runs"][0]["timeline"]) == 0
-    assert run["waited_for_connection"] > 90
+    assert run["waited_for_connection"] > 80
     assert run["generator_limit"] is None
     assert outcome.exit_code == 1
 
@@ -65,10 +68,10 @@ def test_a_backlog_answered_afterwards_is_not_throughput(load):
 def test_requests_that_time_out_stay_in_the_percentiles(load, server):
     with Gateway(server.url) as gateway:
         gateway.script = ["pass_on", "trickle", "trickle"]
-        run = load("--concurrency 2 --timeout 0.3 --duration 0.1", gateway.url).results
+        run = load(f"--concurrency 2 --timeout {LONGEST_STALL_S} --duration 0.1", gateway.url).results
 
     assert run["errors_by_kind"] == {"timeout": 2}
-    assert run["latency_ms"]["p50"] >= 300
+    assert run["latency_ms"]["p50"] >= LONGEST_STALL_S * 1000
 
 
 def test_errors_are_counted_by_kind_and_never_retried(load, server):
@@ -84,30 +87,33 @@ def test_errors_are_counted_by_kind_and_never_retried(load, server):
 
 def test_the_deadline_goes_to_the_server_only_on_request(load, server):
     with Gateway(server.url) as gateway:
-        load("--rate 1 --deadline-ms 250 --duration 0.01", gateway.url)
-        load("--rate 1 --deadline-ms 250 --duration 0.01 --send-deadline --encoding json", gateway.url)
+        load("--rate 1 --deadline-ms 25000 --duration 0.01", gateway.url)
+        load("--rate 1 --deadline-ms 25000 --duration 0.01 --send-deadline --encoding json", gateway.url)
 
     _, unstated, _, stated = gateway.posts
     assert "timeout" not in unstated["parameters"]
-    assert stated["parameters"]["timeout"] == 250_000
+    assert stated["parameters"]["timeout"] == 25_000_000
     assert len(stated["inputs"][0]["data"]) == 4
 
 
-def test_it_says_when_the_generator_was_the_limit(load):
+def test_it_says_when_the_generator_was_the_limit(load, monkeypatch):
+    monkeypatch.setattr("unbatch_client.load.patterns.CATCH_UP_S", 0.02)
+    monkeypatch.setattr("unbatch_client.load.runner.GRACE_S", 0.02)
     outcome = load("--rate 50000000 --duration 0.05 --max-connections 8")
 
     assert "The generator, not the server, was the limit" in outcome.printed
     assert outcome.results["errors_by_kind"]["not_sent"] > 1_000_000
 
 
-def test_the_search_stops_near_the_models_capacity(load):
-    flags = "--find-max-rate --arrivals constant --percentile 80 --deadline-ms 80 --duration 0.2"
-    outcome = load(f"{flags} --rows 4 --parameter sleep_s=0.01")
+def test_the_search_ends_on_the_highest_rate_that_passed(load, server):
+    with Gateway(server.url) as gateway:
+        gateway.script = ["pass_on"] * 6 + ["refuse"] * 100  # the trial, and then the whole first run
+        flags = "--find-max-rate --arrivals constant --percentile 80 --deadline-ms 9000 --duration 0.05"
+        outcome = load(flags, gateway.url)
 
-    # It answers 100 a second. So short a run can also fit 70 ms of backlog within the deadline.
-    assert 10 < outcome.results["max_rate"]["rate"] < 170
-    assert "The highest rate with p80 within 80 ms is" in outcome.printed
-    assert outcome.exit_code == 0
+    assert [run["load"]["rate"] for run in outcome.results["runs"]] == [100, 400, 200, 141, 119, 109, 104]
+    assert (outcome.exit_code, outcome.results["max_rate"]["rate"]) == (0, 100)
+    assert "The highest rate with p80 within 9" in outcome.printed
 
 
 def test_a_search_that_finds_no_rate_fails(load):
@@ -122,7 +128,7 @@ def test_thresholds_set_the_exit_code(load):
     template = "--max-p50-ms {} --max-p99-ms {} --max-error-fraction {} --min-throughput {}"
     template += " --min-on-time-fraction {}"
 
-    met = load(f"{flags} {template.format(9000, 9000, 0.9, 0.1, 0.01)}")
+    met = load(f"{flags} {template.format(9000, 9000, 0.9, 0.1, 0.01)} --duration {LONGEST_STALL_S}")
     crossed = load(f"{flags} {template.format(1, 1, 0, 9000, 1)}")
 
     assert (met.exit_code, crossed.exit_code) == (0, 1)

@@ -1,9 +1,8 @@
 """A model that hangs while it loads holds up no other's reload, and no order."""
 
-import asyncio
-
 import pytest
 
+from tests.support.serving import until
 from unbatch.engine.loading import loading_turns
 from unbatch.engine.loading.repository import Repository
 from unbatch.engine.plans.places import ModelTable
@@ -21,12 +20,6 @@ class Model:
     def __call__(self, x):
         return x
 """
-
-
-async def until(condition):
-    async with asyncio.timeout(20):
-        while not condition():
-            await asyncio.sleep(0.01)
 
 
 @pytest.mark.parametrize("phase", ["importing", "starting"])
