@@ -4,7 +4,6 @@ import io
 import itertools
 import operator
 import statistics
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NoReturn
 
@@ -21,7 +20,7 @@ from unbatch_client.wire.csv_numbers import NumberReader, is_number
 from unbatch_client.wire.csv_records import Record, filled_width, read_records
 from unbatch_client.wire.datatypes import Array
 from unbatch_client.wire.json_rows import JsonText, json_rows
-from unbatch_client.wire.shape_groups import RowSpec
+from unbatch_client.wire.shape_groups import Group, RowSpec
 from unbatch_client.wire.values import convert, from_json
 
 _HEADER_LINES = 30  # among which the header is looked for
@@ -144,10 +143,8 @@ def _text_columns(records: Sequence[Record], width: int) -> list[int]:
     return [at for at in range(width) if rows and not any(is_number(cells[at]) for cells in rows)]
 
 
-def read_csv(
-    text: str, specs: Mapping[str, RowSpec], optional: Collection[str]
-) -> Mapping[str, Array | list[Array | None]]:
-    """Each input, rows first. Rows that can't be stacked come as a list, with None for an empty cell."""
+def read_csv(text: str, specs: Mapping[str, RowSpec], optional: Collection[str]) -> list[Group]:
+    """The table's rows, in as few groups as can be stacked. Each input has its rows first."""
     table = CsvTable(io.StringIO(text.removeprefix("\ufeff"), newline=""), specs, optional)
     records = list(table.records)
     if not records:
@@ -156,12 +153,4 @@ def read_csv(
     def refuse(position: int, error: InvalidArgument) -> NoReturn:
         raise InvalidArgument(f"Line {records[position][0]}: {error}") from None
 
-    groups = list(convert_in_groups(records, table.arrays, table.gaps, refuse))
-    if len(groups) == 1:
-        return groups[0].arrays
-    columns: dict[str, list[Array | None]] = defaultdict(lambda: [None] * len(records))
-    for positions, arrays in groups:
-        for name, array in arrays.items():
-            for at, position in enumerate(positions):
-                columns[name][position] = array[at, ...]
-    return dict(columns)
+    return list(convert_in_groups(records, table.arrays, table.gaps, refuse))

@@ -9,11 +9,16 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import orjson
 
 from unbatch_client.errors import brief
 from unbatch_client.wire.datatypes import Array
 
 _MAX_RANK_LOOKED_AT = 64  # a list may hold itself
+_ONLY_PLAIN_VALUES = (
+    orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
+_decode_strict = msgspec.json.Decoder().decode
 
 
 class JsonText(bytes):
@@ -24,11 +29,21 @@ class JsonText(bytes):
     @classmethod
     def of(cls, value: object) -> "JsonText":
         try:
+            # orjson is far quicker, but knows only plain values, and writes null for NaN.
+            if b"null" not in (text := orjson.dumps(value, option=_ONLY_PLAIN_VALUES)):
+                return cls(text)
+        except TypeError:
+            pass
+        try:
             return cls(_encode(value).encode())
         except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"can't be written as JSON: {error}") from None
 
     def parse(self) -> Any:
+        try:
+            return _decode_strict(self)
+        except (ValueError, RecursionError):
+            pass  # Python's own parser is slower, but it reads NaN and explains errors
         try:
             return json.loads(self.decode())
         except (ValueError, RecursionError) as error:

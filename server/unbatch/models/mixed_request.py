@@ -50,13 +50,22 @@ def make_mixed_request(
 def from_groups(
     signature: Signature, groups: Sequence[Group], make: Callable[[dict[str, Values], Layout], Request]
 ) -> MixedRequest:
-    """`make` completes the first group. The others share its parameters, which are checked only once."""
     converted = []
     for positions, arrays in groups:
         try:
             converted.append(convert_inputs(signature, arrays))
         except InvalidArgument as error:
             raise InvalidArgument(f"Row {positions[0]}: {error}") from None
+    return from_parts(signature, [group.positions for group in groups], converted, make)
+
+
+def from_parts(
+    signature: Signature,
+    positions: Sequence[list[int]],
+    converted: Sequence[tuple[dict[str, Values], Layout]],
+    make: Callable[[dict[str, Values], Layout], Request],
+) -> MixedRequest:
+    """`make` completes the first part. The others share its parameters, which are checked only once."""
     first = make(*converted[0])
     if signature.shared_inputs:  # these become parameters, and each group may have its own
         parts = [first, *(make(*each) for each in converted[1:])]
@@ -68,4 +77,4 @@ def from_groups(
         nbytes=sum(part.layout.nbytes for part in parts),
     )
     fields: dict[str, Any] = asdict(first) | {"inputs": {}, "layout": layout}
-    return MixedRequest(**fields, parts=parts, positions=[group.positions for group in groups])
+    return MixedRequest(**fields, parts=parts, positions=positions)

@@ -5,20 +5,22 @@ It takes all that predict does, and data frames. Every reply is {"predictions": 
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from unbatch.api.http.compression import UnsupportedMediaType
 from unbatch.api.http.messages import HttpRequest, Reply, error_reply
 from unbatch.api.protocols.options import check_unknown_keys
+from unbatch.api.protocols.packing import NotExact
+from unbatch.api.protocols.table_columns import Columns
 from unbatch.api.protocols.tables import Frames
 from unbatch.api.protocols.tf import ReplyOptions
-from unbatch.api.protocols.uploads import CSV_TYPE, PredictWithUploads
+from unbatch.api.protocols.uploads import PredictWithUploads
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, UnbatchError, brief
-from unbatch_client.wire.codec import Decoder
+from unbatch_client.wire.codec import Decoder, Parameters
 from unbatch_client.wire.json_text import parse_json
 
 INVOCATIONS_PATH = "/invocations"
@@ -28,13 +30,32 @@ _TARGET_HEADER = b"x-amzn-sagemaker-target-model"
 _FORMS = ("dataframe_split", "dataframe_records", "instances", "inputs")
 _PARAMETER_KEYS = ("params", "parameters")
 _FRAME_START = re.compile(rb'\{\s*"dataframe_')
-_BARE_NUMBERS = re.compile(rb"[-+\d.,eE\r\n]+")
 _ERROR_CODES = {
     404: "RESOURCE_DOES_NOT_EXIST",
     500: "INTERNAL_ERROR",
     503: "TEMPORARILY_UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
 }
+
+
+_Cell = int | float | str | bool | None
+
+
+class _Split(msgspec.Struct, forbid_unknown_fields=True):
+    columns: list[str | int]
+    data: list[list[_Cell]]
+    index: list[_Cell] | None = None
+
+
+class _Frame(msgspec.Struct, forbid_unknown_fields=True):
+    """A body whose frame has a plain value in each cell."""
+
+    dataframe_split: _Split | None = None
+    dataframe_records: list[dict[str, _Cell]] | None = None
+    params: Parameters | None = None
+
+
+_parse_frame = msgspec.json.Decoder(_Frame).decode
 
 
 def target_name(http: HttpRequest, main_names: Sequence[str]) -> str:
@@ -65,22 +86,22 @@ class Invocations(PredictWithUploads):
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         in_rows = ReplyOptions(in_rows=True, is_single=False)
-        return [
-            (request, in_rows) for request, _ in super()._decode_exact(list(map(self._as_predict, https)))
-        ]
+        return [(request, in_rows) for request, _ in super()._decode_exact(https)]
 
-    def _as_predict(self, http: HttpRequest) -> HttpRequest:
-        """Rewrites a data frame, or CSV of bare numbers, as instances, which the quick way can read."""
-        if _FRAME_START.match(http.body):
-            message = msgspec.json.decode(http.body)
-            parameters = message.pop("params", None)
-            ((form, frame),) = message.items()
-            instances = self._read_frame[form](frame)
-            return replace(http, body=msgspec.json.encode(instances | {"parameters": parameters}))
-        if _BARE_NUMBERS.fullmatch(http.body) and http.headers.get(b"content-type") == CSV_TYPE.encode():
-            rows = b"],[".join(bytes(http.body).split())
-            return replace(http, body=b'{"instances":[[%b]]}' % rows)
-        return http
+    def _read_table(self, http: HttpRequest) -> tuple[Columns, dict[str, Any] | None]:
+        if not _FRAME_START.match(http.body):
+            return super()._read_table(http)
+        message = _parse_frame(http.body)
+        if (split := message.dataframe_split) and message.dataframe_records is None:
+            names, rows = split.columns, split.data
+        elif (records := message.dataframe_records) and split is None:
+            names = list(records[0])
+            rows = [list(record.values()) for record in records if list(record) == names]
+            if len(rows) < len(records):
+                raise NotExact
+        else:
+            raise NotExact
+        return self._tables.of_frame(names, rows), message.params
 
     def _decode_json(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         message = parse_json(http.body, self.decoder.max_json_depth)

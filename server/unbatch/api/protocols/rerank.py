@@ -81,8 +81,7 @@ class Rerank(TaskCodec[ReplyOptions]):
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
-        scores = scatter(np.ravel(outputs[self._score]), index).values()
-        entries = [_ranked_entries(own, options) for own in scores]
+        entries = _ranked_entries(np.ravel(outputs[self._score]), index, options)
         if options.is_tei:
             return json_replies([b"[%b]" % own for own in entries])
         fields = zip(map(_encode_json, body_ids), entries, self._token_counts(outputs, index), strict=True)
@@ -98,7 +97,8 @@ class Rerank(TaskCodec[ReplyOptions]):
         return self._read(http)
 
     def _read(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
-        self._check_suitable()
+        if not self._score:
+            self._check_suitable()
         refuse_binary(http)
         message = parse_object(http.body, self.decoder.max_json_depth)
         is_tei = message.get("texts") is not None
@@ -106,9 +106,12 @@ class Rerank(TaskCodec[ReplyOptions]):
             raise InvalidArgument("The body has both 'documents' and 'texts'. Give one of them.")
         documents = self._read_documents(message, "texts" if is_tei else "documents")
         rank_fields = _read_rank_fields(message)
-        texts = _checked_texts([_text_of(each, at, rank_fields) for at, each in enumerate(documents)])
+        are_texts = set(map(type, documents)) == {str}
+        texts = _checked_texts(
+            documents if are_texts else [_text_of(each, at, rank_fields) for at, each in enumerate(documents)]
+        )
         inputs: dict[str, Values] = {"query": _queries(message.get("query"), len(texts)), "document": texts}
-        layout = layout_of(self.signature, *((name, texts.shape) for name in inputs))
+        layout = layout_of(self.signature, *((name, (len(texts),)) for name in inputs))
         request = self._request(http, inputs, layout, self._read_parameters(message), http.label.decode())
         # Cohere's priorities start at 0, which is also its default. Ours start at 1.
         request = replace(request, priority=request.priority + 1)
@@ -128,7 +131,8 @@ class Rerank(TaskCodec[ReplyOptions]):
 
 
 def _read_rank_fields(message: dict[str, Any]) -> list[str]:
-    fields = message.get("rank_fields") or ["text"]
+    if not (fields := message.get("rank_fields")):
+        return ["text"]
     if not isinstance(fields, list) or set(map(type, fields)) != {str}:
         raise InvalidArgument(f"'rank_fields' is {brief(fields)}, but must be a list of strings.")
     return list(dict.fromkeys(fields))
@@ -152,14 +156,16 @@ def _text_of(document: Any, at: int, rank_fields: list[str]) -> str:
     )
 
 
-def _checked_texts(texts: list[str]) -> Array:
+def _checked_texts(texts: list[str]) -> tuple[str, ...]:
     try:
-        return convert(texts, DATATYPES["str"])
+        if not all(map(str.isascii, texts)):
+            convert(texts, DATATYPES["str"])
     except ValueError as error:
         raise InvalidArgument(f"The body {error}.") from None
+    return tuple(texts)
 
 
-def _queries(query: object, rows: int) -> Array:
+def _queries(query: object, rows: int) -> tuple[str, ...]:
     if not isinstance(query, str):
         raise InvalidArgument(f"'query' is {brief(query)}, but must be a string.")
     if len(query) * rows > _MAX_QUERY_CHARS:
@@ -167,7 +173,7 @@ def _queries(query: object, rows: int) -> Array:
             f"The query's {len(query)} characters go with each of {rows} documents, but the limit is "
             f"{_MAX_QUERY_CHARS} in all. Split the request."
         )
-    return _checked_texts([query]).repeat(rows)
+    return _checked_texts([query]) * rows
 
 
 def _echoes(http: HttpRequest, message: dict[str, Any], documents: list[Any], is_tei: bool) -> _Echoes | None:
@@ -177,15 +183,21 @@ def _echoes(http: HttpRequest, message: dict[str, Any], documents: list[Any], is
         # By default Jina returns them, and Cohere doesn't. Only Cohere has /v2, or sends this header.
         is_cohere = b"/v2/" in http.url or b"x-fern-sdk-name" in http.headers
         field, is_wanted = b',"document":%b', read_flag(message, "return_documents", default=not is_cohere)
-        documents = [{"text": each} if isinstance(each, str) else each for each in documents]
+    if not is_wanted:
+        return None
     try:
-        return _Echoes([field % _encode_json(each) for each in documents]) if is_wanted else None
+        shown = [{"text": each} if isinstance(each, str) and not is_tei else each for each in documents]
+        return _Echoes([field % _encode_json(each) for each in shown])
     except (TypeError, UnicodeEncodeError):
         raise InvalidArgument("A document holds NaN or invalid Unicode, so it can't be returned.") from None
 
 
-def _ranked_entries(scores: Array, options: ReplyOptions) -> bytes:
-    order = np.argsort(-scores.astype(np.float64), kind="stable")[: options.top_n]  # NaN goes last
-    places, entry = order.tolist(), _TEI_ENTRY if options.is_tei else _ENTRY
+def _ranked_entries(scores: Array, index: BatchIndex, options: ReplyOptions) -> list[bytes]:
+    """Of each request. The whole batch is sorted at once: by request, and then by score, with NaN last."""
+    _, starts, ends = np.array(index).T
+    own_starts = starts.repeat(ends - starts)
+    order = np.lexsort((-scores.astype(np.float64), own_starts))
+    places, entry = (order - own_starts).tolist(), _TEI_ENTRY if options.is_tei else _ENTRY
     echoes = [options.echoes.fields[at] for at in places] if options.echoes else [b""] * len(places)
-    return b",".join(map(entry.__mod__, zip(places, row_texts(scores[order]), echoes, strict=True)))
+    entries = list(map(entry.__mod__, zip(places, row_texts(scores[order]), echoes, strict=True)))
+    return [b",".join(own[: options.top_n]) for own in scatter(entries, index).values()]

@@ -5,7 +5,6 @@ Each becomes the message of a predict request. Both find a model's inputs among 
 
 import contextlib
 import json
-from collections.abc import Mapping
 from encodings import normalize_encoding
 from encodings.aliases import aliases
 from functools import lru_cache
@@ -37,13 +36,18 @@ class _Split(msgspec.Struct):
 def read_csv_body(signature: Signature, body: Buffer, charset: str, decoder: Decoder) -> dict[str, Any]:
     text = _decoded(body, charset)
     check_quick(decoder, 2 * CELL_COST_BYTES * sum(map(text.count, ",;|\t\r\n")))
-    columns: Mapping[str, Any] = read_csv(text, row_specs(signature), signature.defaults)
-    if columns and all(isinstance(rows, np.ndarray) for rows in columns.values()):
+    groups = read_csv(text, row_specs(signature), signature.defaults)
+    if len(groups) == 1 and (columns := groups[0].arrays):
         axes = {name: axis for name in columns if (axis := signature.inputs[name].batch_axis)}
-        moved = {name: np.moveaxis(columns[name], 0, axis) for name, axis in axes.items()}
-        return {"inputs": {**columns, **moved}}
-    rows = zip(*[map(_as_json, column) for column in columns.values()], strict=True)
-    return {"instances": [dict(zip(columns, row, strict=True)) for row in rows]}
+        return {
+            "inputs": columns | {name: np.moveaxis(columns[name], 0, axis) for name, axis in axes.items()}
+        }
+    instances: list[dict[str, Any]] = [{} for group in groups for _ in group.positions]
+    for positions, arrays in groups:
+        for name, rows in arrays.items():
+            for position, row in zip(positions, _as_json(rows), strict=True):
+                instances[position][name] = row
+    return {"instances": instances}
 
 
 class Frames:
@@ -114,7 +118,5 @@ def _as_form(frame: object, form: Any, key: str) -> Any:
         raise InvalidArgument(f"{key!r} is not such a data frame: {error}.") from None
 
 
-def _as_json(row: Array | None) -> Any:
-    if row is None:
-        return None
-    return row.tolist() if row.dtype.hasobject else np.array(to_json(row), object).reshape(row.shape).tolist()
+def _as_json(rows: Array) -> Any:
+    return (rows if rows.dtype.hasobject else np.array(to_json(rows), object).reshape(rows.shape)).tolist()

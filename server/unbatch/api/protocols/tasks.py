@@ -60,6 +60,8 @@ class TaskCodec(Codec[ReplyOptions]):
 
     def _read_parameters(self, message: dict[str, Any]) -> dict[str, Any]:
         """Clients send null for an option that wasn't given."""
+        if self.own_fields.issuperset(message):
+            return {}
         ignored = self.own_fields | _HINTS.difference(self.signature.parameters)
         return {key: value for key, value in message.items() if key not in ignored and value is not None}
 

@@ -24,8 +24,8 @@ from unbatch_client.wire.json_rows import with_json_examples
 from unbatch_client.wire.shape_groups import Group, Row, positions_by_shape, rows_in, stack_group
 
 # Each takes about as long to read as this much JSON.
-_ROW_COST_BYTES = 64
-_SHAPE_COST_BYTES = 1024
+ROW_COST_BYTES = 64
+SHAPE_COST_BYTES = 1024
 
 
 def read_request(
@@ -59,11 +59,11 @@ def _read_groups(signature: Signature, message: Mapping[str, Any], decoder: Deco
         instances = _rows_in(signature, by_name(signature, message["inputs"]), decoder)
     elif not isinstance(instances := message["instances"], list):
         return []
-    check_quick(decoder, len(instances) * _ROW_COST_BYTES)
+    check_quick(decoder, len(instances) * ROW_COST_BYTES)
     rows = [record_of(signature, instance) for instance in instances]
     if len(alike := positions_by_shape(rows, specs)) < 2:
         return []
-    check_quick(decoder, len(alike) * _SHAPE_COST_BYTES)
+    check_quick(decoder, len(alike) * SHAPE_COST_BYTES)
     read = partial(read_tensor, decoder=decoder)
     groups = [stack_group(rows, positions, specs, read) for positions in alike]
     arrays = [array for group in groups for array in group.arrays.values()]
@@ -102,5 +102,5 @@ def _has_null_rows(spec: TensorSpec, column: object) -> bool:
 
 def _rows_in(signature: Signature, columns: Mapping[str, Any], decoder: Decoder) -> list[Row]:
     longest = max((len(column) for column in columns.values() if isinstance(column, list)), default=0)
-    check_quick(decoder, longest * _ROW_COST_BYTES)
+    check_quick(decoder, longest * ROW_COST_BYTES)
     return rows_in(columns, row_specs(signature), signature.defaults)

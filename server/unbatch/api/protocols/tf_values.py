@@ -30,7 +30,8 @@ def read_tensor(values: object, datatype: Datatype, decoder: Decoder) -> Array:
         raise ValueError(f"has {len(shape)} dimensions, but the limit is {MAX_RANK}")
     if datatype.is_string:
         decoder.check_string_count(len(flat))
-        flat = [from_b64(item["b64"]) if is_b64(item) else item for item in flat]
+        if dict in map(type, flat):
+            flat = [from_b64(item["b64"]) if is_b64(item) else item for item in flat]
     return from_json(flat, datatype).reshape(shape)
 
 
@@ -44,7 +45,7 @@ def flatten(values: object) -> tuple[tuple[int, ...], list[Any]]:
         shape += (len(first),)
         if len(flat) == 1:
             flat = first
-        elif any(type(row) is not list or len(row) != len(first) for row in flat):
+        elif set(map(type, flat)) != {list} or len(set(map(len, flat))) > 1:
             raise ValueError(_ROWS_DIFFER)
         else:
             flat = list(chain.from_iterable(flat))
@@ -60,6 +61,8 @@ def tensor_rows(name: str, rows: Array | list[Array]) -> list[bytes]:
     """The text of each row."""
     if isinstance(rows, list):
         return [tensor_text(name, row) for row in rows]
+    if rows.ndim == 1 and holds_json(rows):
+        return list(rows)
     return list(map(_encode_json, strings_as_json(name, rows))) if rows.dtype.hasobject else row_texts(rows)
 
 

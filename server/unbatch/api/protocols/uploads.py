@@ -3,6 +3,7 @@
 Each is read as a list of instances, and answered in the row form.
 """
 
+import contextlib
 import json
 import re
 import shlex
@@ -10,18 +11,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from python_multipart.multipart import parse_options_header
+import msgspec
 
 from unbatch.api.http.messages import HttpRequest
-from unbatch.api.protocols.codec import check_quick, refuse_binary
-from unbatch.api.protocols.multipart import chunks, read_form
+from unbatch.api.protocols.codec import JSON_LENGTH, check_quick, refuse_binary
+from unbatch.api.protocols.multipart import copy_of, header_option, read_form
 from unbatch.api.protocols.options import COUNTS, read_texts
+from unbatch.api.protocols.packing import NotExact
+from unbatch.api.protocols.table_columns import Columns, TableColumns
 from unbatch.api.protocols.tables import read_csv_body
 from unbatch.api.protocols.tf import Predict, ReplyOptions
 from unbatch.api.protocols.tf_request import read_request
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, brief
+from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.json_text import parse_json
 from unbatch_client.wire.media import is_media_type
 
@@ -30,6 +34,7 @@ FORM_TYPE = "multipart/form-data"
 
 _CONTENT_TYPE = b"content-type"
 _CSV_TYPES = (CSV_TYPE, "application/csv", "text/tab-separated-values")
+_PLAIN_CSV_TYPES = (b"text/csv", b"text/csv; charset=utf-8")
 _SNIFFED_BYTES = 64
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*("|\}|$)|$)')
 
@@ -56,12 +61,33 @@ def form_flags(signature: Signature) -> str:
 
 
 class PredictWithUploads(Predict):
-    """No upload is read by `_decode_exact`, so ordinary JSON never pays for a look at its Content-Type."""
+    """Predict's own JSON is tried first, so that it never pays for a look at its Content-Type."""
 
     _unknown_type_error = InvalidArgument
 
+    def __init__(self, signature: Signature, decoder: Decoder) -> None:
+        super().__init__(signature, decoder)
+        self._tables = TableColumns(signature, decoder)
+        self._files = file_inputs(signature)
+
     def json_bytes(self, http: HttpRequest) -> int:
         return 0 if self._is_form(http) or self._is_file(http) else super().json_bytes(http)
+
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+        try:
+            return super()._decode_exact(https)
+        except msgspec.DecodeError:
+            read = [self._read_table(http) for http in https if JSON_LENGTH not in http.headers]
+        tables, parameters = zip(*read, strict=True)
+        if any(table.keys() != tables[0].keys() for table in tables):
+            raise NotExact
+        return self._pack(https, [(name, [each[name] for each in tables]) for name in tables[0]], parameters)
+
+    def _read_table(self, http: HttpRequest) -> tuple[Columns, dict[str, Any] | None]:
+        """The quick way, with the body's parameters."""
+        if http.headers.get(_CONTENT_TYPE, b"").lower() not in _PLAIN_CSV_TYPES:
+            raise NotExact
+        return self._tables.of_csv(str(http.body, "utf-8").removeprefix("\ufeff")), None
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         refuse_binary(http)
@@ -73,7 +99,7 @@ class PredictWithUploads(Predict):
         if self._is_file(http):
             if not http.body:
                 raise InvalidArgument(f"The body is empty. {self._advice(http)}")
-            return self._from_parts(http, {self.signature.main_input or "": [b"".join(chunks(http.body))]})
+            return self._from_parts(http, {self.signature.main_input or "": [copy_of(http.body)]})
         try:
             return self._decode_json(http)
         except InvalidArgument as error:
@@ -105,7 +131,7 @@ class PredictWithUploads(Predict):
         return is_media and takes_one_file(self.signature) and not _looks_like_json(http)
 
     def _from_parts(self, http: HttpRequest, parts: dict[str, list[bytes]]) -> tuple[Request, ReplyOptions]:
-        signature, files = self.signature, file_inputs(self.signature)
+        signature, files = self.signature, self._files
         check_quick(self.decoder, sum(len(each) for name in parts.keys() - files for each in parts[name]))
         columns: dict[str, Sequence[object]] = {}
         texts: list[tuple[str, str]] = []
@@ -125,8 +151,12 @@ class PredictWithUploads(Predict):
         row_counts = {name: len(rows) for name, rows in columns.items()}
         if len(set(row_counts.values())) > 1:
             raise InvalidArgument(f"The form needs each input once for each row, but has {row_counts}.")
+        parameters = read_texts(signature, texts, "form")
+        if columns and all(name in files and not signature.inputs[name].dims for name in columns):
+            with contextlib.suppress(NotExact):  # files need no conversion
+                return self._pack([http], [(name, [own]) for name, own in columns.items()], [parameters])[0]
         instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        return self._in_rows(http, {"instances": instances or [{}]}, read_texts(signature, texts, "form"))
+        return self._in_rows(http, {"instances": instances or [{}]}, parameters)
 
     def _is_left_blank(self, name: str, contents: list[bytes]) -> bool:
         """A web page sends an empty part for a field that wasn't filled in. Only text can really be empty."""
@@ -173,7 +203,7 @@ def _media_type(http: HttpRequest) -> str:
 
 
 def _type_option(http: HttpRequest, name: bytes) -> bytes:
-    return parse_options_header(http.headers[_CONTENT_TYPE])[1].get(name, b"").strip()
+    return (header_option(http.headers[_CONTENT_TYPE], name) or b"").strip()
 
 
 def _looks_like_json(http: HttpRequest) -> bool:
