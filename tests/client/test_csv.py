@@ -19,10 +19,13 @@ VECTOR = {"x": "float32[3]"}
 def read(text, inputs, optional=()):
     specs = {name: read_spec(spec) for name, spec in inputs.items()}
     specs = {name: RowSpec(datatype, dims[1:], 0) for name, (datatype, dims) in specs.items()}
-    return {
-        name: [row.tolist() if hasattr(row, "tolist") else row for row in rows]
-        for name, rows in read_csv(text, specs, optional).items()
-    }
+    groups, columns = read_csv(text, specs, optional), {}
+    for positions, arrays in groups:
+        for name, array in arrays.items():
+            column = columns.setdefault(name, [None] * sum(len(group.positions) for group in groups))
+            for position, row in zip(positions, array.tolist(), strict=True):
+                column[position] = row
+    return columns
 
 
 @pytest.mark.parametrize(
