@@ -1,6 +1,5 @@
 """Makes an exchange of each request that a gRPC call brings, and is the Writer of its reply."""
 
-import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,14 +12,13 @@ from unbatch.api.grpc.methods import METHODS, Method, unknown_method
 from unbatch.api.grpc.status import error_status, joined, trailers
 from unbatch.api.grpc.transport import Call
 from unbatch.api.http.exchange import RPC, SMALL_BYTES, Exchange, ReplyStream
-from unbatch.api.http.heads import MAX_LABEL_BYTES, OWN_LABEL
+from unbatch.api.http.heads import LABEL, OWN_LABEL
 from unbatch.api.http.messages import Body, error_reply
 from unbatch.api.http.site import Site
 from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT
 from unbatch.core.rendezvous import new_id
 from unbatch_client.errors import InvalidArgument, Unavailable, UnbatchError
 
-_CALLERS_LABEL = re.compile(rb"[!-~]{1,%d}" % MAX_LABEL_BYTES)
 _NO_DEADLINE_MICROS = 1e15  # thirty years
 _ABOUT_HTTP_BODIES = (b"content-encoding", JSON_LENGTH)
 
@@ -40,7 +38,7 @@ class OpenCall(ABC):
         for name in _ABOUT_HTTP_BODIES:
             self._headers.pop(name, None)
         label = self._headers.get(b"x-request-id", b"")
-        self._label = label if _CALLERS_LABEL.fullmatch(label) else b""
+        self._label = label if LABEL.fullmatch(label) else b""
         self._unsent_bytes = 0
 
     @property

@@ -124,13 +124,10 @@ class ServedPipeline:
         outage = self._pace.outage() if self._is_open else Unavailable("The server is shutting down.")
         rows, nbytes, welcome = entrance.rows, entrance.nbytes, []
         for trip in trips:
-            if error := outage or entrance.refusal(trip.layout, rows, nbytes):
-                open_requests.refuse(trip, error)
-            elif trip.layout.rows:
+            if (error := outage or entrance.refusal(trip.layout, rows, nbytes)) or not trip.layout.rows:
+                open_requests.admit(trip, error)  # which ends it
+            else:
                 rows, nbytes = rows + trip.layout.rows, nbytes + trip.layout.nbytes
                 welcome.append(trip)
-            else:
-                open_requests.add([trip])
-                open_requests.answer_empty(trip)
         if welcome:
             self._flow.add(welcome, now)

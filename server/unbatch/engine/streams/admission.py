@@ -32,14 +32,8 @@ class StreamAdmission:
     def admit(self, jobs: list[Job], now: float) -> None:
         """Queues each job, or ends it."""
         for job in cast(list[StreamJob], jobs):
-            if error := self._refusal(job, now):
-                self._open.refuse(job, error)
-                continue
-            self._open.add([job])
-            if job.layout.rows:
+            if self._open.admit(job, self._refusal(job, now)):
                 self._queue.add([job], job.layout.rows, job.layout.nbytes)
-            else:
-                self._open.answer_empty(job)
 
     def _refusal(self, job: StreamJob, now: float) -> UnbatchError | None:
         settings, queue, layout = self._settings, self._queue, job.layout
