@@ -38,14 +38,8 @@ class Admission:
             self._scheduler.add(jobs, total_rows, nbytes)
             return
         for job in jobs:
-            if error := self._refusal(job, now):
-                self._open.refuse(job, error)
-                continue
-            self._open.add([job])
-            if job.layout.rows:
+            if self._open.admit(job, self._refusal(job, now)):
                 self._scheduler.add_one(job)
-            else:
-                self._open.answer_empty(job)
 
     def _are_all_welcome(self, jobs: list[Job], rows: int, nbytes: int, now: float) -> bool:
         """A quick test of many together, which spares the usual case a `_refusal` for each."""

@@ -4,7 +4,6 @@ The parts are submitted together, with one deadline, and are batched like anyone
 The first to fail ends them all, so the caller hears of one ending.
 """
 
-import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
@@ -18,14 +17,14 @@ from unbatch.core.rendezvous import new_id
 from unbatch.core.rows import BatchIndex
 from unbatch.engine.admission import refusal_to_queue
 from unbatch.engine.door import Door, Sink, Timing
+from unbatch.engine.joining import join_answer
 from unbatch.engine.pipelines.parts import Columns, columns_by_request, joined, stacked
 from unbatch.engine.pipelines.served import ServedPipeline
 from unbatch.engine.served import ServedModel
 from unbatch.models.mixed_request import MixedRequest
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
-from unbatch.workers.process import THREAD_COPY_BYTES
-from unbatch_client.errors import ModelError, UnbatchError
+from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.shape_groups import must_run_whole, whole_error
 
 
@@ -116,11 +115,8 @@ class _Parts:
         join = partial(_join, signature, [answers[id] for id in self._positions], self._whole.positions)
         if error := self._refusal():  # the model may have been found to mix rows meanwhile
             self._refuse(error)
-        elif sum(map(_nbytes, answers.values())) <= THREAD_COPY_BYTES:
-            self._answer(join)
         else:
-            joining = asyncio.get_running_loop().run_in_executor(None, join)
-            joining.add_done_callback(lambda _: self._answer(joining.result))
+            join_answer(join, sum(map(_nbytes, answers.values())), self._answer, self._refuse)
 
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:
         if not self._has_ended:
@@ -134,12 +130,7 @@ class _Parts:
             return must_run_whole(model.signature.name, reason)
         return refusal_to_queue(layout, model.settings, queued_rows=0, queued_bytes=0)
 
-    def _answer(self, join: Callable[[], Answer]) -> None:
-        try:
-            outputs = join()
-        except (MemoryError, ValueError):  # NumPy raises the second for a size that no memory could hold
-            self._refuse(ModelError("There is not enough memory for the answer. Split the request."))
-            return
+    def _answer(self, outputs: Answer) -> None:
         if not self._has_ended:
             self.end()
             self._sink.on_outputs(outputs, [(self._whole.id, 0, self._whole.layout.rows)], [self._timing()])

@@ -1,8 +1,8 @@
 """The requests that have been accepted and have not ended. Every ending passes through here, once."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -16,11 +16,11 @@ from unbatch.core.timing import Clock
 from unbatch.engine.bad_rows import blamed_jobs
 from unbatch.engine.blame import error_for
 from unbatch.engine.door import Sink, Timing
+from unbatch.engine.joining import join_answer
 from unbatch.engine.stats import Stats
 from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
 from unbatch.workers.messages import FAILED_ROWS, Failure
-from unbatch.workers.process import THREAD_COPY_BYTES
 from unbatch_client.errors import DeadlineExceeded, ModelError, Unavailable, UnbatchError
 
 
@@ -40,6 +40,16 @@ class OpenRequests:
 
     def add(self, jobs: Sequence[Job]) -> None:
         self._rendezvous.add({job.id: job for job in jobs})
+
+    def admit(self, job: Job, refusal: UnbatchError | None) -> bool:
+        """Returns whether a new request is to be queued. One that is refused or has no rows ends at once."""
+        if refusal:
+            self.refuse(job, refusal)
+            return False
+        self.add([job])
+        if not job.layout.rows:
+            self._answer_whole(job, self._clock.now(), Assembly(self._signature, job.layout).answer())
+        return job.layout.rows > 0
 
     def answer(self, jobs: Sequence[Job], batch: Batch, outputs: RawOutputs, finished_at: float) -> None:
         """Hands out a batch's outputs. Those who have left meanwhile are skipped."""
@@ -68,10 +78,6 @@ class OpenRequests:
             for job in to_assemble:
                 if job.id in open_jobs:
                     self._assemble(job, pieces[job.id], finished_at)
-
-    def answer_empty(self, job: Job) -> None:
-        """A request with no rows needs no batch."""
-        self._answer_whole(job, Assembly(self._signature, job.layout).answer, self._clock.now())
 
     def fail(self, id: int, error: UnbatchError) -> None:
         if job := self.jobs.pop(id, None):
@@ -114,18 +120,10 @@ class OpenRequests:
         if not assembly.is_complete:
             return
         del self._assemblies[job.id]
-        if assembly.nbytes <= THREAD_COPY_BYTES:
-            self._answer_whole(whole, assembly.answer, finished_at)
-        else:
-            joining = asyncio.get_running_loop().run_in_executor(None, assembly.answer)
-            joining.add_done_callback(lambda _: self._answer_whole(whole, joining.result, finished_at))
+        on_answer = partial(self._answer_whole, whole, finished_at)
+        join_answer(assembly.answer, assembly.nbytes, on_answer, partial(self.fail, job.id))
 
-    def _answer_whole(self, job: Job, join: Callable[[], Answer], finished_at: float) -> None:
-        try:
-            outputs = join()
-        except (MemoryError, ValueError):  # NumPy raises the second for a size that no memory could hold
-            self.fail(job.id, ModelError("There is not enough memory for the answer. Split the request."))
-            return
+    def _answer_whole(self, job: Job, finished_at: float, outputs: Answer) -> None:
         if self.jobs.pop(job.id, None):
             self._tell_outputs([job], outputs, [(job.id, 0, job.layout.rows)], finished_at)
 

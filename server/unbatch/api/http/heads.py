@@ -1,5 +1,6 @@
 """What a request's head may hold."""
 
+import re
 import secrets
 
 from unbatch.api.http.access import is_probe
@@ -9,7 +10,7 @@ from unbatch.api.http.site import Site
 from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
 
 MAX_REPEATED_HEADERS = 100
-MAX_LABEL_BYTES = 128
+LABEL = re.compile(rb"[!-~]{1,128}+")  # a caller's request id, which is kept only if it is like this
 OWN_LABEL = secrets.token_hex(4).encode() + b"-%x"  # for a request that brings no id
 # A small POST with none of these is plain: there is nothing to check in its head.
 RARE_HEADERS = frozenset(

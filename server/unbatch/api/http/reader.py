@@ -9,7 +9,7 @@ import httptools
 from unbatch.api.http.body import BodyBuffer
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.heads import (
-    MAX_LABEL_BYTES,
+    LABEL,
     MAX_REPEATED_HEADERS,
     OWN_LABEL,
     RARE_HEADERS,
@@ -21,8 +21,6 @@ from unbatch.api.http.site import Site
 from unbatch.core.rendezvous import new_id
 from unbatch_client.errors import InvalidArgument, UnbatchError
 from unbatch_client.wire.codec import Buffer
-
-_SPACE, _TAB = b" \t"
 
 
 class Owner(Protocol):
@@ -125,14 +123,7 @@ class RequestReader:
     def on_headers_complete(self) -> None:
         headers, parser, id = self._headers, self._parser, new_id()
         label = headers.get(b"x-request-id")
-        # llhttp has refused the other control characters.
-        if (
-            not label
-            or len(label) > MAX_LABEL_BYTES
-            or not label.isascii()
-            or _SPACE in label
-            or _TAB in label
-        ):
+        if not (label and LABEL.fullmatch(label)):
             label = OWN_LABEL % id
         method, arrived_at = parser.get_method(), self.started_at or self._turn.began_at
         self.exchange = exchange = Exchange(id, label, arrived_at, method, b"".join(self._url_parts), headers)

@@ -11,7 +11,7 @@ from functools import partial
 import httptools
 
 from unbatch.api.http.exchange import Exchange
-from unbatch.api.http.heads import MAX_LABEL_BYTES, OWN_LABEL, UNREAD_NAMES
+from unbatch.api.http.heads import LABEL, OWN_LABEL, UNREAD_NAMES
 from unbatch.api.http.reader import Owner, RequestReader
 from unbatch.api.http.site import Site
 from unbatch.core.rendezvous import new_id
@@ -30,7 +30,7 @@ _IDLE_LINES = (rb"Host:.*+", *_DEFAULT_LINES, *(name + rb":.*+" for name in UNRE
 _SKIP = rb"(?:(?:%b)\n)*+" % b"|".join([*_IDLE_LINES, *map(bytes.lower, _IDLE_LINES)])
 _START = rb"POST ([^ ]++) HTTP/1\.1\r\n"
 _KEY_LINE = rb"[Aa]uthorization: ([!-~][ -~]*+)\r\n"
-_ID_LINE = rb"[Xx]-[Rr]equest-[Ii][Dd]: ([!-~]{1,%d}+)\r\n" % MAX_LABEL_BYTES
+_ID_LINE = rb"[Xx]-[Rr]equest-[Ii][Dd]: (%b)\r\n" % LABEL.pattern
 # An empty alternative is quicker than a question mark.
 _match_head = re.compile(
     rb"%b%b(?:%b%b|)(?:%b%b|)\r\n" % (_START, _SKIP, _KEY_LINE, _SKIP, _ID_LINE, _SKIP)
