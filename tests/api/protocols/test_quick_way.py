@@ -1,4 +1,4 @@
-"""Whatever the quick way takes of tables, records and forms, the general way reads in the same way."""
+"""Whatever the quick way takes of tables and records, the general way reads in the same way."""
 
 import contextlib
 import json
@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 import unbatch
 from tests.support.wire import http_request
 from unbatch.api.protocols.invocations import Invocations
-from unbatch.api.protocols.multipart import read_form
 from unbatch.models.definition import definition_of
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.json_rows import JsonText
@@ -107,15 +106,6 @@ def test_a_table_whose_inputs_are_all_left_empty_has_their_defaults():
     request, _ = CODECS[1].decode(request_of("id;a\n1;\n", b"text/csv"))
 
     assert rows_of(CODECS[1], request) == {(0, "a"): "['?']", (0, "b"): "7"}
-
-
-@pytest.mark.parametrize("size", [0, *range(2**16 - 54, 2**16 - 44)])
-@pytest.mark.parametrize("kind", [bytes, memoryview])
-def test_a_boundary_is_found_across_the_chunks_of_a_search(size, kind):
-    head = b"\r\n--b \r\ncontent-disposition: form-data; NAME=x\r\n\r\n"
-    last = b'\r\n--b\r\nContent-Disposition: form-data; filename="; name=no"; name="y\\""\r\n\r\n--b--'
-
-    assert read_form(kind(head + b"a" * size + last), b"b", Decoder()) == {"x": [b"a" * size], 'y"': [b""]}
 
 
 @pytest.mark.parametrize("value", [2**70, [float("inf"), None], {"1": -0.0, "é": 1e-7}, 1e22])

@@ -1,23 +1,23 @@
-"""Reads a multipart/form-data body into its named parts.
+"""Reads a multipart/form-data body into its named parts."""
 
-Libraries for this step through headers byte by byte in Python, which took most of a small upload's time.
-"""
-
-import re
+import logging
+from collections import defaultdict
 from collections.abc import Iterator
+
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import MultipartParser, MultipartState, parse_options_header
 
 from unbatch.api.protocols.codec import check_quick
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.wire.codec import Buffer, Decoder
 
 _CHUNK_BYTES = 2**16
-_MAX_HEAD_BYTES = 2**14
-_PART_COST_BYTES = 800  # of JSON, which could be read in the same time
+# The parser passes over a part's contents at once, but steps through what lies between them in Python.
+_STEP_COST = 8  # in bytes of JSON that could be read in the same time
+_STEPS_PER_BOUNDARY = 100
 
-_AFTER_BOUNDARY = re.compile(rb"(--)|[ \t]{0,64}\r\n")
-_HEAD = re.compile(rb"(?:[^:\r\n]++:[^\r\n]*+\r\n)*+\r\n")
-_DISPOSITION = re.compile(rb"^content-disposition:(.*)", re.IGNORECASE | re.MULTILINE)
-_OPTION = re.compile(rb';\s*+([^\s=;]++)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"|([^;]*+))')
+_silent = logging.getLogger(__name__)  # the parser would log each caller's mistake
+_silent.disabled = True
 
 
 def read_form(body: Buffer, boundary: bytes, decoder: Decoder) -> dict[str, list[bytes]]:
@@ -26,54 +26,67 @@ def read_form(body: Buffer, boundary: bytes, decoder: Decoder) -> dict[str, list
         raise InvalidArgument(
             "Content-Type is multipart/form-data, but has no boundary. Let the client write that header."
         )
-    parts: dict[str, list[bytes]] = {}
-    delimiter, part_start, count, head_bytes = b"\r\n--" + boundary, None, 0, 0
-    for seen, end in enumerate(_delimiter_ends(body, delimiter)):
-        check_quick(decoder, seen * _PART_COST_BYTES + head_bytes)
-        if not (after := _AFTER_BOUNDARY.match(body, end)):
-            continue  # a line of a part that only starts like the boundary
-        if part_start is not None:
-            decoder.check_string_count(count := count + 1)
-            name, start = _read_head(body, part_start, end - len(delimiter), count)
-            head_bytes += start - part_start
-            parts.setdefault(name, []).append(copy_of(memoryview(body)[start : end - len(delimiter)]))
-        if after[1]:
-            return parts
-        part_start = after.end()
-    if part_start is None:
-        raise InvalidArgument("The body is not valid multipart/form-data: no line of it is the boundary.")
-    _read_head(body, part_start, len(body), count + 1)
-    raise InvalidArgument("The multipart/form-data body ends before its closing boundary.")
+    form, boundaries, fed_bytes = _Form(decoder), 0, 0
+    try:
+        parser = MultipartParser(
+            boundary,
+            {
+                "on_header_field": form.on_header_name,
+                "on_header_value": form.on_header_value,
+                "on_header_end": form.on_header_end,
+                "on_part_data": form.on_part_data,
+                "on_part_end": form.on_part_end,
+            },
+        )
+        parser.logger = _silent
+        for chunk in chunks(body):
+            boundaries += chunk.count(b"--" + boundary)
+            steps = fed_bytes - form.content_bytes + _STEPS_PER_BOUNDARY * boundaries
+            check_quick(decoder, _STEP_COST * steps)
+            fed_bytes += parser.write(chunk)
+    except FormParserError as error:
+        raise InvalidArgument(f"The body is not valid multipart/form-data: {error}.") from None
+    if parser.state != MultipartState.END:
+        raise InvalidArgument("The multipart/form-data body ends before its closing boundary.")
+    return dict(form.parts)
 
 
-def header_option(value: bytes, name: bytes) -> bytes | None:
-    """As in `form-data; name="image"`."""
-    for key, quoted, bare in _OPTION.findall(value):
-        if key.lower() == name:
-            return bytes(quoted.replace(b"\\\\", b"\\").replace(b'\\"', b'"') or bare.strip())
-    return None
+def chunks(body: Buffer) -> Iterator[bytes]:
+    """One copy of a large body would hold the interpreter lock throughout. Joining these doesn't."""
+    return (bytes(body[start : start + _CHUNK_BYTES]) for start in range(0, len(body), _CHUNK_BYTES))
 
 
-def copy_of(content: Buffer) -> bytes:
-    """One copy of a large body would hold the interpreter lock throughout. Joining its chunks doesn't."""
-    return b"".join([bytes(content[at : at + _CHUNK_BYTES]) for at in range(0, len(content), _CHUNK_BYTES)])
+class _Form:
+    """The parser's callbacks. A header or a part's contents may come in several pieces."""
 
+    def __init__(self, decoder: Decoder) -> None:
+        self.parts: defaultdict[str, list[bytes]] = defaultdict(list)
+        self.content_bytes = 0
+        self._decoder = decoder
+        self._part_count = 0
+        self._header_name = self._header_value = b""
+        self._name: bytes | None = None
+        self._pieces: list[bytes] = []
 
-def _delimiter_ends(body: Buffer, delimiter: bytes) -> Iterator[int]:
-    """The first delimiter needs no line break before it."""
-    if body[: len(delimiter) - 2] == delimiter[2:]:
-        yield len(delimiter) - 2
-    for start in range(0, len(body), _CHUNK_BYTES):
-        chunk, at = bytes(body[start : start + _CHUNK_BYTES + len(delimiter) - 1]), 0
-        while (at := chunk.find(delimiter, at)) >= 0:
-            yield start + (at := at + len(delimiter))
+    def on_header_name(self, data: bytes, start: int, end: int) -> None:
+        self._header_name += data[start:end]
 
+    def on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header_value += data[start:end]
 
-def _read_head(body: Buffer, start: int, end: int, number: int) -> tuple[str, int]:
-    """A part's name, and where its contents start. An empty part may share its last line break."""
-    if not (head := _HEAD.match(body, start, min(end + 2, start + _MAX_HEAD_BYTES))):
-        raise InvalidArgument(f"The body is not valid multipart/form-data: part {number} has a bad header.")
-    disposition = _DISPOSITION.search(head[0])
-    if not disposition or (name := header_option(disposition[1], b"name")) is None:
-        raise InvalidArgument(f"Part {number} of the form has no name.")
-    return name.decode(errors="replace"), head.end()
+    def on_header_end(self) -> None:
+        if self._header_name.lower() == b"content-disposition":
+            self._name = parse_options_header(self._header_value)[1].get(b"name")
+        self._header_name = self._header_value = b""
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        self._pieces.append(data[start:end])
+        self.content_bytes += end - start
+
+    def on_part_end(self) -> None:
+        self._part_count += 1
+        self._decoder.check_string_count(self._part_count)
+        if self._name is None:
+            raise InvalidArgument(f"Part {self._part_count} of the form has no name.")
+        self.parts[self._name.decode(errors="replace")].append(b"".join(self._pieces))
+        self._name, self._pieces = None, []

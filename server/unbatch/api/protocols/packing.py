@@ -16,7 +16,10 @@ from unbatch.models.request import Layout, Values
 from unbatch.models.signature import Signature
 from unbatch.models.validation import Shape, fit_columns, layout_of
 from unbatch_client.wire.datatypes import Datatype
+from unbatch_client.wire.json_rows import JsonText
 from unbatch_client.wire.values import number_packer
+
+_STRING_TYPES = {"str": str, "bytes": bytes, "json": JsonText}
 
 
 class NotExact(Exception):
@@ -54,9 +57,9 @@ class Packings:
         nbytes, strings = {}, 0
         for name, shape in shapes.items():
             datatype = self._signature.inputs[name].datatype
-            if datatype.name == "str" and min(shape, default=1) > 0:
+            if datatype.is_string and min(shape, default=1) > 0:
                 strings += math.prod(shape)
-                packers[name] = partial(_pack_texts, math.prod(shape))
+                packers[name] = partial(_pack_strings, _STRING_TYPES[datatype.name], math.prod(shape))
             elif packer := number_packer(datatype, shape):
                 packers[name], nbytes[name] = packer.pack, packer.size
         if len(packers) < len(names) or strings > self._max_strings:
@@ -77,8 +80,9 @@ def value_type(datatype: Datatype) -> type:
     return str if datatype.is_string else float if datatype.is_float else int
 
 
-def _pack_texts(count: int, *texts: str) -> tuple[str, ...]:
-    if len(texts) != count:
+def _pack_strings(kind: type, count: int, *strings: Any) -> tuple[Any, ...]:
+    if kind is str:
+        "".join(strings)  # the quickest way to raise unless all are text
+    if len(strings) != count or (kind is not str and set(map(type, strings)) != {kind}):
         raise NotExact
-    "".join(texts)  # the quickest way to raise unless all are text
-    return texts
+    return strings

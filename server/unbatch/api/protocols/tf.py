@@ -17,21 +17,24 @@ from unbatch.api.http.messages import HttpRequest, Replies, json_replies
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import joined_by_request, template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
-from unbatch.api.protocols.packing import NotExact, pack_values, value_type
+from unbatch.api.protocols.packing import NotExact, value_type
+from unbatch.api.protocols.tf_columns import ColumnPacker, NestedColumns, cell_defaults
+from unbatch.api.protocols.tf_instances import by_name
 from unbatch.api.protocols.tf_request import read_request
-from unbatch.api.protocols.tf_values import flatten, tensor_rows, tensor_text
+from unbatch.api.protocols.tf_values import tensor_rows, tensor_text
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import padded
 from unbatch.core.rows import BatchIndex, scatter, unstack_along
-from unbatch.models.request import Request, Values
+from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch_client.errors import InvalidArgument, brief
 from unbatch_client.wire.codec import Buffer, Decoder, Parameters
-from unbatch_client.wire.json_text import parse_object
+from unbatch_client.wire.json_text import LEAST_JSON_DEPTH, json_type, parse_object
 
 SIGNATURE_NAME = "serving_default"  # every model has just the one, so a request may call it anything
 
+_JSON_VALUE_DEPTH = LEAST_JSON_DEPTH - 3  # in a record, in the instances, in the body
 _KEYS = ("instances", "inputs", "parameters", "signature_name")
 
 
@@ -44,6 +47,7 @@ class Predict(Codec[ReplyOptions]):
     def __init__(self, signature: Signature, decoder: Decoder) -> None:
         super().__init__(signature, decoder)
         self._parse_exact = _prepare_parser(signature)
+        self._packer = ColumnPacker(signature, self._packings)
         fields = [template_text(name) + b":%b" for name in signature.reply_outputs]
         self._outputs_template = b"{" + b",".join(fields) + b"}" if len(fields) > 1 else b"%b"
 
@@ -78,32 +82,46 @@ class Predict(Codec[ReplyOptions]):
         if len(tensors) < len(https):
             raise NotExact
 
-        shapes, flats = {}, {}
-        for name, column in self._columns(tensors, in_rows):
-            shapes[name], flats[name] = zip(*map(flatten, column), strict=True)
-        packings = self._packings.of(shapes, in_rows)
-        inputs: list[dict[str, Values]] = [{} for _ in https]
-        for name in flats:
-            pack_values(name, packings, flats[name], inputs)
-        if True in [packing.layout.is_single for packing in packings]:
-            raise NotExact  # an empty list hid an axis
+        columns, parameters = list(self._columns(tensors, in_rows)), [each.parameters for each in messages]
+        try:
+            return self._pack(https, columns, parameters, in_rows)
+        except ValueError:
+            if len(https) > 1 or not in_rows or not self.signature.input_dims:
+                raise
+        make = partial(self._request, https[0], parameters=parameters[0])
+        request = self._packer.pack_mixed(columns, self.decoder, make)
+        return [(request, ReplyOptions(in_rows, is_single=False))]
+
+    def _pack(
+        self,
+        https: Sequence[HttpRequest],
+        columns: NestedColumns,
+        parameters: Sequence[dict[str, Any] | None],
+        in_rows: bool = True,
+    ) -> list[tuple[Request, ReplyOptions]]:
         options = ReplyOptions(in_rows, is_single=False)
         return [
-            (self._request(http, own, packing.layout, message.parameters), options)
-            for http, own, packing, message in zip(https, inputs, packings, messages, strict=True)
+            (self._request(http, inputs, layout, own), options)
+            for http, (inputs, layout), own in zip(
+                https, self._packer.pack(columns, in_rows), parameters, strict=True
+            )
         ]
 
     def _columns(self, tensors: list[Any], in_rows: bool) -> Iterable[tuple[str, Sequence[Any]]]:
         """Each input's name, with its nested values in each request."""
+        signature, main = self.signature, self.signature.main_input or ""
+        if in_rows and len(signature.inputs) == len(signature.json_inputs) == 1:
+            self.decoder.check_string_count(max(map(len, tensors)))
+            return [(main, [[by_name(signature, row)[main] for row in rows] for rows in tensors])]
         if in_rows and type(tensors[0][0]) is tuple:
             by_input: Iterable[Any] = [zip(*rows, strict=True) for rows in tensors]
         elif not isinstance(tensors[0][0] if in_rows else tensors[0], msgspec.Struct):
-            return [(self.signature.main_input or "", tensors)]
+            return [(main, tensors)]
         elif in_rows:
             by_input = [zip(*map(astuple, rows), strict=True) for rows in tensors]
         else:
             by_input = map(astuple, tensors)
-        return zip(self.signature.inputs, zip(*by_input, strict=True), strict=True)
+        return zip(signature.inputs, zip(*by_input, strict=True), strict=True)
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         refuse_binary(http)
@@ -142,18 +160,26 @@ def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
 
     def values_type(batch_axes: int) -> Any:
         types = {name: _nested(_row_type(spec), batch_axes) for name, spec in signature.inputs.items()}
+        nullable = {} if batch_axes else cell_defaults(signature)
+        row_types = {name: kind | None if name in nullable else kind for name, kind in types.items()}
         # An input's name needn't be one that Python allows.
         json_names = {f"input_{at}": name for at, name in enumerate(types)}
-        fields = [(field, types[name]) for field, name in json_names.items()]
-        named = msgspec.defstruct("Named", fields, rename=json_names, gc=False, forbid_unknown_fields=True)
+        fields: list[Any] = [
+            (field, row_types[name], *[None] * (name in nullable)) for field, name in json_names.items()
+        ]
+        named = msgspec.defstruct(
+            "Named", fields, rename=json_names, gc=False, kw_only=True, forbid_unknown_fields=True
+        )
+        if signature.main_input in signature.json_inputs:  # a bare value may be an object too
+            return types[signature.main_input] if len(types) == 1 else named
         if signature.main_input is not None:
             return named | types[signature.main_input]
-        return named if batch_axes else named | GenericAlias(tuple, tuple(types.values()))
+        return named if batch_axes else named | GenericAlias(tuple, tuple(row_types.values()))
 
     has_rows_first = not any(spec.batch_axis for spec in signature.inputs.values())
     fields: list[Any] = [
         ("instances", GenericAlias(list, values_type(0)) if has_rows_first else None, UNSET),
-        ("inputs", values_type(1), UNSET),
+        ("inputs", None if signature.json_inputs else values_type(1), UNSET),
         ("parameters", Parameters | None, None),
         ("signature_name", str | None, None),
     ]
@@ -163,6 +189,8 @@ def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
 
 
 def _row_type(spec: TensorSpec) -> Any:
+    if spec.datatype.is_json:
+        return json_type(int | float | str | bool | None, _JSON_VALUE_DEPTH)
     value = value_type(spec.datatype)
     return value | _nested(value, 1) if spec.is_column else _nested(value, len(spec.dims))
 

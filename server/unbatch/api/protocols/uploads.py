@@ -12,10 +12,11 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from python_multipart.multipart import parse_options_header
 
 from unbatch.api.http.messages import HttpRequest
 from unbatch.api.protocols.codec import JSON_LENGTH, check_quick, refuse_binary
-from unbatch.api.protocols.multipart import copy_of, header_option, read_form
+from unbatch.api.protocols.multipart import chunks, read_form
 from unbatch.api.protocols.options import COUNTS, read_texts
 from unbatch.api.protocols.packing import NotExact
 from unbatch.api.protocols.table_columns import Columns, TableColumns
@@ -99,7 +100,7 @@ class PredictWithUploads(Predict):
         if self._is_file(http):
             if not http.body:
                 raise InvalidArgument(f"The body is empty. {self._advice(http)}")
-            return self._from_parts(http, {self.signature.main_input or "": [copy_of(http.body)]})
+            return self._from_parts(http, {self.signature.main_input or "": [b"".join(chunks(http.body))]})
         try:
             return self._decode_json(http)
         except InvalidArgument as error:
@@ -203,7 +204,7 @@ def _media_type(http: HttpRequest) -> str:
 
 
 def _type_option(http: HttpRequest, name: bytes) -> bytes:
-    return (header_option(http.headers[_CONTENT_TYPE], name) or b"").strip()
+    return parse_options_header(http.headers[_CONTENT_TYPE])[1].get(name, b"").strip()
 
 
 def _looks_like_json(http: HttpRequest) -> bool:
