@@ -1,56 +1,12 @@
-"""A worker process, as `WorkerProcess` starts it."""
+"""A worker process, as `spawn_afresh` starts it."""
 
-import contextlib
-import ctypes
-import faulthandler
-import os
-import signal
-import socket
 import sys
 
-from unbatch.workers.breakpoints import TerminalInput
-from unbatch.workers.channel import SLOTS, Channel
-from unbatch.workers.host import Host
-from unbatch.workers.own_logging import join_log
-from unbatch.workers.own_metrics import MetricsOffer
-from unbatch.workers.side_channel import WorkerEnd
+from unbatch.workers.life import run_worker
+from unbatch.workers.sharing.watcher import watcher
 
-_PR_SET_PDEATHSIG = 1
-
-
-def main() -> None:
-    server_pid, side_socket, *channel_descriptors, log_level = map(int, sys.argv[1:])
-    signal_socket, offers, *files = channel_descriptors
-    del sys.argv[1:]  # a model's file may parse its own arguments
-    if sys.platform == "linux":
-        # A worker stuck in its model would never notice that the server had been killed.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != server_pid:
-        return
-    faulthandler.enable()
-
-    # The server takes the socket's closing for our death. So it must stay open while Python shuts
-    # down, which the copy sees to, and no child of the model may hold it.
-    channel = Channel(socket.socket(fileno=os.dup(signal_socket)), [offers], files[SLOTS:], files[:SLOTS])
-    for descriptor in channel_descriptors:
-        os.set_inheritable(descriptor, False)
-
-    def close_channel() -> None:
-        if channel.signal_socket.fileno() != -1:  # or this is a child's child
-            channel.close()
-            for descriptor in channel_descriptors:
-                os.close(descriptor)
-
-    server = WorkerEnd(side_socket)
-    if log_level:
-        join_log(server, log_level)
-    sys.meta_path.insert(0, MetricsOffer(server))
-    TerminalInput(server).install()
-
-    host = Host(channel)
-    os.register_at_fork(before=host.protect_inputs, after_in_child=close_channel)
-    with contextlib.suppress(EOFError, ConnectionError):
-        host.serve()
-
-
-main()
+server_pid, log_level, import_log, own_package, *descriptors = sys.argv[1:]
+if import_log:
+    watcher.start(own_package)
+    watcher.list_imports_in(int(import_log))
+run_worker(int(server_pid), int(log_level), list(map(int, descriptors)))

@@ -1,5 +1,6 @@
 """Starting a worker, and loading a model in it."""
 
+import asyncio
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from unbatch.models.targets import split_target
 from unbatch.workers.messages import Call, Describe, Description, Failure, Load
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.modules import Modules, imported_modules
+from unbatch.workers.sharing.families import must_start_afresh, start_worker
 
 
 class ModelChanged(LoadError):
@@ -51,6 +53,7 @@ class Launch:
         self._recipe = recipe
         self._worker = imported
         self._is_imported = imported is not None
+        self._may_fork = True
 
     async def load(self, index: int) -> ModelWorker:
         recipe = self._recipe
@@ -60,7 +63,11 @@ class Launch:
         self._is_imported, self._worker.index = False, index
         self._worker.monitor.name_after_model(recipe.signature, index)
         load = Load(recipe.position, recipe.init, recipe.settings.backend, index, recipe.has_own_core)
-        check_loaded(await self._worker.ask(load), f"Loading model {recipe.signature.address!r}")
+        reply = await self._worker.ask(load)
+        if await must_start_afresh(self._worker, reply, is_loaded=True):
+            self._may_fork = False
+            return await self.load(index)
+        check_loaded(reply, f"Loading model {recipe.signature.address!r}")
         return self._worker
 
     async def modules(self) -> Modules:
@@ -81,11 +88,15 @@ class Launch:
     async def _import(self, index: int) -> None:
         recipe = self._recipe
         await self.stop()
-        self._worker = start_worker(
-            recipe.threads, recipe.gpus[index % len(recipe.gpus)] if recipe.gpus else None
-        )
-        described = await describe(
-            self._worker, recipe.target, recipe.source, recipe.init, self.pinned_modules
+        gpu = recipe.gpus[index % len(recipe.gpus)] if recipe.gpus else None
+        self._worker, described = await import_target(
+            recipe.target,
+            recipe.source,
+            recipe.init,
+            recipe.threads,
+            gpu,
+            self.pinned_modules,
+            may_fork=self._may_fork,
         )
         found = described[recipe.position :]
         if not found or not with_pad(found[0].signature, recipe.settings.pad).is_interchangeable_with(
@@ -94,25 +105,31 @@ class Launch:
             raise CodeChanged("The model's signature has changed on disk.")
 
 
-def start_worker(threads: int, gpu: str | None = None) -> ModelWorker:
-    try:
-        return ModelWorker(threads, gpu)
-    except OSError as error:
-        raise LoadError(f"Can't start a worker process: {error.strerror}.") from None
-
-
-async def describe(
-    worker: ModelWorker,
+async def import_target(
     target: str | bytes,
     source: bytes | None,
     init: Mapping[str, Any],
+    threads: int,
+    gpu: str | None = None,
     pinned_modules: Modules | None = None,
-) -> list[Description]:
-    """Has a fresh worker import a target."""
-    what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
-    reply = await worker.ask(Describe(target, source, sys.path, provider_in(init), pinned_modules or {}))
-    descriptions: list[Description] = check_loaded(reply, what)
-    return descriptions
+    *,
+    may_fork: bool = True,
+) -> tuple[ModelWorker, list[Description]]:
+    """Starts a worker, and has it import a target."""
+    try:
+        worker = await start_worker(target, source, threads, gpu, may_fork=may_fork)
+    except OSError as error:
+        raise LoadError(f"Can't start a worker process: {error.strerror}.") from None
+    try:
+        reply = await worker.ask(Describe(target, source, sys.path, provider_in(init), pinned_modules or {}))
+        if not await must_start_afresh(worker, reply):
+            what = f"Importing {target}" if isinstance(target, str) else "Importing the model"
+            return worker, check_loaded(reply, what)
+    except BaseException:
+        await asyncio.shield(worker.stop())
+        raise
+    await asyncio.shield(worker.stop())
+    return await import_target(target, source, init, threads, gpu, pinned_modules, may_fork=False)
 
 
 def check_loaded(reply: Any, what: str) -> Any:

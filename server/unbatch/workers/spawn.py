@@ -18,6 +18,7 @@ class Child:
         self._reap = reap
         self._exit_code: int | None = None
         self._lifeline: list[int] = []
+        self._tie_to_this_process()
 
     def poll(self) -> int | None:
         """Its exit code, or minus the signal that ended it. None while it runs."""
@@ -30,7 +31,11 @@ class Child:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.pid, signal.SIGKILL)  # the group: the model's children too
 
-    def tie_to_this_process(self) -> None:
+    def close(self) -> None:
+        while self._lifeline:
+            os.close(self._lifeline.pop())
+
+    def _tie_to_this_process(self) -> None:
         """Has Linux kill the group once a pipe of ours closes, as it does even if we are killed.
 
         Closing either end makes the kernel signal the owner of the other.
@@ -43,23 +48,32 @@ class Child:
                     fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
                     fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
-    def close(self) -> None:
-        while self._lifeline:
-            os.close(self._lifeline.pop())
-
 
 # Starts a worker, given its environment, the descriptors that it is to have, and its log level.
 Spawn: TypeAlias = Callable[[Mapping[str, str], Sequence[int], int], Child]
 
 
-def spawn_afresh(environment: Mapping[str, str], descriptors: Sequence[int], log_level: int) -> Child:
+def spawn_afresh(
+    environment: Mapping[str, str],
+    descriptors: Sequence[int],
+    log_level: int,
+    import_log: int | None = None,
+    own_package: str = "",
+) -> Child:
+    """With an `import_log`, the worker lists there the libraries it imports, apart from `own_package`."""
+    logs = [] if import_log is None else [import_log]
+    arguments = [os.getpid(), log_level, "".join(map(str, logs)), own_package, *descriptors]
+    return run_module("unbatch.workers", arguments, environment, [*descriptors, *logs])
+
+
+def run_module(
+    name: str, arguments: Sequence[object], environment: Mapping[str, str], descriptors: Sequence[int]
+) -> Child:
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "unbatch.workers", *map(str, (os.getpid(), *descriptors, log_level))],
+        [sys.executable, "-P", "-m", name, *map(str, arguments)],
         pass_fds=descriptors,
         env=environment,
         stdin=subprocess.DEVNULL,
         process_group=0,  # Ctrl-C must reach only the server, which then drains
     )
-    child = Child(process.pid, process.poll)
-    child.tie_to_this_process()
-    return child
+    return Child(process.pid, process.poll)

@@ -14,6 +14,10 @@ _THREAD_VARIABLES = (
     "VECLIB_MAXIMUM_THREADS",
     "RAYON_NUM_THREADS",
 )
+_DEFAULT_VARIABLES = {
+    "PYTHONUNBUFFERED": "1",
+    "ORT_DISABLE_TELEMETRY": "1",  # or importing ONNX Runtime starts a thread, and workers can't share it
+}
 
 
 def usable_cores() -> int:
@@ -49,7 +53,7 @@ def worker_environment(threads: int, gpu: str | None = None) -> dict[str, str]:
     """The server's environment, less its API key. Thread counts that the user set are kept."""
     count = os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or str(threads)
     counts = {name: os.environ.get(name) or count for name in _THREAD_VARIABLES}
-    environment = {"PYTHONUNBUFFERED": "1", **os.environ, **counts} | ({GPU_VARIABLE: gpu} if gpu else {})
+    environment = {**_DEFAULT_VARIABLES, **os.environ, **counts} | ({GPU_VARIABLE: gpu} if gpu else {})
     # Settings are read from variables in any case of letters.
     return {name: value for name, value in environment.items() if name.upper() != "UNBATCH_API_KEY"}
 

@@ -22,7 +22,7 @@ from unbatch.models.wiring import PipelineSignature
 from unbatch.workers.gpus import visible_gpus
 from unbatch.workers.messages import Call, Description
 from unbatch.workers.model_worker import ModelWorker
-from unbatch.workers.recipe import Recipe, check_loaded, describe, start_worker
+from unbatch.workers.recipe import Recipe, check_loaded, import_target
 
 Target: TypeAlias = str | bytes
 
@@ -120,7 +120,7 @@ class Loader:
             raise explain_folder(target)
         self.tried_at[target] = began_at = time.monotonic()
         state, init = TargetState.of(target), plan.init_for(target)
-        worker, models = await _import(target, state.source, init, threads)
+        worker, models = await import_target(target, state.source, init, threads)
         self._imports[target] = imported = Imported(state, init, models)
         self._note_load(began_at)
         return imported, worker
@@ -153,7 +153,7 @@ class Loader:
             recipe = replace(origin.recipe, source=origin.state.source)
             importer = importers.pop(recipe.target, None)
             if recipe.needs_gpus_assigned and not importer:  # the model's file may choose which are visible
-                importer, _ = await _import(recipe.target, recipe.source, recipe.init, recipe.threads)
+                importer, _ = await import_target(recipe.target, recipe.source, recipe.init, recipe.threads)
             if importer:
                 taken.append(importer)
                 recipe = replace(recipe, gpus=await _gpus_to_share_out(recipe, importer))
@@ -207,17 +207,6 @@ class Loader:
                     recipe.target, signature, recipe.settings, stats, steps, Clock()
                 )
         return loaded
-
-
-async def _import(
-    target: Target, source: bytes | None, init: Mapping[str, Any], threads: int
-) -> tuple[ModelWorker, list[Description]]:
-    worker = start_worker(threads)
-    try:
-        return worker, await describe(worker, target, source, init)
-    except BaseException:
-        await asyncio.shield(worker.stop())
-        raise
 
 
 async def _gpus_to_share_out(recipe: Recipe, importer: ModelWorker) -> list[str]:

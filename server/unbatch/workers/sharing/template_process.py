@@ -1,0 +1,123 @@
+"""A template process, as `Template` starts it. It imports libraries, and forks workers that have them.
+
+A request is one byte, and its reply is a line. With a descriptor, it asks for a worker that will be told
+the rest through that socket, and the reply is the worker's pid. Without, a line of JSON follows with
+modules to import, and the reply is empty or names a hazard.
+"""
+
+import contextlib
+import gc
+import importlib
+import json
+import os
+import socket
+import sys
+from pathlib import Path
+
+from unbatch.workers.life import run_worker
+from unbatch.workers.modules import Modules, imported_modules, is_installed, read_again
+from unbatch.workers.sharing.hazards import Hazards
+from unbatch.workers.sharing.seeds import Generators
+from unbatch.workers.sharing.watcher import watcher
+
+_PROCESS_NAME = Path("/proc/self/comm")
+_MOST_DESCRIPTORS = 32
+_READ_BYTES = 2**12
+
+
+class Libraries:
+    def __init__(self) -> None:
+        self.generators = Generators()
+        self._hazards = Hazards()
+        self._earlier_modules = set(sys.modules)
+        self._files: Modules = {}
+        self._folders = _library_folders()
+
+    @property
+    def top_level_names(self) -> list[str]:
+        return [name for name in self._files.keys() - self._earlier_modules if "." not in name]
+
+    def load(self, names: list[str], import_path: list[str]) -> str | None:
+        """Returns the hazard, if there is one."""
+        sys.path += [folder for folder in import_path if folder not in sys.path]
+        for name in names:
+            with contextlib.suppress(Exception):  # the list has those that were only tried, too
+                importlib.import_module(name)
+        gc.collect()
+        new_objects = gc.get_objects()
+        gc.freeze()  # or each worker's collector would write to every object, and so copy its page
+        self.generators.look_among(new_objects)
+        self._files, self._folders = imported_modules(None), _library_folders()
+        return self._hazards.find(new_objects)
+
+    def have_changed_on_disk(self) -> bool:
+        is_anything_installed = any(_library_folders().get(each) != at for each, at in self._folders.items())
+        return is_anything_installed or read_again(self._files) != self._files
+
+
+def _library_folders() -> dict[str, int]:
+    """With the times at which they last changed."""
+    folders = [folder for folder in sys.path if is_installed(folder + "/") and os.path.isdir(folder)]
+    return {folder: os.stat(folder).st_mtime_ns for folder in folders}
+
+
+def serve(server: socket.socket, libraries: Libraries) -> socket.socket:
+    """Only a forked worker comes back from this, with its own socket to the server."""
+    while True:
+        request, descriptors, *_ = socket.recv_fds(server, 1, 1)
+        if not request or libraries.have_changed_on_disk():
+            sys.exit()
+        if descriptors:
+            if _fork_orphan(server):
+                return socket.socket(fileno=descriptors[0])
+            os.close(descriptors[0])
+        else:
+            with server.makefile("rb") as lines:
+                hazard = libraries.load(*json.loads(lines.readline()))
+            server.sendall(f"{hazard or ''}\n".encode())
+
+
+def _fork_orphan(server: socket.socket) -> bool:
+    """True in the new process. Its parent exits at once, so that the server adopts it."""
+    if parent := os.fork():
+        os.waitpid(parent, 0)
+        server.sendall(b"\n")  # the end of the reply, now that the adoption has happened
+        return False
+    try:
+        if pid := os.fork():
+            os.setpgid(pid, pid)
+            server.sendall(b"%d" % pid)
+            os._exit(0)
+    except OSError:
+        os._exit(1)
+    return True
+
+
+def main() -> None:
+    name = _PROCESS_NAME.read_text().rstrip()
+    _PROCESS_NAME.write_text("template")
+    # The first worker has shown whatever these libraries have to say as they are imported.
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
+    with socket.socket(fileno=int(sys.argv.pop())) as template_socket:
+        template_socket.set_inheritable(False)
+        libraries = Libraries()
+        worker_socket = serve(template_socket, libraries)
+
+    with worker_socket:
+        message, descriptors, *_ = socket.recv_fds(worker_socket, _READ_BYTES, _MOST_DESCRIPTORS)
+    if not message:
+        os._exit(0)
+    for standard in (1, 2):
+        os.dup2(descriptor := descriptors.pop(0), standard)
+        os.close(descriptor)
+    _PROCESS_NAME.write_text(name)
+    server_pid, log_level, own_package = json.loads(message)
+    libraries.generators.seed_anew()
+    watcher.start(own_package, libraries.top_level_names)
+    run_worker(server_pid, log_level, descriptors)
+
+
+if __name__ == "__main__":
+    main()
