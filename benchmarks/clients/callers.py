@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ CALLERS = 64
 
 Call = Callable[[Any], Any]  # from the input array to the output array
 
+_LONGEST_CALL_S = 30
 _serial_numbers = itertools.count()
 
 
@@ -57,6 +59,23 @@ class Callers:
             self._last_calls.append((x, y))
 
         await asyncio.gather(*(loop() for _ in range(CALLERS)))
+
+    def in_callbacks(self, send: Callable[[Any, Callable[[Any], None]], None]) -> None:
+        """`send(x, on_answer)` starts a call and returns. Each answer starts its caller's next call."""
+        ended = threading.Semaphore(0)
+
+        def call_again(inputs: Iterator[Any], last_x: Any, y: Any) -> None:
+            if (x := next(inputs, None)) is not None:
+                send(x, partial(call_again, inputs, x))
+            else:
+                self._last_calls.append((last_x, y))
+                ended.release()
+
+        for _ in range(CALLERS):
+            call_again(self._inputs(), None, None)
+        for _ in range(CALLERS):
+            if not ended.acquire(timeout=self._seconds + _LONGEST_CALL_S):
+                raise TimeoutError("A call failed, or was never answered.")
 
     def figures(self) -> Figures:
         """Raises unless the last answer of every caller is right."""

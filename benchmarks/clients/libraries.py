@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -75,34 +75,28 @@ async def triton_grpc_tasks(ports: Ports, callers: Callers) -> None:
         await callers.in_tasks(_triton_async_call(client, triton_grpc, callers))
 
 
-async def triton_grpc_stream(ports: Ports, callers: Callers) -> None:
-    """All the tasks share one stream, and an answer finds its task by the request's id."""
-    unsent: asyncio.Queue[tuple[str, Any]] = asyncio.Queue()
-    answers: dict[str, asyncio.Future[Any]] = {}
-    ids, tensor = map(str, itertools.count()), triton_grpc.InferInput("x", callers.shape, "FP32")
+def triton_grpc_callbacks(ports: Ports, callers: Callers) -> None:
+    def send(x: Any, on_answer: Callable[[Any], None]) -> None:
+        tensor = triton_grpc.InferInput("x", callers.shape, "FP32").set_data_from_numpy(x)
+        client.async_infer("model", [tensor], lambda result, error: on_answer(result.as_numpy("y")))
 
-    async def requests() -> AsyncIterator[dict[str, Any]]:
-        while True:
-            id, x = await unsent.get()
-            yield {"model_name": "model", "inputs": [tensor.set_data_from_numpy(x)], "request_id": id}
+    with triton_grpc.InferenceServerClient(f"{HOST}:{ports.grpc}") as client:
+        callers.in_callbacks(send)
 
-    def call(x: Any) -> Awaitable[Any]:
-        unsent.put_nowait((id := next(ids), x))
-        return answers.setdefault(id, asyncio.Future())
 
-    async def receive(responses: AsyncIterator[Any]) -> None:
-        async for result, error in responses:
-            if error:
-                raise error
-            answers.pop(result.get_response().id).set_result(result.as_numpy("y"))
+def triton_grpc_stream(ports: Ports, callers: Callers) -> None:
+    """All the callers share one stream, and an answer finds its caller by the request's id."""
+    waiting: dict[str, Callable[[Any], None]] = {}
+    ids = map(str, itertools.count())
 
-    async with (
-        triton_grpc_aio.InferenceServerClient(f"{HOST}:{ports.grpc}") as client,
-        asyncio.TaskGroup() as tasks,
-    ):
-        receiver = tasks.create_task(receive(client.stream_infer(requests())))
-        await callers.in_tasks(call)
-        receiver.cancel()
+    def send(x: Any, on_answer: Callable[[Any], None]) -> None:
+        waiting[id := next(ids)] = on_answer
+        tensor = triton_grpc.InferInput("x", callers.shape, "FP32").set_data_from_numpy(x)
+        client.async_stream_infer("model", [tensor], request_id=id)
+
+    with triton_grpc.InferenceServerClient(f"{HOST}:{ports.grpc}") as client:
+        client.start_stream(lambda result, error: waiting.pop(result.get_response().id)(result.as_numpy("y")))
+        callers.in_callbacks(send)
 
 
 def _triton_call(client: Any, library: Any, callers: Callers) -> Call:
@@ -174,8 +168,9 @@ CLIENTS = {
     "tritonclient.http, threads": triton_http_threads,
     "tritonclient.http.aio, tasks": _on_new_loop(triton_http_tasks),
     "tritonclient.grpc, threads": triton_grpc_threads,
+    "tritonclient.grpc, callbacks": triton_grpc_callbacks,
+    "tritonclient.grpc, one stream": triton_grpc_stream,
     "tritonclient.grpc.aio, tasks": _on_new_loop(triton_grpc_tasks),
-    "tritonclient.grpc.aio, one stream": _on_new_loop(triton_grpc_stream),
     "Bare aiohttp, tasks": _on_new_loop(aiohttp_tasks),
     "Stock httpx, threads": httpx_threads,
 }

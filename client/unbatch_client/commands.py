@@ -23,6 +23,7 @@ def add_charset_argument(parser: argparse._ActionsContainer) -> None:
 
 
 def trusting(ca_file: Path | None) -> ssl.SSLContext | None:
+    """TLS settings that trust the certificates of --ca-file, if it was given."""
     try:
         return ssl.create_default_context(cafile=ca_file) if ca_file else None
     except OSError as error:

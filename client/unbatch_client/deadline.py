@@ -6,7 +6,7 @@ from typing import Self
 
 from unbatch_client.errors import DeadlineExceeded
 
-# A call that states no deadline gets the server's. This only ends the wait for a server that is gone.
+# A call that states no deadline gets the server's own. This limit is for a server that has vanished.
 LONGEST_WAIT_S = 600
 PROBE_TIMEOUT_MICROS = 10_000_000
 # A map that is under way has found its server and has work to lose, so it waits out a restart.

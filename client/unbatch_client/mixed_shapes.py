@@ -1,4 +1,4 @@
-"""An `infer` call whose rows differ in shape: the requests that it takes, and their results as one."""
+"""Splits an `infer` call whose rows differ in shape into requests, and joins their results."""
 
 import math
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ def groups_of(model: ModelMetadata, inputs: object) -> list[Group]:
 
 
 def join_results(model: ModelMetadata, groups: Sequence[Group], results: Sequence[Result]) -> Result:
-    """Every group's rows, back in the caller's order."""
+    """One result with every group's rows, back in the caller's order."""
     by_position: dict[int, Result] = {}
     for (positions, arrays), result in zip(groups, results, strict=True):
         by_position.update(
@@ -54,7 +54,7 @@ def join_results(model: ModelMetadata, groups: Sequence[Group], results: Sequenc
         is_models_own = f"{name}_lengths" in model.outputs and not model.has_own_dim(name)
         if own is not None and not is_models_own:
             joined[f"{name}_lengths"] = own
-    vars(joined).update(_figures(results), model_version=results[0].model_version)
+    vars(joined).update(_details(results), model_version=results[0].model_version)
     return joined
 
 
@@ -67,8 +67,8 @@ def _padded(tensor: TensorMetadata, rows: list[Array], row_shape: list[int]) -> 
     return np.moveaxis(padded, 0, tensor.batch_axis or 0)
 
 
-def _figures(results: Sequence[Result]) -> dict[str, Any]:
-    """The requests went one after another, so their times add up."""
+def _details(results: Sequence[Result]) -> dict[str, Any]:
+    """The joined result's attributes. The requests went one after another, so their times add up."""
     if any(result.batch_size is None for result in results):
         return {"request_id": results[0].request_id}
     return {

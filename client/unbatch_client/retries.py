@@ -6,14 +6,14 @@ from unbatch_client.deadline import Deadline
 from unbatch_client.errors import ConnectionLost, Unavailable
 
 BRIEF_RETRIES = 5  # about a second's worth, so that a wrong address is soon reported
-# Retry-After counts whole seconds, which would make a slow call of a refusal that lasts milliseconds.
+# Retry-After is ignored. It counts whole seconds, and an overload often passes in milliseconds.
 FIRST_PAUSE_S = 0.01
 PAUSE_GROWTH = 3
 LONGEST_PAUSE_S = 1.0
 
 
 class Retries:
-    """Those of one call. With no `limit`, the deadline says how long to go on."""
+    """Counts the retries of one call. With no `limit`, the deadline says how long to go on."""
 
     def __init__(self, limit: int | None, deadline: Deadline, *, may_run_twice: bool = True) -> None:
         self.deadline = deadline

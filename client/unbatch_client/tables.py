@@ -1,4 +1,4 @@
-"""Data frames, dicts of columns and records, told by their attributes so that no library is imported.
+"""Data frames, dicts of columns and records, recognised by their attributes so that no library is imported.
 
 Iterating over a frame or a dict gives its column names, which a text model would gladly compute.
 """
@@ -50,7 +50,7 @@ def rows_of(source: Any, input_names: Collection[str]) -> Iterable[object]:
 
 
 class _TableRows:
-    """Each row is a record, or else the values of one input."""
+    """A table's rows: dicts if the columns are named after inputs, and otherwise tuples for the one input."""
 
     def __init__(self, columns: Mapping[str, Any], are_named: bool) -> None:
         for name, column in columns.items():

@@ -6,4 +6,4 @@ class LoadError(Exception):
 
 
 class NeedsRealInputs(LoadError):
-    """Random values won't do for this model."""
+    """The model can't be tested with random values."""

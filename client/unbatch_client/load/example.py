@@ -31,7 +31,7 @@ class ExampleRows:
         return "the model's example"
 
     def in_groups_of(self, group_size: int) -> Iterator[dict[str, Array]]:
-        """Each row fills a request."""
+        """Repeats each row, so that it fills a request."""
         return (row for row in self._rows for _ in range(group_size))
 
 

@@ -37,7 +37,7 @@ class RandomRows:
                 )
         _check_names("--dim", dims, "variable dimension", list(dict.fromkeys(variable)))
         _check_names("--values", values, "input", list(model.inputs))
-        self._tensors = [  # an optional input that all rows share is a weight, and best left alone
+        self._tensors = [  # an optional input that all rows share is a weight, so it keeps its default
             tensor
             for tensor in model.inputs.values()
             if not (tensor.datatype.is_json or (tensor.shared and tensor.optional))

@@ -1,4 +1,4 @@
-"""Telling when a run measured the generator instead of the server."""
+"""Finds out whether the load generator, and not the server, set a run's figures."""
 
 import time
 from pathlib import Path

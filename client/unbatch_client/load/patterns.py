@@ -13,7 +13,7 @@ from unbatch_client.load.sender import Sender
 # Waking takes tens of microseconds, which would be charged to the server. So the alarm is set this
 # much early, and a request that leaves early is timed from when it leaves.
 LEAD_S = 0.00015
-# It also costs more than a send does, so whatever is due this soon leaves in the same turn.
+# Waking also costs more than a send does, so whatever is due this soon is sent at once.
 LOOKAHEAD_S = 0.00035
 # A generator that is behind must still turn to the replies.
 MAX_SENDS_PER_TURN = 64

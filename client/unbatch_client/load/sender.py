@@ -21,7 +21,7 @@ from unbatch_client.transport.async_connection import AsyncConnection, Outcome
 from unbatch_client.transport.messages import Reply
 
 MAX_WAITING = 100_000
-# Without it, looping callers would spin on a server that is down.
+# Without this pause, looping callers would spin on a server that is down.
 FAILED_CONNECT_PAUSE_S = 0.05
 
 
@@ -43,7 +43,7 @@ class Sender:
         return len(self._busy) + len(self._waiting)
 
     async def connect_ahead(self, count: int) -> None:
-        """So that the first requests don't measure handshakes."""
+        """Opens connections before the run, so that the first requests don't measure handshakes."""
         await asyncio.gather(*(self._connect() for _ in range(min(count, self._max_connections))))
 
     def submit(self, planned_at: float) -> None:
@@ -116,6 +116,7 @@ class Sender:
         self.on_request_ended()
 
     def _offer(self, connection: AsyncConnection) -> None:
+        """Gives a free connection to the request that has waited longest, or keeps it for the next."""
         if not connection.is_reusable():
             self._connect_if_needed()
         elif self._waiting:

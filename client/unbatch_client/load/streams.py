@@ -9,7 +9,7 @@ from unbatch_client.wire import frames
 
 
 class ChunkTimes:
-    """Of all the streams of one run, those that fail later included."""
+    """The timing of every chunk in one run, even of streams that failed later."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -40,7 +40,7 @@ class StreamWatch:
             self._latest_chunk_ms = elapsed_ms
 
     def outcome(self, of_exchange: Outcome) -> Outcome:
-        """As if the reply had come whole. The last frame decides, whatever HTTP made of it."""
+        """The stream's outcome as an ordinary reply. Its last frame gives the status, since HTTP says 200."""
         if last := self._last_frame:
             return Reply(200 if last.status == frames.END else last.status, {}, last.body, keep_alive=False)
         if isinstance(of_exchange, Reply) and of_exchange.status == 200:

@@ -34,7 +34,7 @@ class Verifier:
         return True
 
     def explain(self, sample: int, reply: Reply) -> str:
-        """Slow, since it looks for the input that the answer belongs to."""
+        """Says how an answer is wrong. It is slow, since it looks for the input that the answer is for."""
         explanation = f"Input {sample}: {self._fault(sample, reply)}."
         for other in range(max(0, sample - 256), min(sample + 256, len(self._answers_alone))):
             if not self._fault(other, reply):

@@ -13,6 +13,8 @@ from unbatch_client.transport.endpoint import Endpoint
 from unbatch_client.transport.idle import IdleConnections
 from unbatch_client.transport.messages import Reply, Request
 
+MAX_UNREAD_BYTES = 1 << 16  # of a stream whose reader is busy. Past this, the server is made to wait.
+
 
 class AwaitedConnection(AsyncConnection):
     """A connection on which one task waits, until a deadline.
@@ -26,13 +28,15 @@ class AwaitedConnection(AsyncConnection):
         self._loop = asyncio.get_running_loop()
         self._outcome: Outcome | None = None
         self._waiter: asyncio.Future[None] = self._loop.create_future()
-        self._is_paused = False
+        self._is_streamed = self._is_paused = False
+        self._unread_bytes = 0
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = self._give_up_at = math.inf
 
     def start(self, request: Request) -> None:
         if not self.is_reusable():
             raise httpx.ConnectError("The server closed the connection at once")
+        self._is_streamed = request.is_streamed
         self.send(request.writes(), self._keep_outcome)
 
     def wait(self, give_up_at: float) -> asyncio.Future[None]:
@@ -40,6 +44,7 @@ class AwaitedConnection(AsyncConnection):
         self._give_up_at, self._waiter = give_up_at, self._loop.create_future()
         if give_up_at < self._timer_at:
             self._set_timer()
+        self._unread_bytes = 0
         if self._is_paused:
             self._is_paused = False
             self._transport.resume_reading()
@@ -53,11 +58,13 @@ class AwaitedConnection(AsyncConnection):
         return reply
 
     def data_received(self, data: bytes) -> None:
-        is_awaited = self._wake()
         super().data_received(data)
-        if not is_awaited and self._on_outcome:  # so that a slow reader holds its stream back
-            self._is_paused = True
-            self._transport.pause_reading()
+        if self._is_streamed and self._on_outcome and self._waiter.done():
+            self._unread_bytes += len(data)
+            if self._unread_bytes > MAX_UNREAD_BYTES:
+                self._is_paused = True
+                self._transport.pause_reading()
+        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -68,11 +75,9 @@ class AwaitedConnection(AsyncConnection):
     def _keep_outcome(self, outcome: Outcome) -> None:
         self._outcome = outcome
 
-    def _wake(self) -> bool:
-        """Returns whether a task was waiting."""
-        if is_awaited := not self._waiter.done():
+    def _wake(self) -> None:
+        if not self._waiter.done():
             self._waiter.set_result(None)
-        return is_awaited
 
     def _set_timer(self) -> None:
         if self._timer:

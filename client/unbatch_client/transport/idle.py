@@ -21,10 +21,10 @@ Connection = TypeVar("Connection", bound=Reusable)
 
 
 class IdleConnections(Generic[Connection]):
-    """A stack, newest first. Threads may share it, since a deque's pop and append are atomic."""
+    """A stack of idle connections, newest first. Threads may share it, since a deque is thread-safe."""
 
     def __init__(self) -> None:
-        self._stack: deque[tuple[Connection, float, int]] = deque()
+        self._stack: deque[tuple[Connection, float, int]] = deque()  # each with its expiry and its process
 
     def put(self, connection: Connection, last_reply: Reply) -> None:
         """Keeps the connection for another request, or closes it."""

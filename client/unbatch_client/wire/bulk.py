@@ -1,4 +1,4 @@
-"""Converts many records at once, which is far quicker than singly, even if a few are bad or have gaps."""
+"""Converts many records at once, which is far quicker than one by one, even if a few of them are bad."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
@@ -20,7 +20,8 @@ def convert_in_groups(
 ) -> Iterator[Group]:
     """Records that won't convert together are sorted by the inputs that they leave out, and then split.
 
-    `on_error` is given the position of each one that fails alone.
+    `gaps` says which inputs a record leaves out. `on_error` is given the position of each record
+    that fails alone.
     """
     untried = [list(range(len(records)))]
     while untried:

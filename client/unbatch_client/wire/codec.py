@@ -21,13 +21,13 @@ from unbatch_client.wire.values import MAX_RANK, convert, from_json, to_json
 
 JSON_LENGTH_HEADER = "Inference-Header-Content-Length"
 MAX_FIELD_CHARS = 2**20  # of a request's id, and of each parameter
-_NO_COPY_BYTES = 2**14
+_NO_COPY_BYTES = 2**14  # from this size up, a view costs less than a copy
 _LENGTH = struct.Struct("<I")  # comes before each string of a binary tensor
 
 Buffer: TypeAlias = bytes | memoryview
 Scalar: TypeAlias = bool | int | float | str
 Parameter: TypeAlias = Scalar | Sequence[Scalar]
-# As they arrive. MLServer's clients send null for what wasn't given, and an object of `headers`.
+# A message's parameters. MLServer's clients send null for what wasn't given, and an object of `headers`.
 Parameters: TypeAlias = dict[str, Parameter | dict[str, str] | None]
 Data = TypeVar("Data")
 
@@ -106,7 +106,7 @@ class Decoder:
                 if tensor.parameters and (size := _binary_size(tensor, len(binary) - offset)) is not None:
                     array = read_binary(binary[offset : offset + size], datatype, tensor.shape)
                     offset += size
-                elif isinstance(tensor.data, bytes | memoryview):  # from gRPC, as is an array
+                elif isinstance(tensor.data, bytes | memoryview):  # gRPC gives raw bytes, or an array
                     array = read_binary(tensor.data, datatype, tensor.shape)
                 else:
                     array = _read_json(tensor, datatype, count)
@@ -162,6 +162,7 @@ def check_text_fields(message: InferRequest[Any]) -> None:
 
 @lru_cache(maxsize=1024)
 def _declared(wire_name: str, shape: tuple[int, ...]) -> tuple[Datatype, int]:
+    """Checks what a tensor says of itself. Returns its datatype and its number of values."""
     datatype = WIRE_DATATYPES.get(wire_name)
     if datatype is None:
         raise ValueError(f"has datatype {brief(wire_name)}; use one of {', '.join(WIRE_DATATYPES)}")

@@ -13,8 +13,8 @@ Array: TypeAlias = NDArray[Any]
 @dataclass(frozen=True)
 class Datatype:
     name: str  # as in a spec and in NumPy
-    wire_name: str
-    struct_code: str = ""
+    wire_name: str  # as in the protocol
+    struct_code: str = ""  # for the struct module, if that can pack the type
 
     @cached_property
     def is_string(self) -> bool:
@@ -58,7 +58,7 @@ DATATYPES = {
         Datatype("bytes", "BYTES"),
     )
 }
-JSON = Datatype("json", "BYTES")  # apart from those, as it has no dimensions
+JSON = Datatype("json", "BYTES")  # not in DATATYPES, since it can't have dimensions
 # BYTES means `bytes`, which is listed last.
 WIRE_DATATYPES = {datatype.wire_name: datatype for datatype in DATATYPES.values()}
 

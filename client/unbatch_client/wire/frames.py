@@ -1,6 +1,7 @@
 """The reply to an infer request with `?stream=true`, which is a series of frames.
 
-Server-sent events can't carry binary tensors, and generate's flat values have lost their types and shapes.
+A frame is a head (status, length of the JSON, length of the body) and a v2 body. Server-sent events
+would not do, since they can't carry binary tensors.
 """
 
 import struct

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from unbatch_client.errors import TooLarge
 from unbatch_client.wire.datatypes import Array, Datatype
 
-# Padding may take this much, or else so many times the answer itself.
+# Padding may take this many bytes, or this multiple of the answer's size, whichever is more.
 _FREE_PADDING_BYTES = 2**26
 _MAX_PADDING_RATIO = 3
 _PAD_VALUES = {"str": "", "bytes": b""}

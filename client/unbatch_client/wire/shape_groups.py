@@ -34,7 +34,7 @@ class Group(NamedTuple):
 def rows_in(
     columns: Mapping[str, object], specs: Mapping[str, RowSpec], optional: Collection[str]
 ) -> list[Row]:
-    """The rows of whole inputs. There are none unless each is a known input, and has rows."""
+    """Cuts whole inputs into rows. Returns none if an input is unknown, or can't be cut."""
     try:
         by_name = {
             name: _unstacked(column, specs[name].batch_axis)
@@ -45,7 +45,7 @@ def rows_in(
         return []
     if len(set(map(len, by_name.values()))) > 1:
         shapes = [{_shape(row, len(specs[name].dims)) for row in rows} for name, rows in by_name.items()]
-        if max(map(len, shapes)) == 1:  # they may be one example, whose items are no rows
+        if max(map(len, shapes)) == 1:  # this may be one example, and not rows at all
             return []
         counts = " and ".join(f"{name!r} has {len(rows)}" for name, rows in by_name.items())
         raise InvalidArgument(f"Inputs must have the same number of rows, but {counts}.")
@@ -65,7 +65,7 @@ def positions_by_shape(rows: Sequence[Row], specs: Mapping[str, RowSpec]) -> lis
 def stack_group(
     rows: Sequence[Row], positions: list[int], specs: Mapping[str, RowSpec], read: Read = convert
 ) -> Group:
-    """Whole inputs, of the declared types, from the rows at these positions."""
+    """Stacks the rows at these positions into whole inputs of the declared types."""
     arrays = {}
     for name in rows[positions[0]]:
         datatype, dims, batch_axis = specs[name]
@@ -98,8 +98,8 @@ def with_request_row(error: UnbatchError, positions: Sequence[int]) -> str:
 
 
 def whole_error(error: UnbatchError, positions: Sequence[int], *, was_computed: bool) -> UnbatchError:
-    """What a request is told when one of its groups fails. `was_computed` is about the others."""
-    if was_computed and isinstance(error, Unavailable):  # which promises that nothing was
+    """The error of a request one of whose groups failed. `was_computed` says whether another had run."""
+    if was_computed and isinstance(error, Unavailable):  # Unavailable promises that nothing ran
         return DeadlineExceeded(f"{error} Part of it was computed.")
     error.args = (with_request_row(error, positions),)
     return error
@@ -122,7 +122,7 @@ def _unstacked(column: object, axis: int) -> list[Any]:
 
 
 def _shape(value: Any, rank: int) -> tuple[int, ...]:
-    """Going by the first item at each level. Converting the row finds any that differ from it."""
+    """A row's shape, judged by the first item at each level. Converting it checks the other items."""
     shape: tuple[int, ...] = ()
     while len(shape) < rank:
         if hasattr(value, "shape"):

@@ -10,24 +10,29 @@ import contextlib
 import itertools
 import math
 import struct
-import sys
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from unbatch_client.errors import brief
-from unbatch_client.wire.datatypes import Array, Datatype, datatype_of
+from unbatch_client.wire.casts import (
+    cast_numbers,
+    objects_to_numbers,
+    objects_to_strings,
+    refuse,
+    shaped_like,
+    to_text,
+)
+from unbatch_client.wire.datatypes import Array, Datatype
 from unbatch_client.wire.json_rows import json_example, json_rows
+from unbatch_client.wire.missing_values import has_masked_values, is_column, may_hide_missing_values
 
 MAX_RANK = 32
 # What a packer raises for the wrong number of values, or for one that its type can't hold as it is.
 _PACKING_ERRORS = (struct.error, OverflowError, TypeError)
 _PLAIN_LISTS, _PLAIN_NUMBERS = frozenset({list, tuple}), frozenset({int, float})
-_STRINGS = (str, bytes)
 
-# kserve's client sends NaN as null.
+# How JSON spells the floats that it lacks. kserve's client sends NaN as null.
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf, None: math.nan}
 
 
@@ -41,23 +46,23 @@ def convert(value: object, datatype: Datatype) -> Array:
         if type(value) is np.ndarray and value.dtype is datatype.dtype:
             return value
         if type(value) is np.ndarray and value.dtype.kind in "fiub":
-            return _cast(value, datatype)
+            return cast_numbers(value, datatype)
         if (packed := _pack_plain_numbers(value, datatype)) is not None:
             return packed
     if datatype.is_json:
-        has_rows = isinstance(value, list | tuple) or _is_column(value) or getattr(value, "ndim", 0) > 0
+        has_rows = isinstance(value, list | tuple) or is_column(value) or getattr(value, "ndim", 0) > 0
         return json_rows(as_list(value)) if has_rows else json_example(value)
-    if _has_masked_values(value):
+    if has_masked_values(value, MAX_RANK):
         raise ValueError("is a masked array with values masked. Fill them in first, as with .filled(0)")
     is_typed = hasattr(value, "__array__") and not datatype.is_string
     array = np.asarray(value) if is_typed else _as_objects(value)
     if datatype.is_string:
-        return _to_strings(array, datatype)
-    if is_typed and _may_hide_missing_values(value, array):
+        return objects_to_strings(array, datatype)
+    if is_typed and may_hide_missing_values(value, array):
         array = _as_objects(as_list(value))
     if array.dtype.kind in "OSUT":
-        return _to_numbers(array.astype(object, copy=False), datatype)
-    return _cast(array, datatype)
+        return objects_to_numbers(array.astype(object, copy=False), datatype)
+    return cast_numbers(array, datatype)
 
 
 def as_list(column: Any) -> list[Any]:
@@ -79,17 +84,17 @@ def from_json(values: object, datatype: Datatype) -> Array:
         return json_example(values)
     array = _as_objects(values)
     if datatype.is_string:
-        return _to_strings(array, datatype)
+        return objects_to_strings(array, datatype)
     items = array.ravel().tolist()
     kinds = set(map(type, items))
     if bool in kinds and datatype.name != "bool":
-        _refuse(next(item for item in items if type(item) is bool), datatype)
+        refuse(next(item for item in items if type(item) is bool), datatype)
     if datatype.is_float:
         if math.inf in items or -math.inf in items:
             _check_no_literal_overflowed(items, datatype)
         if kinds & {str, type(None)}:
-            array = _like(array, [_read_non_finite(item) for item in items])
-    return _to_numbers(array, datatype)
+            array = shaped_like(array, [_read_non_finite(item) for item in items])
+    return objects_to_numbers(array, datatype)
 
 
 @lru_cache(maxsize=1024)
@@ -104,7 +109,7 @@ def to_json(array: Array) -> list[Any]:
     """The flat values of `array` in strict JSON's terms: text, and non-finite floats spelled out."""
     flat = array.ravel()
     if flat.dtype.kind == "O":
-        return [_to_text(item) for item in flat.tolist()]
+        return [to_text(item) for item in flat.tolist()]
     values: list[Any] = flat.tolist()
     # Any non-finite value makes the sum non-finite, and for few values this is quicker than NumPy.
     if not math.isfinite(sum(values)):
@@ -136,54 +141,11 @@ def _pack_plain_numbers(value: Any, datatype: Datatype) -> Array | None:
     return array
 
 
-def _has_masked_values(value: object) -> bool:
-    """NumPy drops a mask when it converts an array, or lists of them, and leaves whatever lay beneath."""
-    if "numpy.ma" not in sys.modules:  # then there are no masked arrays
-        return False
-    if type(value) is np.ndarray and not value.dtype.hasobject:
-        return False
-    level: list[Any] = [value]
-    for _ in range(MAX_RANK + 1):
-        if not any(map(_can_hold_arrays, set(map(type, level)))):
-            break
-        arrays = [item for item in level if isinstance(item, np.ndarray) and not item.dtype.names]
-        if any(map(np.ma.is_masked, arrays)):
-            return True
-        lists = [item for item in level if _can_hold_arrays(type(item)) and not isinstance(item, np.ndarray)]
-        level = list(itertools.chain(*lists, *(array.flat for array in arrays if array.dtype.hasobject)))
-    return False
-
-
-def _can_hold_arrays(kind: type) -> bool:
-    return issubclass(kind, Sequence | np.ndarray) and not issubclass(kind, str | bytes | memoryview)
-
-
-def _may_hide_missing_values(value: object, array: Array) -> bool:
-    """A data frame's column turns its missing values into NaN when it becomes an array."""
-    return _is_column(value) and array.dtype.kind == "f" and bool(np.isnan(array).any())
-
-
-def _is_column(value: object) -> bool:
-    return hasattr(value, "to_list") or hasattr(value, "to_pylist")
-
-
 def _as_objects(value: object) -> Array:
     try:
         return np.asarray(value, dtype=object)
     except ValueError:
         raise ValueError("has rows of different shapes") from None
-
-
-def _like(array: Array, items: list[Any]) -> Array:
-    return np.fromiter(items, object, len(items)).reshape(array.shape)
-
-
-def _refuse(value: object, datatype: Datatype) -> NoReturn:
-    if isinstance(value, list | tuple | np.ndarray):
-        raise ValueError("has rows of different lengths")
-    # pandas' to_dict() and to_json() put each column in an object, unless they are told otherwise.
-    advice = ". Give bare values or lists, as pandas does with orient='records'" * isinstance(value, dict)
-    raise ValueError(f"holds {brief(value)}, which doesn't fit {datatype.name}{advice}")
 
 
 def _read_non_finite(item: object) -> object:
@@ -193,99 +155,3 @@ def _read_non_finite(item: object) -> object:
 def _check_no_literal_overflowed(items: list[Any], datatype: Datatype) -> None:
     if any(type(item) is float and math.isinf(item) for item in items):
         raise ValueError(f"holds a number too large for {datatype.name}")
-
-
-def _to_text(item: str | bytes) -> str:
-    try:
-        return item if isinstance(item, str) else item.decode()
-    except UnicodeDecodeError:
-        raise ValueError(f"holds {brief(item)}, which is not UTF-8 text") from None
-
-
-def _to_bytes(item: str | bytes) -> bytes:
-    try:
-        return item.encode() if isinstance(item, str) else bytes(item)
-    except UnicodeEncodeError:
-        raise ValueError(f"holds {brief(item)}, which is not valid Unicode") from None
-
-
-def _to_strings(array: Array, datatype: Datatype) -> Array:
-    items, wants_bytes = array.ravel().tolist(), datatype.name == "bytes"
-    kinds = set(map(type, items))
-    try:
-        if kinds == {str}:
-            encoded = list(map(str.encode, items))  # which also finds what is not valid Unicode
-            return _like(array, encoded) if wants_bytes else array
-        if kinds == {bytes}:
-            return array if wants_bytes else _like(array, list(map(bytes.decode, items)))
-    except UnicodeError:
-        pass  # going one by one names the string
-    for item in items:
-        if not isinstance(item, _STRINGS):
-            _refuse(item, datatype)
-    encoded = [_to_bytes(item) for item in items]
-    return _like(array, encoded if wants_bytes else [_to_text(item) for item in encoded])
-
-
-def _to_numbers(array: Array, datatype: Datatype) -> Array:
-    items = array.ravel().tolist()
-    kinds = set(map(type, items))
-    if not kinds <= {int, float, NonFiniteToken}:
-        items = [item.item() if isinstance(item, np.generic) else item for item in items]
-        for item in items:
-            if not isinstance(item, int | float):
-                _refuse(item, datatype)
-    if datatype.is_float:
-        try:
-            return _cast(np.array(items, np.float64).reshape(array.shape), datatype)
-        except OverflowError:
-            _refuse(max(items, key=abs), datatype)
-    # One at a time, because passing through float64 would round integers beyond 2**53.
-    if kinds != {int}:
-        for item in items:
-            if isinstance(item, float) and not item.is_integer():
-                _refuse(float(item), datatype)
-        items = list(map(int, items))
-    if items:
-        _check_range(min(items), max(items), datatype)
-    return np.array(items, datatype.dtype).reshape(array.shape)
-
-
-def _check_range(least: float, greatest: float, datatype: Datatype) -> None:
-    if datatype.name == "bool":
-        low, high = 0, 1
-    else:
-        low, high = np.iinfo(datatype.dtype).min, np.iinfo(datatype.dtype).max
-    for value in (least, greatest):
-        if not low <= value <= high:
-            _refuse(value, datatype)
-
-
-@np.errstate(all="ignore", over="raise")
-def _cast_unless_overflow(array: Array, dtype: np.dtype[Any]) -> Array:
-    return array.astype(dtype)
-
-
-def _cast(array: Array, datatype: Datatype) -> Array:
-    if array.dtype == datatype.dtype:
-        return array
-    source = datatype_of(array)
-    if datatype.dtype.kind == "f" and source.name != "bfloat16":
-        # NumPy notices an overflow as it casts, which saves three more passes over the values.
-        try:
-            return _cast_unless_overflow(array, datatype.dtype)
-        except FloatingPointError:
-            pass
-    with np.errstate(all="ignore"):
-        if source.name == "bfloat16":
-            array = array.astype(np.float32)
-        result = array.astype(datatype.dtype)
-        if datatype.is_float:
-            changed = np.isinf(result) & np.isfinite(array)
-        else:
-            changed = (array != np.trunc(array)) if source.is_float else np.False_
-    if changed.any():
-        _refuse(array[changed].flat[0].item(), datatype)
-    if array.size and not datatype.is_float:
-        _check_range(array.min().item(), array.max().item(), datatype)
-    return result
