@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 import unbatch
-from tests.support.simulation import MS, Call, Simulation, VirtualWorker, values_in
+from tests.support.simulation import MS, Call, Simulation, values_in
 from unbatch.engine.sequences import Sequences
 from unbatch.engine.stats import Stats
 from unbatch.models.definition import definition_of
@@ -26,19 +26,11 @@ def running(x, total):
 SIGNATURE = definition_of(running).signature
 
 
-@pytest.fixture(autouse=True)
-def workers_run_the_model(monkeypatch):
-    send = VirtualWorker.send
-
-    def send_and_compute(worker, write, nbytes, on_reply):
-        rows = [request.arrays(SIGNATURE) for request in write.__self__.requests]
-        outputs = running(**{name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
-        send(worker, write, nbytes, lambda reply, _: on_reply(reply, outputs))
-
-    monkeypatch.setattr(VirtualWorker, "send", send_and_compute)
-
-
 class Stateful(Simulation):
+    def outputs_of(self, batch):
+        rows = [request.arrays(SIGNATURE) for request in batch.requests]
+        return running(**{name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
+
     def __init__(self, **settings):
         super().__init__(10, model=SIGNATURE, **settings)
         self.dispatcher = Sequences(self.dispatcher, SIGNATURE, self.settings, Stats(), self.clock)

@@ -35,5 +35,7 @@ def test_half_a_surrogate_pair_is_refused(fields):
     assert not count_acceptances(body_of([[1, 2]], **fields), None)
 
 
-def test_no_rows_of_a_width_whose_empty_answer_numpy_could_not_describe():
-    count_acceptances(json.dumps({"inputs": [tensor("x", "INT8", [0, 2**31 - 1], [])]}).encode(), None)
+def test_no_rows_of_a_width_whose_empty_answer_numpy_could_not_describe_are_refused():
+    assert not count_acceptances(
+        json.dumps({"inputs": [tensor("x", "INT8", [0, 2**31 - 1], [])]}).encode(), None
+    )

@@ -80,6 +80,7 @@ def test_an_idle_worker_is_replaced_without_waiting_for_a_request(server):
     os.kill(killed, signal.SIGKILL)
 
     wait_until(lambda: server.loaded_pids[-1] != killed and server.is_ready)
+    assert data_of(server.start_call([[1, FINE]]).reply()) == right_answer(1)
 
 
 def test_only_a_failure_to_load_backs_off_and_callers_are_told(server):

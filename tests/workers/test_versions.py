@@ -90,7 +90,7 @@ async def test_changed_weights_reload_every_worker_even_if_the_lost_one_never_ra
 
         while "Reloaded scale" not in caplog.text:
             assert len(await answers_of(engine, workers=2)) == 1
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.02)
 
         assert await answers_of(engine, workers=2) == {3}
         await until(lambda: not any(map(psutil.pid_exists, first_pids)))

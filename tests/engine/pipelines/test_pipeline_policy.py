@@ -206,7 +206,7 @@ def test_a_refusal_by_the_first_step_is_a_503():
 
 def test_no_work_is_done_while_a_later_step_cannot_load():
     pipeline = VirtualPipeline(first := Step(5), last := Step(5))
-    last.workers.is_failing_to_load, last.workers.ready_count = True, 0
+    last.workers.is_failing_to_load, last.workers.ready = True, []
     call = pipeline.send()
 
     assert call.outcome == "refused" and "Step 'b'" in str(call.error)
@@ -218,7 +218,7 @@ def test_those_who_are_waiting_are_refused_when_a_later_step_stops_loading():
     for _ in range(100):
         pipeline.send()
     pipeline.run(0.05)
-    last.workers.is_failing_to_load, last.workers.ready_count = True, 0
+    last.workers.is_failing_to_load, last.workers.ready = True, []
 
     assert len(pipeline.run(1).ended("refused")) > 85 and first.rows_run < 15
 

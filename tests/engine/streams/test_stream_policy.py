@@ -224,7 +224,7 @@ def test_a_worker_that_dies_idle_ends_its_paused_streams():
     world.run(1.5 * STEP_S)
     world.loop.set_paused(paused.id, True)
     world.run(1)
-    world.workers[0].kill("It was killed.")
+    world.workers.ready[0].kill("It was killed.")
     world.run(1)
 
     assert (paused.ticks, paused.status) == ([9, 8], 500)
@@ -247,11 +247,11 @@ def test_a_model_that_may_mix_its_streams_runs_one_at_a_time():
     world.run(STEP_S / 2)
     world.loop.set_paused(first.id, True)
     world.run(1)
-    assert world.idle_count == 0  # or the check could run rows in the middle of it
+    assert world.workers.idle_count == 0  # or the check could run rows in the middle of it
 
     world.loop.set_paused(first.id, False)
     world.run(1)
-    assert (world.steps, world.idle_count) == ([[3], [2], [1], [2], [1]], 1)
+    assert (world.steps, world.workers.idle_count) == ([[3], [2], [1], [2], [1]], 1)
 
 
 @pytest.mark.parametrize("seed", range(20))
