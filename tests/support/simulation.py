@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from tests.support.virtual_workers import BatchWorker, VirtualPool
 from unbatch.checking.guard import Guard
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.stats import Stats
@@ -19,7 +20,7 @@ from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.validation import make_request
-from unbatch.workers.messages import Cause, Failure, Ran
+from unbatch.workers.messages import Cause, Failure
 
 MS = 1e-3
 
@@ -87,89 +88,6 @@ class VirtualAlarm:
             self._callback()
 
 
-class VirtualWorkers:
-    """Stands in for a WorkerPool. `run(batch)` gives the seconds that a batch takes, and any Failure."""
-
-    has_own_core = is_failing_to_load = is_awaited = False
-
-    def __init__(self, count, clock, run):
-        self.restart_s, self.restarts = 0.5, 0
-        self.handover_s = 0.0  # how long gathering a batch takes
-        self.clock, self.run, self.ready_count = clock, run, count
-        self._idle = [VirtualWorker(self) for _ in range(count)]
-
-    @property
-    def idle_count(self):
-        return len(self._idle)
-
-    def take(self):
-        return self._idle.pop()
-
-    def give_back(self, worker):
-        if worker.is_alive:
-            self._idle.append(worker)
-
-    def replace_one(self):
-        def start():
-            self.ready_count += 1
-            self._idle.append(VirtualWorker(self))
-            self.on_idle()
-
-        self.ready_count -= 1
-        self.restarts += 1
-        self.clock.call_at(self.clock.time + self.restart_s, start)
-
-
-class VirtualWorker:
-    """Its one output is the id of each row's request."""
-
-    def __init__(self, workers):
-        self.is_alive, self.batches_run, self._workers, self._on_reply = True, 0, workers, None
-        self._next = None
-
-    @property
-    def handover_s(self):
-        return self._workers.handover_s
-
-    @property
-    def can_send_next(self):
-        return self.is_alive and not self._next
-
-    def send(self, write, nbytes, on_reply):
-        self._start(write.__self__, on_reply, self._workers.clock.time + self.handover_s)
-
-    def send_next(self, write, nbytes, on_reply):
-        self._next = write.__self__, on_reply, self._workers.clock.time + self.handover_s
-
-    def take_back_next(self):
-        self._next = None
-        return True
-
-    def _start(self, batch, on_reply, gathered_at):
-        clock, self._on_reply = self._workers.clock, on_reply
-        duration_s, failure = self._workers.run(batch)
-        ids = [id for id, start, end in batch.index for _ in range(start, end)] + [0] * batch.filler_rows
-        finished_at = max(clock.time, gathered_at) + duration_s
-        clock.call_at(
-            finished_at, partial(self._reply, failure or Ran({}, finished_at), {"id": np.array(ids)})
-        )
-
-    def kill(self, reason):
-        self._workers.clock.call_soon(partial(self._reply, Failure(Cause.CRASHED, reason), {}))
-
-    def _reply(self, reply, tensors):
-        if not self.is_alive:
-            return
-        if isinstance(reply, Failure) and reply.lost_worker:
-            self.is_alive = False
-            self._workers.replace_one()
-        on_reply, following, self._next = self._on_reply, self._next, None
-        self.went_on = bool(following) and isinstance(reply, Ran)
-        if self.went_on:
-            self._start(*following)
-        on_reply(reply, tensors)
-
-
 @dataclass
 class Call:
     tag: str
@@ -197,7 +115,7 @@ class Simulation:
         self.calls = []
         self.batches = []  # (start, requests)
         self.clock = VirtualClock()
-        self.workers = VirtualWorkers(self.settings.workers, self.clock, self._run_batch)
+        self.workers = VirtualPool(self.settings.workers, self.clock, partial(BatchWorker, self._run_batch))
         self.guard = Guard(self.signature, self.settings, self.workers, stats := Stats())
         self.dispatcher = Dispatcher(
             self.signature, self.settings, stats, self.clock, self.workers, self.guard
@@ -300,10 +218,17 @@ class Simulation:
     def on_error(self, id, error, timing):
         self._end(id, OUTCOMES[error.status], error)
 
+    def outputs_of(self, batch):
+        """The id of each row's request."""
+        ids = [id for id, start, end in batch.index for _ in range(start, end)]
+        return {"id": np.array(ids + [0] * batch.filler_rows)}
+
     def _run_batch(self, batch):
         self.batches.append((self.now, batch.requests))
         duration_s = self.cost_s(self.scheduler.packer.size(batch.requests)) * self.random.uniform(1, 1.02)
-        return duration_s + self.extra_s(batch.requests), self.failure_of(batch.requests)
+        return duration_s + self.extra_s(batch.requests), self.failure_of(batch.requests) or self.outputs_of(
+            batch
+        )
 
     def _hang_up(self, id):
         if id in self._open:

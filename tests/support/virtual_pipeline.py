@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
-from tests.support.simulation import MS, OUTCOMES, VirtualClock, VirtualWorkers
+from tests.support.simulation import MS, OUTCOMES, VirtualClock
+from tests.support.virtual_workers import BatchWorker, VirtualPool
 from unbatch.checking.guard import Guard
 from unbatch.core.rendezvous import new_id
 from unbatch.engine.dispatcher import Dispatcher
@@ -18,7 +19,6 @@ from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.models.validation import make_request
 from unbatch.models.wiring import wire
-from unbatch.workers.messages import Ran
 
 
 class VirtualStep(ServedModel):
@@ -40,25 +40,18 @@ class VirtualStep(ServedModel):
         inputs = dict.fromkeys((self.takes or takes).split(), number)
         self.signature = Signature(name, inputs, {self.gives or name: number}, per_row=self.per_row)
         self.stats, self._clock, self._successor, self.sequences = Stats(), clock, None, None
-        self.workers = VirtualWorkers(self.settings.workers, clock, self._run)
+        self.workers = VirtualPool(self.settings.workers, clock, partial(BatchWorker, self._run))
         self.guard = self._guard = Guard(self.signature, self.settings, self.workers, self.stats)
         self._dispatcher = Dispatcher(
             self.signature, self.settings, self.stats, clock, self.workers, self.guard
         )
         self.submit_many, self._queue = self._dispatcher.submit_many, self._dispatcher.scheduler.queue
-        for worker in self.workers._idle:
-            worker.send = partial(self._send, worker)
 
     def _run(self, batch):
         self.batches.append((self._clock.time, batch.rows))
-        return (self.fixed_ms + self.row_ms * batch.rows) * MS, self.failure_of(batch.requests)
-
-    def _send(self, worker, write, nbytes, on_reply):
-        batch, (output,) = write.__self__, self.signature.outputs
-        duration_s, failure = self._run(batch)
         values = np.concatenate([1 + sum(each.arrays(self.signature).values()) for each in batch.requests])
-        finished_at = self._clock.time + duration_s
-        self._clock.call_at(finished_at, partial(on_reply, failure or Ran({}, finished_at), {output: values}))
+        outcome = self.failure_of(batch.requests) or dict.fromkeys(self.signature.outputs, values)
+        return (self.fixed_ms + self.row_ms * batch.rows) * MS, outcome
 
 
 class VirtualPipeline:

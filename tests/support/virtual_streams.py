@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 import unbatch
 from tests.support.simulation import VirtualClock
+from tests.support.virtual_workers import VirtualPool, VirtualWorker
 from unbatch.backends import open_backend
 from unbatch.checking.guard import Guard
 from unbatch.core.rendezvous import new_id
@@ -65,16 +66,16 @@ class Countdown:
 SIGNATURE = definition_of(Countdown).signature
 
 
-class VirtualWorker:
-    def __init__(self, world):
-        self.is_alive, self.batches_run, self._world, self._on_reply = True, 0, world, None
-        model, backend, code = Countdown(world.steps), open_backend("numpy", 0), UserCode()
+class StreamWorker(VirtualWorker):
+    def __init__(self, steps, pool):
+        super().__init__(pool)
+        model, backend, code = Countdown(steps), open_backend("numpy", 0), UserCode()
         outputs = OutputReader(SIGNATURE.chunk, backend, {})
         rows = RowRunner(model, SIGNATURE, backend, {}, outputs, code)
         self.streams = Streams(ClassStepper(model, outputs, code), rows, {})
 
     def send(self, write, nbytes, on_reply):
-        command, clock, self._on_reply = pickle.loads(pickle.dumps(write(None))), self._world.clock, on_reply
+        command, clock, self._on_reply = pickle.loads(pickle.dumps(write(None))), self._clock, on_reply
         try:
             reply = self.streams.carry_out(command)
         except Hang:
@@ -83,20 +84,7 @@ class VirtualWorker:
             reply = Failure(Cause.CRASHED, "It crashed.")
         except Exception as error:
             reply = describe_failure(error, None, [])
-        clock.call_at(clock.time + STEP_S * bool(command.ids), partial(self._reply, reply))
-
-    def kill(self, reason):
-        self._world.clock.call_soon(self._reply, Failure(Cause.CRASHED, reason))
-
-    def _reply(self, reply):
-        if not self.is_alive:
-            return
-        if isinstance(reply, Failure) and reply.lost_worker:
-            self.is_alive = False
-            self._world.replace(self)
-        on_reply, self._on_reply = self._on_reply, None
-        if on_reply:
-            on_reply(reply, {})
+        clock.call_at(clock.time + STEP_S * bool(command.ids), partial(self._reply, reply, {}))
 
 
 @dataclass
@@ -115,17 +103,14 @@ class Call:
 
 
 class World:
-    """It is the loop's pool of workers, and the sink of every call."""
-
-    is_failing_to_load = False
+    """A stream loop with its workers. It is the sink of every call."""
 
     def __init__(self, **settings):
         self.clock, self.stats, self.steps, self._calls = VirtualClock(), Stats(), [], {}
         settings = ModelSettings(check_independence=False, **settings)
-        self.workers = [VirtualWorker(self) for _ in range(settings.workers)]
-        self._idle = list(self.workers)
-        self.guard = Guard(SIGNATURE, settings, self, self.stats)
-        self.loop = StreamLoop(SIGNATURE, settings, self.stats, self.clock, self, self.guard)
+        self.workers = VirtualPool(settings.workers, self.clock, partial(StreamWorker, self.steps))
+        self.guard = Guard(SIGNATURE, settings, self.workers, self.stats)
+        self.loop = StreamLoop(SIGNATURE, settings, self.stats, self.clock, self.workers, self.guard)
         self.run = self.clock.run
 
     def call(self, n, *, whole=False, timeout_s=None, priority=0, then=None, **parameters):
@@ -142,7 +127,9 @@ class World:
 
     @property
     def held_states(self):
-        return sum(len(worker.streams._states) + len(worker.streams.unstarted) for worker in self.workers)
+        return sum(
+            len(worker.streams._states) + len(worker.streams.unstarted) for worker in self.workers.ready
+        )
 
     def on_chunks(self, chunks, index, ends):
         for id, row, _ in index:
@@ -165,28 +152,3 @@ class World:
         call.outcome, call.ended_s = outcome, self.clock.time - call.sent_at
         if call.then:
             self.clock.call_at(self.clock.time + 0.001, call.then)
-
-    @property
-    def ready_count(self):
-        return len(self.workers)
-
-    @property
-    def idle_count(self):
-        return len(self._idle)
-
-    def take(self):
-        return self._idle.pop()
-
-    def give_back(self, worker):
-        if worker.is_alive:
-            self._idle.append(worker)
-
-    def replace(self, lost):
-        def start():
-            self.workers.append(worker := VirtualWorker(self))
-            self._idle.append(worker)
-            self.on_idle()
-
-        self.workers.remove(lost)
-        self._idle = [worker for worker in self._idle if worker is not lost]
-        self.clock.call_at(self.clock.time + 0.5, start)
