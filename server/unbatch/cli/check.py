@@ -3,7 +3,6 @@
 import argparse
 import signal
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -11,11 +10,10 @@ from pathlib import Path
 import uvloop
 
 from unbatch.api.protocols.v2_metadata import model_metadata
-from unbatch.checking.batch_times import time_batches
-from unbatch.checking.independence import Finding, IndependenceCheck, Verdict
+from unbatch.checking.independence import Finding, IndependenceCheck
 from unbatch.checking.rows import single_rows
-from unbatch.checking.sampling import Samples
-from unbatch.checking.trials import TrialFailed, Trials
+from unbatch.checking.trials import Trials
+from unbatch.cli.check_report import describe_samples, print_changes, print_costs, print_verdict
 from unbatch.cli.config import add_model_arguments, read_config
 from unbatch.cli.step_rows import rows_by_step
 from unbatch.engine.loading.repository import Repository
@@ -35,17 +33,6 @@ from unbatch_client.metadata import ModelMetadata
 
 _MAX_FILE_ROWS = 32
 _DEPENDENT, _UNCHECKED = 1, 2  # exit codes
-_HEADLINES = {
-    Finding.INDEPENDENT: "Independent.",
-    Finding.DEPENDENT: "DEPENDENT: a caller's answer depends on its neighbours.",
-    Finding.INCONCLUSIVE: "Inconclusive.",
-    Finding.UNCHECKED: "Could not be checked.",
-}
-_ADVICE = {
-    Finding.DEPENDENT: "Usual causes: statistics over the batch, padding with no mask, dynamic quantization.",
-    Finding.INCONCLUSIVE: "Give it more varied rows with --inputs PATH.",
-    Finding.UNCHECKED: "If the samples are at fault, give it four or more real rows with --inputs FILE.",
-}
 
 
 def main(argv: list[str]) -> int:
@@ -133,11 +120,11 @@ async def _check_on(worker: ModelWorker, model: ServedModel, given: list[Request
     check = IndependenceCheck(trials)
     verdict = await check.on_made_up_rows(given)
 
-    print(f"Model {signature.address!r}: {_describe_samples(check.samples, source)}\n")
-    _print_changes(check.largest_changes())
-    _print_verdict(verdict)
+    print(f"Model {signature.address!r}: {describe_samples(check.samples, source)}\n")
+    print_changes(check.largest_changes())
+    print_verdict(verdict)
     if check.samples.alone and worker.is_alive:
-        await _print_costs(trials, list(check.samples.alone))
+        await print_costs(trials, list(check.samples.alone))
     return verdict.finding
 
 
@@ -152,50 +139,3 @@ def _read_rows(path: Path, charset: str | None, signature: Signature) -> tuple[l
     if not rows:
         raise LoadError(f"{path} has no rows.")
     return [single for row in rows for single in single_rows(signature, row)], str(file)
-
-
-def _describe_samples(samples: Samples, source: str) -> str:
-    counts = {
-        f"from {source}": len(samples.alone) - samples.made_up,
-        "made up": samples.made_up,
-        "refused by the model": len(samples.refusals),
-    }
-    return "sample rows: " + (
-        ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "none"
-    )
-
-
-def _print_changes(changes_by_output: dict[str, dict[str, float]]) -> None:
-    if changes_by_output:
-        width = max(map(len, ["Change from alone", *changes_by_output]))
-        arrangements = next(iter(changes_by_output.values()))
-        print(f"  {'Change from alone':{width}}" + "".join(f"{name:>12}" for name in arrangements))
-        for output, changes in changes_by_output.items():
-            print(f"  {output:{width}}" + "".join(f"{_percent(change):>12}" for change in changes.values()))
-        print()
-
-
-def _print_verdict(verdict: Verdict) -> None:
-    for line in (_HEADLINES[verdict.finding], str(verdict), _ADVICE.get(verdict.finding)):
-        if line:
-            print(f"  {line}")
-    print(flush=True)
-
-
-def _percent(share: float) -> str:
-    return "<0.001%" if 0 < share < 1e-5 else f"{100 * share:.3g}%"
-
-
-async def _print_costs(trials: Trials, rows: Sequence[Request]) -> None:
-    print(f"  {'Batch size':>10}{'ms/batch':>12}{'rows/s':>12}{'gain':>8}")
-    first_rate = 0.0
-    try:
-        async for size, duration_s in time_batches(trials, rows):
-            rate = size / duration_s
-            first_rate = first_rate or rate
-            print(
-                f"  {size:>10}{duration_s * 1e3:>12.2f}{rate:>12,.0f}{rate / first_rate:>7.1f}x", flush=True
-            )
-    except TrialFailed as error:
-        print(f"  The next size failed: {error}")
-    print()

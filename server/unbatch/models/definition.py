@@ -9,8 +9,9 @@ from typing import Any, TypeVar, cast
 
 from unbatch.models.chunks import as_streaming
 from unbatch.models.errors import LoadError
+from unbatch.models.introspection import is_async, is_streaming, named_arguments, read_call
 from unbatch.models.json_types import schema_of
-from unbatch.models.parameters import ParameterSpec, declared_type
+from unbatch.models.parameters import declared_type
 from unbatch.models.sequences import check_state
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
@@ -45,7 +46,7 @@ class Definition:
 
     @property
     def _init_arguments(self) -> dict[str, inspect.Parameter]:
-        return _named_arguments(self.implementation) if inspect.isclass(self.implementation) else {}
+        return named_arguments(self.implementation) if inspect.isclass(self.implementation) else {}
 
     def instantiate(self, init: Mapping[str, Any], xp: Any, worker_index: int) -> Callable[..., Any]:
         if not inspect.isclass(self.implementation):
@@ -116,14 +117,14 @@ def model(
         try:
             check_state(kept := state or {}, inputs, outputs)
             input_specs = {key: _read_spec(spec, is_input=True) for key, spec in {**inputs, **kept}.items()}
-            streams = _streams(implementation, per_row=per_row)
+            streams = is_streaming(implementation, per_row=per_row)
             if streams and kept:
                 raise ValueError("A streaming model can't keep state between requests, so remove state.")
             zeros = {key: input_specs[key].datatype.dtype.type(0) for key in kept}
             if (per_row or streams) and (pad or ragged):
                 kind = "per_row" if per_row else "streaming"
                 raise ValueError(f"A {kind} model gets each row at its own size, so remove pad and ragged.")
-            parameters, wants_lengths = _read_call(implementation, input_specs, bool(pad or ragged))
+            parameters, wants_lengths = read_call(implementation, input_specs, bool(pad or ragged))
             pad_values = _padding_in_transit(input_specs) if per_row or streams else pad or {}
             signature = Signature(
                 model_name,
@@ -134,7 +135,7 @@ def model(
                 {key: value.item() for key, value in _read_values("pad", pad_values, input_specs).items()},
                 ragged,
                 per_row=per_row,
-                is_async=_is_async(implementation),
+                is_async=is_async(implementation),
                 state=tuple(kept),
                 hidden=tuple(key for key in kept if key not in outputs),
             )
@@ -180,77 +181,6 @@ def _markable(implementation: Callable[..., Any]) -> Callable[..., Any]:
 def _padding_in_transit(inputs: Mapping[str, TensorSpec]) -> dict[str, Any]:
     """Lets a per-row model's rows of different sizes travel together. The worker trims them again."""
     return {name: "" if spec.datatype.is_string else 0 for name, spec in inputs.items() if spec.dim_names}
-
-
-def _call_of(implementation: Callable[..., Any]) -> Callable[..., Any]:
-    """The function that takes the inputs."""
-    if not inspect.isclass(implementation):
-        return implementation
-    if _has_steps(implementation):
-        return cast(Callable[..., Any], cast(Any, implementation).start)
-    if not any("__call__" in vars(base) for base in implementation.__mro__):
-        raise ValueError(
-            "The class needs a __call__ method that takes the inputs, or start and step to stream."
-        )
-    return implementation.__call__
-
-
-def _has_steps(implementation: Any) -> bool:
-    """Beside a __call__, start and step are mere helpers, unless that comes from a base like nn.Module."""
-    bases = implementation.__mro__ if inspect.isclass(implementation) else ()
-    nearest = next(filter(None, (vars(base).keys() & {"__call__", "step"} for base in bases)), None)
-    return nearest == {"step"} and hasattr(implementation, "start")
-
-
-def _streams(implementation: Callable[..., Any], *, per_row: bool) -> bool:
-    if _has_steps(implementation):
-        if per_row:
-            raise ValueError("step takes all the running streams together, so remove per_row.")
-        return True
-    call = _call_of(implementation)
-    is_generator = any(
-        inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each)
-        for each in (call, inspect.unwrap(call))
-    )
-    if is_generator and not per_row:
-        raise ValueError(
-            "A generator streams one example, so add per_row=True. "
-            "To batch each step, write a class with start and step."
-        )
-    return is_generator
-
-
-def _is_async(implementation: Any) -> bool:
-    call = _call_of(implementation)
-    calls = [call, implementation.step] if _has_steps(implementation) else [call]
-    return any(map(inspect.iscoroutinefunction, calls)) or inspect.isasyncgenfunction(inspect.unwrap(call))
-
-
-def _named_arguments(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    return {
-        name: argument
-        for name, argument in inspect.signature(function).parameters.items()
-        if argument.kind in (argument.POSITIONAL_OR_KEYWORD, argument.KEYWORD_ONLY)
-    }
-
-
-def _read_call(
-    implementation: Callable[..., Any], inputs: Mapping[str, TensorSpec], has_lengths: bool
-) -> tuple[dict[str, ParameterSpec], bool]:
-    """The call's parameters, and whether it asks for `lengths`."""
-    call, self_argument = _call_of(implementation), [None] if inspect.isclass(implementation) else []
-    arguments = {name: argument for name, argument in _named_arguments(call).items() if name not in inputs}
-    lengths = ["lengths"] if has_lengths and "lengths" in arguments else []
-    parameters = {
-        name: ParameterSpec.of(argument, call)
-        for name, argument in arguments.items()
-        if argument.kind is argument.KEYWORD_ONLY and name not in lengths
-    }
-    try:
-        inspect.signature(call).bind(*self_argument, **dict.fromkeys([*inputs, *parameters, *lengths]))
-    except TypeError as error:
-        raise ValueError(f"It must take its inputs ({', '.join(inputs)}) by name: {error}.") from None
-    return parameters, bool(lengths)
 
 
 def _read_values(
