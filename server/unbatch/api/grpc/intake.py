@@ -3,6 +3,9 @@
 grpcio shows a message only once it is whole, and not even its size before that. So each that we ask for
 is taken to be as large as a message may be, and calls wait their turn. A small one has arrived already,
 and takes no time. A slow one gives up its turn, unless the process has grown by max_buffered_bytes.
+
+A long line may be made of calls that send nothing, each of which wastes a tenth of a second. So then every
+other turn goes to the newest call, and a health probe needn't wait behind them all.
 """
 
 import contextlib
@@ -15,6 +18,7 @@ from unbatch.api.http.site import Site
 from unbatch_client.errors import Unavailable, UnbatchError
 
 _SIZES_KEPT = 600  # a minute's
+_LONG_LINE_PER_TURN = 4
 
 
 class Sender(Protocol):
@@ -28,6 +32,7 @@ class Intake:
         self._limit_bytes = site.settings.max_buffered_bytes
         self._turns = max(self._limit_bytes // site.budget.max_body_bytes, 2)
         self._waiting: OrderedDict[Sender, None] = OrderedDict()
+        self._favours_newest = False
         self._in_turn: set[Sender] = set()
         self._slow: set[Sender] = set()
         self._sizes: deque[int] = deque(maxlen=_SIZES_KEPT)
@@ -58,7 +63,9 @@ class Intake:
 
     def _give_turns(self) -> None:
         while self._waiting and len(self._in_turn) < self._turns:
-            sender, _ = self._waiting.popitem(last=False)
+            is_long = len(self._waiting) > _LONG_LINE_PER_TURN * self._turns
+            self._favours_newest = is_long and not self._favours_newest
+            sender, _ = self._waiting.popitem(last=self._favours_newest)
             self._in_turn.add(sender)
             sender.receive()
 
