@@ -30,16 +30,8 @@ def test_it_reads_digits_that_it_was_not_trained_on():
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_it_works_from_a_wheel_built_from_a_git_url_and_needs_no_scikit_learn(tmp_path):
     site = tmp_path / "site"
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--no-deps",
-        "--target",
-        site,
-        f"git+{ROOT.as_uri()}",
-    ]
+    offline = ["--no-index", "--no-build-isolation", "--no-deps", "--no-cache-dir"]
+    install = [sys.executable, "-m", "pip", "install", *offline, "--target", site, f"git+{ROOT.as_uri()}"]
     subprocess.run(install, check=True, capture_output=True)
     (site / "sklearn.py").write_text("raise ImportError")
     with (site / "unbatch" / "demo" / "digits.py").open("a") as source:
