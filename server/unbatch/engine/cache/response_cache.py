@@ -1,6 +1,6 @@
 """A response cache: a door around a model's door.
 
-A request whose answer is known gets it at once. One that is the same as a request in flight follows
+A request whose answer is known gets it at once. One that is the same as a request being computed follows
 it, and shares its ending. Any other leads: it goes to the model, under its own id.
 
 Each caller keeps its own deadline, and a computation is withdrawn only when nobody waits for it.
@@ -37,10 +37,12 @@ class _Caller(msgspec.Struct, eq=False):
     sink: Sink
     key: Key
     deadline: float
-    flight: "_Flight | None" = None
+    computation: "_Computation | None" = None
 
 
-class _Flight(msgspec.Struct, eq=False):
+class _Computation(msgspec.Struct, eq=False):
+    """One request that is in the model, and all who wait for its answer."""
+
     leader: _Caller
     callers: dict[int, _Caller]  # those still waiting, by id
 
@@ -49,7 +51,7 @@ _Answered: TypeAlias = list[tuple[_Caller, OwnAnswer, Timing]]
 
 
 class ResponseCache:
-    """It is the Sink of the requests that lead."""
+    """Answers what it can, and submits the rest to the model, with itself as their Sink."""
 
     def __init__(self, model: Door, code: Sequence[ServedModel], stats: Stats, clock: Clock) -> None:
         """`code` is the model itself, or a pipeline's steps."""
@@ -65,11 +67,11 @@ class ResponseCache:
         self._answers = CachedAnswers(model.settings.cache_bytes, stats)
         self._is_on = True
         self._dependent_count = 0
-        # Until it is told its ending. Telling one may make its sink withdraw another.
+        # Each caller, until it is told its ending. Telling one may make its sink withdraw another.
         self._open: dict[int, _Caller] = {}
-        # An urgent request must not wait behind a less urgent twin, so priorities fly apart.
-        self._flights: dict[tuple[Key, int], _Flight] = {}
-        self._by_leader: dict[int, _Flight] = {}
+        # An urgent request must not wait behind a less urgent twin, so each priority has its own.
+        self._computations: dict[tuple[Key, int], _Computation] = {}
+        self._by_leader: dict[int, _Computation] = {}
         self._followers: Rendezvous[_Caller] = Rendezvous(clock, self._on_expired)
 
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
@@ -90,9 +92,9 @@ class ResponseCache:
         caller = self._open.pop(id, None)
         if not caller and id not in self._by_leader:  # it passed the cache by
             self._withdraw_from_model(id)
-        elif caller and caller.flight:
-            self._stats.hang_ups += caller is not caller.flight.leader  # whom the model counts
-            self._leave(caller.flight, id)
+        elif caller and caller.computation:
+            self._stats.hang_ups += caller is not caller.computation.leader  # whom the model counts
+            self._leave(caller.computation, id)
 
     def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
         self._heed_checks()
@@ -101,13 +103,13 @@ class ResponseCache:
         for place, timing in zip(index, timings, strict=True):
             if place[0] not in self._by_leader:
                 continue
-            flight = self._land(place[0])
+            computation = self._finish(place[0])
             own = select(self.signature, outputs, [place])[0] if len(index) > 1 else outputs
             answer = OwnAnswer.of(self.signature, own)
             if self._is_on:
-                self._answers.put(flight.leader.key, answer)
-            for caller in flight.callers.values():
-                if caller is flight.leader:
+                self._answers.put(computation.leader.key, answer)
+            for caller in computation.callers.values():
+                if caller is computation.leader:
                     leaders.append((caller, answer, timing))
                 else:
                     followers.append((caller, answer, self._timing_of(caller, timing)))
@@ -117,11 +119,14 @@ class ResponseCache:
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:
         if id not in self._by_leader:  # its callers left while the model was refusing others
             return
-        flight, patient = self._land(id), []
-        for caller in flight.callers.values():
-            if isinstance(error, DeadlineExceeded | Unavailable) and caller.deadline > flight.leader.deadline:
+        computation, patient = self._finish(id), []
+        for caller in computation.callers.values():
+            if (
+                isinstance(error, DeadlineExceeded | Unavailable)
+                and caller.deadline > computation.leader.deadline
+            ):
                 patient.append(caller)
-            elif caller is not flight.leader:
+            elif caller is not computation.leader:
                 self._fail(caller, error)
             elif self._open.pop(id, None):
                 caller.sink.on_error(id, error, timing)
@@ -147,12 +152,12 @@ class ResponseCache:
             if answer := self._answers.get(caller.key):
                 hits.append((caller, answer, _AT_ONCE))
                 continue
-            caller.flight = flight = self._flights.setdefault(
-                (caller.key, request.priority), _Flight(caller, {})
+            caller.computation = computation = self._computations.setdefault(
+                (caller.key, request.priority), _Computation(caller, {})
             )
-            flight.callers[request.id] = caller
-            if flight.leader is caller:
-                self._by_leader[request.id] = flight
+            computation.callers[request.id] = caller
+            if computation.leader is caller:
+                self._by_leader[request.id] = computation
                 leaders.append(copy_of(request))  # it may go on after its caller has left
             else:
                 followers[request.id] = caller
@@ -164,24 +169,24 @@ class ResponseCache:
         self._count_hits(hits)
         self._answer(hits)
 
-    def _leave(self, flight: _Flight, id: int) -> None:
-        flight.callers.pop(id).flight = None
+    def _leave(self, computation: _Computation, id: int) -> None:
+        computation.callers.pop(id).computation = None
         self._followers.waiters.pop(id, None)
-        if not flight.callers:
-            self._land(flight.leader.request.id)
-            self._withdraw_from_model(flight.leader.request.id)
+        if not computation.callers:
+            self._finish(computation.leader.request.id)
+            self._withdraw_from_model(computation.leader.request.id)
 
-    def _land(self, leader_id: int) -> _Flight:
-        flight = self._by_leader.pop(leader_id)
-        del self._flights[flight.leader.key, flight.leader.request.priority]
-        for id, caller in flight.callers.items():
-            caller.flight = None
+    def _finish(self, leader_id: int) -> _Computation:
+        computation = self._by_leader.pop(leader_id)
+        del self._computations[computation.leader.key, computation.leader.request.priority]
+        for id, caller in computation.callers.items():
+            caller.computation = None
             self._followers.waiters.pop(id, None)
-        return flight
+        return computation
 
     def _on_expired(self, follower: _Caller) -> None:
-        if follower.flight:
-            self._leave(follower.flight, follower.request.id)
+        if follower.computation:
+            self._leave(follower.computation, follower.request.id)
         self._fail(follower, DeadlineExceeded(DEADLINE_PASSED))
 
     def _fail(self, follower: _Caller, error: UnbatchError) -> None:
@@ -200,7 +205,7 @@ class ResponseCache:
             self._stats.count_successes(len(list(together)), self._clock.now() - arrived_at, _AT_ONCE)
 
     def _answer(self, answered: _Answered) -> None:
-        """As batches, because a sink encodes a batch much faster than it would each answer."""
+        """Hands out answers as batches, because a sink encodes a batch much faster than each answer alone."""
         batches: defaultdict[object, _Answered] = defaultdict(list)
         for each in answered:
             batches[each[0].sink, each[1].kind or each[0]].append(each)
@@ -216,7 +221,7 @@ class ResponseCache:
             callers[0].sink.on_outputs(outputs, index, timings)
 
     def _heed_checks(self) -> None:
-        """The checks on live rows may find what those at loading missed."""
+        """Empties the cache, or turns it off, if a live check has found what those at loading missed."""
         if self._is_on and any(model.is_random for model in self._code):
             log.warning(
                 "Model %r has given different answers to one batch. Its cache is off.", self.signature.address
