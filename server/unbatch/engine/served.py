@@ -4,25 +4,22 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-
-from msgspec.structs import asdict
+from typing import Any
 
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.dispatcher import Dispatcher
-from unbatch.engine.sequences import Sequences
 from unbatch.engine.stats import Stats
 from unbatch.engine.streams.loop import StreamLoop
 from unbatch.models.sequences import for_callers
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.queue import Queue
-from unbatch.scheduling.seats import StreamJob
 from unbatch.workers.model_worker import ModelWorker
 from unbatch.workers.pool import WorkerPool
 from unbatch.workers.recipe import Recipe
 from unbatch_client.errors import Unavailable
 
-DRAIN_CHECK_S = 0.005
+_DRAIN_CHECK_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -39,7 +36,7 @@ class Status:
 
 
 class ServedModel:
-    """It is a Door, or a StreamDoor. All else here is for the repository and the routes that describe it."""
+    """A model's Door, together with what the repository and the describing routes need of it."""
 
     def __init__(
         self, recipe: Recipe, stats: Stats, reload: Callable[["ServedModel", str], Awaitable[None]]
@@ -55,19 +52,9 @@ class ServedModel:
         self._successor: ServedModel | None = None
         self._clock = Clock()
         self._guard = Guard(recipe.signature, settings, self.workers, stats)
-        parts = recipe.signature, settings, stats, self._clock, self.workers, self._guard
-        self._dispatcher: Dispatcher | StreamLoop
-        self.sequences: Sequences | None = None
-        if self.signature.streams:
-            self._dispatcher = loop = StreamLoop(*parts)
-            self._queue: Queue = loop.queue
-            self.open_streams = partial(loop.submit_many, is_streamed=True)
-        else:
-            self._dispatcher = dispatcher = Dispatcher(*parts)
-            self._queue = dispatcher.scheduler.queue
-            if self.signature.state:
-                self.sequences = Sequences(dispatcher, recipe.signature, settings, stats, self._clock)
-        self.submit_many = (self.sequences or self._dispatcher).submit_many
+        self._dispatcher = self._make_loop(
+            recipe.signature, settings, stats, self._clock, self.workers, self._guard
+        )
         self.count_refusal = stats.count_error
 
     @property
@@ -79,11 +66,7 @@ class ServedModel:
         queue = self._queue
         busy_s = self.stats.busy_s + self._dispatcher.running.elapsed_s(self._clock.now())
         reason, is_dependent = self._guard.unbatched_reason, self._guard.is_dependent
-        ready_count, sequence_count = (
-            self.workers.ready_count,
-            len(self.sequences.open) if self.sequences else 0,
-        )
-        return Status(queue.rows, queue.nbytes, ready_count, busy_s, reason, is_dependent, sequence_count)
+        return Status(queue.rows, queue.nbytes, self.workers.ready_count, busy_s, reason, is_dependent)
 
     @property
     def is_random(self) -> bool:
@@ -100,57 +83,52 @@ class ServedModel:
         return job.started_at if job else 0.0
 
     def withdraw(self, id: int) -> None:
-        (self.sequences or self._dispatcher).withdraw(id)
+        self._dispatcher.withdraw(id)
         if self._successor:
             self._successor.withdraw(id)
 
-    def set_paused(self, id: int, is_paused: bool) -> None:
-        assert isinstance(self._dispatcher, StreamLoop)
-        self._dispatcher.set_paused(id, is_paused)
-        if self._successor:
-            self._successor.set_paused(id, is_paused)
-
     def hand_over(self, successor: "ServedModel | None") -> None:
         """Moves the open requests to the next version, when this one has no worker left to finish them."""
-        if self.signature.streams:
-            self.workers.on_idle()  # the loop then sees that its workers are gone, and ends what had begun
-        open_requests = self._dispatcher.open
-        if self.sequences:  # the next version must not go on from this one's state
-            self.sequences.close()
-        elif successor and successor.signature.is_interchangeable_with(self.signature):
-            self._successor = successor
+        if not (successor and successor.signature.is_interchangeable_with(self.signature)):
+            self._fail_open_requests("The model was replaced by one with another signature.")
+            return
+        self._successor, open_requests = successor, self._dispatcher.open
         for job in list(open_requests.jobs.values()):
-            if not self._successor:
-                how = "that lacks its sequences" if self.sequences else "with another signature"
-                open_requests.fail(job.id, Unavailable(f"The model was replaced by one {how}."))
-                continue
             del open_requests.jobs[job.id]
             open_requests.forget_progress(job)  # no answer may hold rows from both versions
-            self._successor._adopt(job)
-
-    def _adopt(self, job: Job) -> None:
-        fresh = Job(job.request, job.id, job.layout, job.deadline, job.sink, started_at=job.started_at)
-        if isinstance(job, StreamJob):
-            fresh = StreamJob(**asdict(fresh), is_streamed=job.is_streamed, is_paused=job.is_paused)
-        self._dispatcher.admission.admit([fresh], self._clock.now())
-        self._clock.call_soon(self.workers.on_idle)
+            successor._dispatcher.admission.admit([self._afresh(job)], self._clock.now())
+            self._clock.call_soon(successor.workers.on_idle)
 
     async def start(self, imported: ModelWorker | None) -> None:
         await self.workers.start(imported, self._guard.warm_up)
 
     async def drain(self) -> None:
         """Refuses new requests, and returns when the accepted ones have ended."""
-        if self.sequences:
-            self.sequences.stop_admitting()
-            while self.sequences.has_waiting:
-                await asyncio.sleep(DRAIN_CHECK_S)
         self._dispatcher.stop_admitting()
-        while self._dispatcher.open.jobs:
-            await asyncio.sleep(DRAIN_CHECK_S)
+        await until(lambda: not self._dispatcher.open.jobs)
 
     async def stop(self) -> None:
         """Fails whatever is still open, and ends the workers."""
-        if self.sequences:
-            self.sequences.close()
         self._dispatcher.close()
         await asyncio.gather(self._guard.stop(), self.workers.stop())
+
+    def _make_loop(self, *parts: Any) -> Dispatcher | StreamLoop:
+        """Makes the loop that feeds the workers, and connects `submit_many` to it."""
+        dispatcher = Dispatcher(*parts)
+        self._queue: Queue = dispatcher.scheduler.queue
+        self.submit_many = dispatcher.submit_many
+        return dispatcher
+
+    def _afresh(self, job: Job) -> Job:
+        """An open request as it came, but for the record that some of it was computed."""
+        return Job(job.request, job.id, job.layout, job.deadline, job.sink, started_at=job.started_at)
+
+    def _fail_open_requests(self, reason: str) -> None:
+        for id in list(self._dispatcher.open.jobs):
+            self._dispatcher.open.fail(id, Unavailable(reason))
+
+
+async def until(is_done: Callable[[], bool]) -> None:
+    """Polls, so that no request's ending need check whether its model is draining."""
+    while not is_done():
+        await asyncio.sleep(_DRAIN_CHECK_S)

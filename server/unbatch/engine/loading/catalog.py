@@ -7,7 +7,7 @@ from typing import Literal, NoReturn
 
 from unbatch.engine.loading.fleet import Fleet, Served
 from unbatch.engine.plans.versions import Spread, join_address, split_address, version_number
-from unbatch.engine.served import ServedModel
+from unbatch.engine.served_kinds import StatefulModel
 from unbatch.models.wiring import without_steps
 from unbatch_client.errors import NotFound, Unavailable, brief
 
@@ -96,7 +96,7 @@ class Catalog:
     def choose_for_sequence(self, name: str, sequence_id: object) -> Served:
         """A sequence stays on the version that has it open, whatever has become of the shares."""
         for model in self._versions.get(name, {}).values():
-            if isinstance(model, ServedModel) and model.sequences and sequence_id in model.sequences.open:
+            if isinstance(model, StatefulModel) and sequence_id in model.sequences.open:
                 return model
         return self.choose(name)
 

@@ -4,7 +4,6 @@ A request waits at the entrance until the slowest step can take it, and then flo
 steps. Its ending is counted and told in the same way as a model's.
 """
 
-import asyncio
 from collections.abc import Mapping, Sequence
 
 from unbatch.core.timing import Clock
@@ -13,7 +12,7 @@ from unbatch.engine.pipelines.entrance import Entrance
 from unbatch.engine.pipelines.flow import Flow
 from unbatch.engine.pipelines.pace import Pace
 from unbatch.engine.pipelines.parts import Trip
-from unbatch.engine.served import DRAIN_CHECK_S, ServedModel, Status
+from unbatch.engine.served import ServedModel, Status, until
 from unbatch.engine.stats import Stats
 from unbatch.models.errors import LoadError
 from unbatch.models.request import Request
@@ -110,8 +109,7 @@ class ServedPipeline:
     async def drain(self) -> None:
         """Refuses new requests, and returns when the accepted ones have ended."""
         self._is_open = False
-        while self._flow.open.jobs:
-            await asyncio.sleep(DRAIN_CHECK_S)
+        await until(lambda: not self._flow.open.jobs)
 
     async def stop(self) -> None:
         """Fails whatever is still open."""

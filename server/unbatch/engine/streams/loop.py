@@ -67,6 +67,13 @@ class StreamLoop:
             self._clock.now()
         )
 
+    @property
+    def holds_states(self) -> bool:
+        """Whether any worker still has a stream's state, or is busy freeing one."""
+        return bool(self.running.by_worker) or any(
+            each.streams or each.dropped for each in self._seats.values()
+        )
+
     def submit_many(
         self, requests: Sequence[Request], sink: Sink | ChunkSink, *, is_streamed: bool = False
     ) -> None:
