@@ -49,3 +49,10 @@ def test_once_the_process_has_grown_only_what_is_sure_to_fit_goes_on(intake, mon
 
     states = [each.state for each in senders]
     assert (states[:4].count(503), states[4:]) == (2, ["arriving", "arriving", "waiting"])
+
+
+def test_a_long_line_of_calls_that_send_nothing_blocks_neither_the_newest_nor_the_oldest(intake):
+    senders = join(intake, 100)
+    intake.check()
+
+    assert [at for at, each in enumerate(senders) if each.state == "arriving"] == [0, 1, 2, 99]

@@ -146,7 +146,7 @@ def test_every_caller_hears_once_of_an_answer_to_its_own_request_and_nothing_is_
 
     assert {call.outcome for call in cached.calls} == {"ok", "hung up", "expired", "refused", "failed"}
     assert all(values[id - 1] == values[source - 1] for id, source in cached.computed_by.items())
-    assert not (cache._open or cache._flights or cache._by_leader or cache._followers.waiters)
+    assert not (cache._open or cache._computations or cache._by_leader or cache._followers.waiters)
 
 
 class InlineTrials:

@@ -17,6 +17,7 @@ from unbatch.engine.plans.folders import explain_folder, is_folder_target
 from unbatch.engine.plans.places import step_addresses
 from unbatch.engine.plans.plan import Plan
 from unbatch.engine.served import ServedModel
+from unbatch.engine.served_kinds import kind_for
 from unbatch.models.targets import read_source, split_target
 from unbatch.models.wiring import PipelineSignature
 from unbatch.workers.gpus import visible_gpus
@@ -160,7 +161,8 @@ class Loader:
                 if recipe.gpus or importer.threads != recipe.threads:
                     await importer.stop()
                     importer = None
-            models[address] = ServedModel(recipe, self.fleet.stats[address], self._reload_changed)
+            kind = kind_for(recipe.signature)
+            models[address] = kind(recipe, self.fleet.stats[address], self._reload_changed)
             await models[address].start(importer)
 
         try:
