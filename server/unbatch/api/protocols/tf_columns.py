@@ -63,7 +63,7 @@ class ColumnPacker:
         for at, key in enumerate(zip(*lengths, strict=True)):
             alike[key].append(at)
         check_quick(decoder, len(alike) * SHAPE_COST_BYTES)
-        groups = list(alike.values())
+        groups = [alike[key] for key in sorted(alike)]  # so that neighbours need little padding
         parts = self.pack(
             [(name, [[own[at] for at in group] for group in groups]) for name, own in rows.items()], True
         )
