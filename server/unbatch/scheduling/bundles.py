@@ -4,6 +4,8 @@ A quick model computes a batch in less time than the trip there and back takes. 
 with one batch at a time. Only the time of a large request's batch counts as proof that the model is quick.
 """
 
+import math
+
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.cost import CostModel
@@ -27,10 +29,12 @@ def suits_bundles(signature: Signature, settings: ModelSettings) -> bool:
     )
 
 
-def bundle_of(job: Job, signature: Signature, max_rows: int, cost: CostModel) -> Job | None:
+def bundle_of(job: Job, signature: Signature, settings: ModelSettings, cost: CostModel) -> Job | None:
     """The next bundle of a large request, or of what remains of it, if it may have one."""
+    max_rows = settings.max_rows
     batch_s = cost.last_piece_s * max(1, max_rows * job.layout.length / cost.last_piece_size)
     if not 0 < batch_s <= _BUNDLE_S / 2:
         return None
-    rows = min(int(_BUNDLE_S / batch_s), _MAX_BATCHES) * max_rows
+    fair_share = math.ceil(job.layout.rows / max_rows / settings.workers)
+    rows = min(int(_BUNDLE_S / batch_s), _MAX_BATCHES, fair_share) * max_rows
     return job if job.layout.rows <= rows else job.piece(signature, 0, rows)
