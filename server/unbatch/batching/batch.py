@@ -1,6 +1,7 @@
 """Batch, for a model's signature: gathers requests' inputs into a worker's memory."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -26,12 +27,19 @@ class Batch:
     """Requests that run together. They have one key, and different ids."""
 
     def __init__(
-        self, signature: Signature, requests: Sequence[Request], allowed_batch_sizes: Sequence[int]
+        self,
+        signature: Signature,
+        requests: Sequence[Request],
+        allowed_batch_sizes: Sequence[int],
+        max_rows: int = 0,
     ) -> None:
+        """One that has more than `max_rows` is a bundle, which the model gets so many rows at a time."""
         self.signature = signature
         self.requests = requests
         self.index: BatchIndex = index_rows([r.id for r in requests], [r.layout.rows for r in requests])
         self.rows = self.index[-1][2]
+        self.is_bundle = 0 < max_rows < self.rows
+        self.model_rows = max_rows if self.is_bundle else self.rows  # the most in one call, without filler
         is_filled = allowed_batch_sizes and not signature.per_row
         self.filler_rows = allowed_size(self.rows, allowed_batch_sizes) - self.rows if is_filled else 0
         self.nbytes = sum([request.layout.nbytes for request in requests])
@@ -48,11 +56,21 @@ class Batch:
         plain_arguments = dict(first.parameters)
         for name, spec in signature.inputs.items():
             shape = spec.row_shape(sizes) if signature.is_ragged(spec) else spec.shape(rows, sizes)
-            if spec.datatype.is_string:
+            if spec.datatype.is_json:  # plain bytes are pickled eight times as quickly as a subclass
+                plain_arguments[name] = list(map(bytes, self._gather(name, np.empty(shape, object))))
+            elif spec.datatype.is_string:
                 plain_arguments[name] = self._gather(name, np.empty(shape, object)).tolist()
             else:
                 self._gather(name, channel.allocate(name, spec.datatype, shape))
-        return Run(rows, sizes, plain_arguments)
+        return Run(rows, sizes, plain_arguments, self.model_rows if self.is_bundle else 0)
+
+    def any_one_batch(self, outputs: Mapping[str, Any]) -> tuple["Batch", dict[str, Any]]:
+        """One of a bundle's full batches, with its outputs."""
+        (request,) = self.requests
+        start = random.randrange(self.rows // self.model_rows) * self.model_rows
+        end = start + self.model_rows
+        own_outputs = {name: outputs[name][start:end] for name in self.signature.outputs}
+        return Batch(self.signature, [request.piece(self.signature, start, end)], ()), own_outputs
 
     def _gather(self, name: str, out: Array) -> Array:
         signature, spec = self.signature, self.signature.inputs[name]

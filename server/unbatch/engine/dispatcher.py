@@ -23,6 +23,7 @@ from unbatch.engine.stats import Stats
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
+from unbatch.scheduling.bundles import suits_bundles
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure, Ran
@@ -61,6 +62,7 @@ class Dispatcher:
         self._guard = guard
         self._batch_alarm = clock.alarm(self._dispatch, precise=True)
         self._will_dispatch = False
+        self._suits_bundles = suits_bundles(signature, settings)
         workers.on_idle = self._dispatch
 
     @property
@@ -124,6 +126,9 @@ class Dispatcher:
         self._batch_alarm.clear()
         workers, scheduler, now = self._workers, self.scheduler, self._clock.now()
         scheduler.packer.shares_batches = self._guard.allows_sharing
+        scheduler.may_bundle = (
+            self._suits_bundles and self._guard.allows_sharing and not self._guard.has_doubts
+        )
         self.open.expire_if_due(now)
         while idle_count := workers.idle_count:
             if self._retries.waiting and (retry := self._retries.take(now, idle_count)):
@@ -146,11 +151,14 @@ class Dispatcher:
         batch = self._make_batch(jobs)
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
         self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs, batch.rows), now)
-        mark_started(jobs, batch.rows, now)
+        mark_started(jobs, batch.model_rows, now)
 
     def _make_batch(self, jobs: Sequence[Job]) -> Batch:
-        sizes = self._settings.allowed_batch_sizes if self._guard.allows_sharing else ()
-        return Batch(self._signature, [job.request for job in jobs], sizes)
+        settings, requests = self._settings, [job.request for job in jobs]
+        if not self._guard.allows_sharing:
+            return Batch(self._signature, requests, ())
+        max_rows = settings.max_rows if self._suits_bundles else 0
+        return Batch(self._signature, requests, settings.allowed_batch_sizes, max_rows)
 
     def _can_run_whole(self, attempt: Attempt, now: float) -> bool:
         """For a model that may mix rows. If the answer is no, the attempt has been dealt with."""
@@ -198,7 +206,8 @@ class Dispatcher:
     def _on_failure(self, running: RunningBatch, failure: Failure, now: float) -> None:
         batch, elapsed_s = running.batch, now - running.started_at
         if failure.lacked_memory:
-            self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.rows, running.size, now)
+            size = running.size * batch.model_rows // batch.rows
+            self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.model_rows, size, now)
         self.scheduler.charge(running.attempt.jobs, elapsed_s)
         self._retries.on_failure(running.attempt, failure, elapsed_s, now)
 
@@ -212,6 +221,10 @@ class Dispatcher:
             guard.has_doubts and guard.holds_back(batch, outputs, partial(self._release, attempt, deliver))
         ):
             self._retries.on_success(attempt, deliver)
+        if batch.is_bundle:
+            self._guard.on_batch_done(*batch.any_one_batch(outputs), duration_s)
+            self._stats.count_bundle(batch.rows, batch.model_rows, running.size, duration_s)
+            return
         self._guard.on_batch_done(batch, outputs, duration_s)
         real_elements = self.scheduler.packer.real_elements(attempt.jobs, batch.rows)
         self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
@@ -228,4 +241,4 @@ class Dispatcher:
 def _ran_whole(running: RunningBatch) -> bool:
     """Whether the batch was one whole request, and nothing else."""
     first, *others = running.attempt.jobs
-    return not (others or first.whole or running.batch.filler_rows)
+    return not (others or first.whole or running.batch.filler_rows or running.batch.is_bundle)

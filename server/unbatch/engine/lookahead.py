@@ -108,7 +108,7 @@ class Lookahead:
         ):
             return math.inf
         due_at = running.started_at + running.expected_s - _HANDOVERS_EARLY * worker.handover_s
-        if scheduler.has_backlog(running.batch.rows):
+        if scheduler.has_backlog(running.batch.model_rows):
             return max(due_at - _BUSY_TURN_S, scheduler.due_at(now, 1))
         return math.inf if scheduler.would_linger else max(due_at, scheduler.due_at(now, 1))
 
@@ -117,7 +117,7 @@ class Lookahead:
         batch = self._make_batch(jobs)
         worker.send_next(batch.write, batch.nbytes, partial(self._on_reply, worker))
         # It may start before we hear of that, so from now on nobody is told that it wasn't computed.
-        mark_started(jobs, batch.rows, now)
+        mark_started(jobs, batch.model_rows, now)
         self.by_worker[worker] = following = _NextBatch(jobs, batch, now, _drags_on_at(running))
         self._take_back_alarm.set(min(self._take_back_alarm.due_at, following.take_back_at))
 

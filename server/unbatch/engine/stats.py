@@ -98,5 +98,10 @@ class Stats:
         self.elements += elements
         self.padding_elements += padding_elements
 
+    def count_bundle(self, rows: int, batch_rows: int, elements: int, duration_s: float) -> None:
+        for start in range(0, rows, batch_rows):
+            own_rows = min(batch_rows, rows - start)
+            self.count_batch(own_rows, elements * own_rows // rows, 0, duration_s * own_rows / rows)
+
     def count_restart(self) -> None:
         self.worker_restarts += 1

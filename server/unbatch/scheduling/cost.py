@@ -24,6 +24,7 @@ class CostModel:
     def __init__(self) -> None:
         self.fixed_s = 0.0
         self.per_element_s = 0.0
+        self.last_piece_s, self.last_piece_size = math.inf, 1  # of the latest full batch of a large request
         self._relative_error = _UNTRUSTED_ERROR
         self._smallest_size = math.inf
         self._largest_size = 0

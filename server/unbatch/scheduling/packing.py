@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import islice, tee
 
 import msgspec
 
@@ -90,7 +90,7 @@ class Packer:
         if first.layout.rows > fitting_rows:
             return [first.piece(self._signature, 0, fitting_rows)]
         if self._lengths_differ:
-            batch, left_out = self._fill_mixed(first, list(window), limits)
+            batch, left_out = self._fill_mixed(first, window, limits)
         else:
             batch, left_out = self._fill_alike(first, window, fitting_rows)
         return self._top_up(batch, left_out, limits) if left_out and limits.may_split else batch
@@ -118,14 +118,20 @@ class Packer:
                 left_out.append(job)
         return batch, left_out
 
-    def _fill_mixed(self, first: Job, others: list[Job], limits: BatchLimits) -> tuple[list[Job], list[Job]]:
+    def _fill_mixed(
+        self, first: Job, window: Iterable[Job], limits: BatchLimits
+    ) -> tuple[list[Job], list[Job]]:
         """The batch, and the jobs of several rows that are not in it."""
-        batch, was_padding_the_limit = self._grow(first, others, limits)
+        first_look, others = tee(window)  # the batch is often full long before the window ends
+        batch, was_padding_the_limit = self._grow(first, first_look, limits)
+        if not was_padding_the_limit and not limits.may_split:
+            return batch, []
+        candidates = list(others)
         if was_padding_the_limit:
-            others.sort(key=lambda other: abs(math.log(other.layout.length / first.layout.length)))
-            batch, _ = self._grow(first, others, limits)
+            candidates.sort(key=lambda other: abs(math.log(other.layout.length / first.layout.length)))
+            batch, _ = self._grow(first, candidates, limits)
         taken = set(batch)
-        return batch, [job for job in others if job.layout.rows > 1 and job not in taken]
+        return batch, [job for job in candidates if job.layout.rows > 1 and job not in taken]
 
     def _top_up(self, batch: list[Job], left_out: list[Job], limits: BatchLimits) -> list[Job]:
         """Fills the spare room with the start of another job, if that saves enough of a fixed cost."""
@@ -140,7 +146,7 @@ class Packer:
         fuller = [*batch, job.piece(self._signature, 0, room)]
         return fuller if self.size_if_one_batch(fuller, fitting_rows, limits) else batch
 
-    def _grow(self, first: Job, others: list[Job], limits: BatchLimits) -> tuple[list[Job], bool]:
+    def _grow(self, first: Job, others: Iterable[Job], limits: BatchLimits) -> tuple[list[Job], bool]:
         """Adds each request that keeps the batch within its limits. Says if padding ruled any out."""
         batch, rows, extent = [first], first.layout.rows, first.layout.extent
         elements, max_rows = rows * first.layout.length, limits.max_rows

@@ -16,6 +16,7 @@ from functools import partial
 from unbatch.core.timing import batch_due_at
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
+from unbatch.scheduling.bundles import bundle_of
 from unbatch.scheduling.cost import CostModel
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.deadlines import DeadlineChoice
@@ -39,12 +40,14 @@ class Scheduler:
         self.costs = CostTable(RowCostModel if signature.per_row and not signature.is_async else CostModel)
         self.packer = Packer(signature, settings)
         self.memory = MemoryLimit()
+        self.may_bundle = False
         self._forecast = Forecast(self.costs, self.packer, settings)
         self._turns = Turns()
         self._retries: Claim | None = None  # while any are waiting
         self._patience = Patience()
         self._linger = Linger()
         self._signature = signature
+        self._settings = settings
         self._max_rows = settings.max_rows
         self._batch_timeout_micros = settings.batch_timeout_micros
         self._last_batch_took_all = True
@@ -64,7 +67,13 @@ class Scheduler:
     def on_batch_done(
         self, batch: Sequence[Job], rows: int, size: int, duration_s: float, now: float
     ) -> None:
-        cost = self.costs.observe(batch[0].layout.key, rows, size, duration_s, now)
+        first, max_rows, batch_s = batch[0], self._max_rows, duration_s
+        is_bundle = rows > max_rows and self.packer.shares_batches
+        if is_bundle:
+            rows, size, batch_s = max_rows, size * max_rows // rows, duration_s * max_rows / rows
+        cost = self.costs.observe(first.layout.key, rows, size, batch_s, now)
+        if rows == max_rows and (is_bundle or first.whole):
+            cost.last_piece_s, cost.last_piece_size = batch_s, size
         self._linger.on_answered(len(batch), now, cost.fixed_s)
         if self._retries or not self._last_batch_took_all:
             self.charge(batch, duration_s)
@@ -188,6 +197,8 @@ class Scheduler:
             limits.may_split = line_up.may_fill_spare_room
 
         batch = DeadlineChoice(self.packer, cost, limits, now).best(partial(line_up.of_key, key))
+        if self.may_bundle and batch[0].id == first.id and batch[0].layout.rows == self._max_rows:
+            batch = [bundle_of(first, self._signature, self._settings, cost) or batch[0]]
         batch[0].leads_out_of_rank = self._turns.take(order)
         if batch[0].whole:
             self._forecast.on_turn(line_up.rivals_of(batch[0]))

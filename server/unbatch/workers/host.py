@@ -6,10 +6,13 @@ import time
 from types import CoroutineType
 from typing import Any
 
+from msgspec.structs import replace
+
 from unbatch.backends import Backend, open_backend
 from unbatch.models.definition import Definition
 from unbatch.models.json_types import JsonType
 from unbatch.models.targets import load_target
+from unbatch.workers.bundles import run_bundle
 from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.files import recorder
@@ -171,12 +174,15 @@ class Host:
             if failures:
                 others[FAILED_ROWS] = failures
         else:
-            values = self._json_inputs and read_json_batch(
-                self._json_inputs, command.plain_arguments, command.rows
-            )
+            values = self._json_inputs and read_json_batch(self._json_inputs, command.plain_arguments)
             if isinstance(values, Failure):
                 return values
-            outputs = self._run_batch(command, tensors, lengths, values)
+            if values:
+                command = replace(command, plain_arguments=command.plain_arguments | values)
+            if command.batch_rows:
+                outputs = run_bundle(signature, command, tensors, lengths, self._run_batch)
+            else:
+                outputs = self._run_batch(command, tensors, lengths)
 
         for name, value in outputs.items():
             datatype = signature.outputs[name].datatype
@@ -194,14 +200,12 @@ class Host:
         self._fruitless_batches = self._fruitless_batches + 1 if is_fruitless else 0
         return self._fruitless_batches >= _FRUITLESS_BATCHES_TO_PROBE
 
-    def _run_batch(
-        self, command: Run, tensors: dict[str, Array], lengths: Array | None, json_values: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _run_batch(self, command: Run, tensors: dict[str, Array], lengths: Array | None) -> dict[str, Any]:
         assert self._backend
         arguments = {name: self._backend.to_device(array) for name, array in tensors.items()}
         if lengths is not None and self._definition.wants_lengths:
             arguments["lengths"] = self._backend.to_device(lengths.copy())
-        returned = self._user_code.call(self._model, **arguments, **command.plain_arguments | json_values)
+        returned = self._user_code.call(self._model, **arguments, **command.plain_arguments)
         if type(returned) is CoroutineType:
             returned = self._user_code.wait_for(returned)
         return self._outputs.read(returned, command.rows, command.sizes, lengths)

@@ -10,25 +10,26 @@ from unbatch_client.errors import InvalidArgument
 
 
 def read_json_row(json_types: Mapping[str, JsonType], texts: Mapping[str, Any]) -> dict[str, Any]:
-    values = {}
-    for name, json_type in json_types.items():
-        try:
-            values[name] = json_type.read(texts[name])
-        except ValueError as error:
-            raise InvalidArgument(f"Input {name!r} {error}.") from None
-    return values
+    return {name: _read(name, json_type, texts[name]) for name, json_type in json_types.items()}
 
 
 def read_json_batch(
-    json_types: Mapping[str, JsonType], columns: Mapping[str, Any], rows: int
+    json_types: Mapping[str, JsonType], columns: Mapping[str, Any]
 ) -> dict[str, list[Any]] | Failure:
     """A failure names every bad row. The model has not run, so the others can still be its first try."""
-    values, failures = [], {}
-    for at in range(rows):
-        try:
-            values.append(read_json_row(json_types, {name: columns[name][at] for name in json_types}))
-        except Exception as error:  # a user's validator may raise anything
-            failures[at] = describe_failure(error, None, list(columns.values()))
-    if failures:
-        return Failure.of_rows(failures)
-    return {name: [row[name] for row in values] for name in json_types}
+    values: dict[str, list[Any]] = {name: [] for name in json_types}
+    failures: dict[int, Failure] = {}
+    for name, json_type in json_types.items():
+        for at, text in enumerate(columns[name]):
+            try:
+                values[name].append(_read(name, json_type, text))
+            except Exception as error:  # a user's validator may raise anything
+                failures.setdefault(at, describe_failure(error, None, list(columns.values())))
+    return Failure.of_rows(failures) if failures else values
+
+
+def _read(name: str, json_type: JsonType, text: bytes) -> Any:
+    try:
+        return json_type.read(text)
+    except ValueError as error:
+        raise InvalidArgument(f"Input {name!r} {error}.") from None

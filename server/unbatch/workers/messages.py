@@ -46,6 +46,7 @@ class Run(Struct, tag=True, array_like=True):
     rows: int
     sizes: dict[str, int]
     plain_arguments: dict[str, Any]  # strings and parameters
+    batch_rows: int = 0  # if it is a bundle, the most that the model gets at a time
 
 
 class Newcomer(Struct):

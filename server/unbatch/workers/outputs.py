@@ -14,7 +14,7 @@ from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
 from unbatch.workers.returned import BadOutput, batch_by_name, row_by_name
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.json_rows import json_example, json_rows
+from unbatch_client.wire.json_rows import json_example
 from unbatch_client.wire.values import as_list, convert
 
 
@@ -140,7 +140,7 @@ def _write_json_rows(values: Any, json_type: JsonType, rows: int) -> Array:
         raise ValueError(f"is {type(values).__name__}, but must be a list with one value for each row")
     if len(values) != rows:
         raise ValueError(f"has {len(values)} rows, but the batch has {rows}")
-    return json_rows(map(json_type.write, as_list(values)))
+    return np.fromiter(map(json_type.write, as_list(values)), object, rows)
 
 
 def _as_row(value: Any, spec: TensorSpec, sizes: dict[str, int]) -> Array:
