@@ -18,7 +18,7 @@ CALLERS = 64
 
 Call = Callable[[Any], Any]  # from the input array to the output array
 
-_LONGEST_CALL_S = 30
+_LONGEST_CALL_S = 10
 _serial_numbers = itertools.count()
 
 
@@ -30,7 +30,7 @@ class Callers:
         self._function = WORKLOADS[workload].build(np)
         self._seconds = seconds
         self._connected = itertools.count(1)
-        self._stop_at = float("inf")
+        self._stop_at = time.perf_counter() + _LONGEST_CALL_S  # so that the turn ends even if a caller fails
         self._answered_at: list[float] = []
         self._cpu_s_at_start = 0.0
         self._cpu_s_at_stop: list[float] = []

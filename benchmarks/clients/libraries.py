@@ -148,7 +148,8 @@ async def aiohttp_tasks(ports: Ports, callers: Callers) -> None:
 def httpx_threads(ports: Ports, callers: Callers) -> None:
     """From tasks, httpx is slower still."""
     bare = BareRequests(ports, callers.shape)
-    with httpx.Client(headers=bare.headers, trust_env=False, timeout=None) as client:
+    limits = httpx.Limits(max_keepalive_connections=CALLERS)
+    with httpx.Client(headers=bare.headers, limits=limits, trust_env=False) as client:
 
         def call(x: Any) -> Any:
             response = client.post(bare.url, content=bare.body(x)).raise_for_status()
