@@ -68,7 +68,7 @@ class Load:
         if self.is_secure or self.has_access_log:
             return
         peers: list[tuple[Contender, Setup]] = [(Mosec(), setup)]
-        if self.wire.startswith("v2") and self.workload == "tiny":
+        if self.wire == "v2-binary":  # at JSON, Triton is far behind the other two
             peers.append((Triton(), replace(setup, max_batch_size=max(self.rows, setup.max_batch_size))))
         for peer, own in peers:
             # Waiting for more rows can't help a request that is a large batch by itself.

@@ -169,3 +169,13 @@ def test_two_runs_never_write_one_file(score):
     with Output(Path("out.jsonl"), "another job", b""):
         assert score("in.npy") == 2
     assert "Another run" in score.said
+
+
+def test_a_closed_pipe_ends_it_quietly(score, monkeypatch):
+    save_rows(".csv", [[1, 2]])
+    reading_end, writing_end = os.pipe()
+    os.close(reading_end)
+
+    with open(writing_end, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", pipe)
+        assert (score("in.csv --output -"), score.said) == (2, "")

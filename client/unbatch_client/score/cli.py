@@ -45,6 +45,8 @@ def main(argv: list[str]) -> int:
             max_connections=options.concurrency,
         )
         return asyncio.run(_run(options, model, scorer))
+    except BrokenPipeError:  # the output's reader has had enough, as `head` does
+        return commands.COULD_NOT_RUN
     except (UnbatchError, OSError, ValueError) as error:
         _say(f"unbatch score: {error}")
         return commands.COULD_NOT_RUN

@@ -56,8 +56,8 @@ def as_request(values: Sequence[object]) -> tuple[Tensor, ...]:
     """One caller's tensors, which must have the same number of rows."""
     if not values:
         raise InvalidArgument("There is nothing to batch. Pass at least one tensor.")
-    tensors = tuple(as_rows(f"Tensor {at}", value) for at, value in enumerate(values))
-    row_counts = [len(tensor) for tensor in tensors]
+    tensors = tuple([as_rows(f"Tensor {at}", value) for at, value in enumerate(values)])
+    row_counts = list(map(len, tensors))
     if len(set(row_counts)) > 1:
         raise InvalidArgument(f"A request's tensors must have equal numbers of rows, but have {row_counts}.")
     return tensors

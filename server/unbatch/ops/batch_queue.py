@@ -24,21 +24,20 @@ from unbatch_client.errors import InvalidArgument, Unavailable
 _IDS = itertools.count(1)
 
 
-@dataclass(frozen=True, eq=False)
 class Request:
     """A caller's rows, or as many of them as fit in one batch."""
 
-    tensors: Sequence[Tensor]
-    evaluate: Callable[[list[Tensor]], Awaitable[Any]] | None = None  # what BatchFunction does with the batch
-    id: int = field(default_factory=_IDS.__next__)
-
-    @property
-    def rows(self) -> int:
-        return len(self.tensors[0])
+    def __init__(
+        self, tensors: Sequence[Tensor], evaluate: Callable[[list[Tensor]], Awaitable[Any]] | None = None
+    ) -> None:
+        self.tensors = tensors
+        self.evaluate = evaluate  # what BatchFunction does with the batch
+        self.id = next(_IDS)
+        self.rows = len(tensors[0])
 
     @property
     def layouts(self) -> list[Layout]:
-        return [Layout.of_row(tensor) for tensor in self.tensors]
+        return list(map(Layout.of_row, self.tensors))
 
     def split(self, lengths: Sequence[int]) -> list["Request"]:
         pieces = [split_lengths(tensor, lengths) for tensor in self.tensors]

@@ -48,6 +48,10 @@ class Predict(Codec[ReplyOptions]):
         super().__init__(signature, decoder)
         self._parse_exact = _prepare_parser(signature)
         self._packer = ColumnPacker(signature, self._packings)
+        first, *others = signature.reply_outputs.values()
+        self._has_one_plain_output = not (
+            others or first.batch_axis or first.dim_names or signature.output_sizes_are_hints
+        )
         fields = [template_text(name) + b":%b" for name in signature.reply_outputs]
         self._outputs_template = b"{" + b",".join(fields) + b"}" if len(fields) > 1 else b"%b"
 
@@ -55,7 +59,9 @@ class Predict(Codec[ReplyOptions]):
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
     ) -> Replies:
         signature, names = self.signature, self.signature.reply_outputs
-        if options.in_rows and not options.is_single:
+        # One request's only tensor reads the same whether or not it is cut into rows.
+        is_one_tensor = len(index) == 1 and self._has_one_plain_output
+        if options.in_rows and not options.is_single and not is_one_tensor:
             columns = [tensor_rows(name, unpadded_rows(signature, outputs, name)) for name in names]
             rows = joined_by_request(self._join_outputs(columns), index)
             return json_replies([b'{"predictions":[%b]}' % own for own in rows])
