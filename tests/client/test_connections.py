@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import http.client
 import socket
 import threading
 
@@ -31,9 +32,15 @@ def answering(*replies):
     """A server that takes one connection, and answers each request on it with an iterable of bytes."""
 
     def serve():
-        with contextlib.suppress(OSError), listener.accept()[0] as connection:
+        with (
+            contextlib.suppress(OSError),
+            listener.accept()[0] as connection,
+            connection.makefile("rb") as received,
+        ):
             for reply in replies:
-                connection.recv(1 << 16)
+                # All of it, as closing with bytes unread would reset the connection.
+                received.readline()
+                received.read(int(http.client.parse_headers(received).get("content-length", 0)))
                 for data in reply:
                     connection.sendall(data)
 

@@ -20,9 +20,10 @@ def is_ready(endpoint: Endpoint, model: str | None, deadline: Deadline) -> Call[
 
 def wait_until_ready(endpoint: Endpoint, model: str | None, deadline: Deadline) -> Call[None]:
     while reason := (yield from _probe(endpoint, _ready_path(model), deadline)):
-        if deadline.remaining_s() < 2 * READY_POLL_S:
+        yield min(READY_POLL_S, max(deadline.remaining_s(), 0))
+        # Asked after the pause, which may overrun: a probe with no time left would hide the reason.
+        if deadline.remaining_s() < READY_POLL_S:
             raise DeadlineExceeded(f"{model or endpoint} was not ready in time. {reason}")
-        yield READY_POLL_S
 
 
 def _probe(endpoint: Endpoint, path: str, deadline: Deadline) -> Call[UnbatchError | None]:
