@@ -83,7 +83,7 @@ class Traces:
             self._wall_ns(ended_at),
         )
         attributes = _ours(labels) | {
-            "unbatch.batch_size": batch.rows,
+            "unbatch.batch_size": batch.model_rows,
             "unbatch.requests": len(batch.requests),
         }
         links = [Link(each.span.get_span_context()) for each in requests]
