@@ -178,4 +178,4 @@ def test_a_closed_pipe_ends_it_quietly(score, monkeypatch):
 
     with open(writing_end, "w") as pipe, monkeypatch.context() as patch:
         patch.setattr("sys.stdout", pipe)
-        assert (score("in.csv --output -"), score.said) == (2, "")
+        assert (score("in.csv --keep id --output -"), score.said) == (2, "")
