@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from unbatch.workers.modules import is_installed
+from unbatch.workers.modules import is_installed, own_modules
 from unbatch.workers.native_files import mapped_files, named_files
 
 # The machine's state, its secrets and its libraries change without changing a model.
@@ -51,14 +51,14 @@ class FileRecorder:
 
     def start(self) -> None:
         self._used = UsedFiles(time.time(), {}, {}, set())
-        self._earlier_modules = set(sys.modules)
+        self._earlier_modules = set(own_modules())
         self._is_recording = True
         sys.addaudithook(self._hook)
 
     def end_loading(self, arguments: Iterable[object]) -> None:
         """`arguments` are the target and its init values. Recording goes on, as a model may load lazily."""
         self._is_recording = False
-        modules = [module for name, module in list(sys.modules.items()) if name not in self._earlier_modules]
+        modules = [module for name, module in own_modules().items() if name not in self._earlier_modules]
         self._used.named.update(_states(named_files(arguments, modules, self._used.read)))
         self._read_since_loading, self._is_recording = set(), True
 

@@ -1,9 +1,11 @@
 """The code that a worker has imported: noticing that it has changed, and importing it as it was."""
 
 import os
+import pickle
 import sys
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
@@ -20,11 +22,29 @@ class ModuleFile(NamedTuple):
 
 Modules: TypeAlias = dict[str, ModuleFile]  # by name
 
+# Even looking at an object writes its reference count, which makes a forked worker copy the page that it
+# shared. So a template's modules are listed once, as bytes, and a marker in sys.modules says where they end.
+_MARKER = f"{__name__}.inherited_until_here"
+_inherited = pickle.dumps({})
+
+
+def hand_down_modules() -> None:
+    """In a template: what it has imported so far is inherited by the workers that it forks."""
+    global _inherited
+    _inherited = pickle.dumps(imported_modules(None))
+    sys.modules.pop(_MARKER, None)
+    sys.modules[_MARKER] = ModuleType(_MARKER)
+
+
+def own_modules() -> dict[str, object]:
+    """Those that this process has imported itself, by name."""
+    return {name: sys.modules.get(name) for name in list(takewhile(_MARKER.__ne__, reversed(sys.modules)))}
+
 
 def imported_modules(except_file: str | None) -> Modules:
     """Those of this process."""
-    found = {}
-    for name, module in list(sys.modules.items()):
+    found: Modules = pickle.loads(_inherited)
+    for name, module in own_modules().items():
         if (path := file_of(module)) and path != except_file and (file := _read(os.path.abspath(path))):
             found[name] = file
     return found

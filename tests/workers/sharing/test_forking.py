@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import unbatch
+from tests.support.serving import until
 from unbatch.workers.sharing import families, template
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks workers.")
@@ -22,7 +23,7 @@ UNSEEDED = [random.random, random.Random().random, np.random.random, np.random.d
 SEEDED = [random.Random(1).random, np.random.RandomState(1).random, np.random.default_rng(1).random]
 """
 MODEL = """
-import json, os, sys, unbatch
+import ctypes, json, logging, os, sys, unbatch
 IMPORTED_BY = os.getpid()
 
 @unbatch.model(inputs={{"code": "str"}}, outputs={{"value": "str"}}, check_independence=False)
@@ -89,6 +90,18 @@ async def test_libraries_come_from_the_template_and_the_model_from_the_worker(fi
         assert await ask(forked, same) == await ask(first, same)
 
 
+async def test_a_forked_worker_dies_with_the_server(forked):
+    on_parents_death = "ctypes.CDLL(None).prctl(2, ctypes.byref(found := ctypes.c_int())) or found.value"
+
+    assert await ask(forked, on_parents_death) == signal.SIGKILL
+
+
+async def test_a_forked_workers_log_reaches_the_server(forked, caplog):
+    await ask(forked, "logging.warning('hello')")
+
+    await until(lambda: "hello" in caplog.messages)
+
+
 async def test_random_generators_differ_unless_the_library_seeded_them(forked, tmp_path):
     async with engine_in(tmp_path / "other") as other:
         assert await is_forked(other)
@@ -115,15 +128,12 @@ async def test_a_model_that_fails_only_when_forked_is_started_afresh(forked, tmp
         assert not await is_forked(engine)
 
 
-@pytest.mark.parametrize(
-    ("ending", "told"), [("os._exit(7)", "code 7"), ("os.kill(os.getpid(), 15)", "signal 15")]
-)
-async def test_how_a_forked_worker_ended_is_told(forked, tmp_path, ending, told):
+async def test_how_a_forked_worker_ended_is_told_and_its_replacement_is_forked(forked, tmp_path):
     async with engine_in(tmp_path / "dies") as engine:
-        assert await is_forked(engine)
-        with pytest.raises(unbatch.UnbatchError, match=told):
-            await ask(engine, ending)
-        assert await is_forked(engine)
+        for ending, told in [("os._exit(7)", "code 7"), ("os.kill(os.getpid(), 15)", "signal 15")]:
+            assert await is_forked(engine)
+            with pytest.raises(unbatch.UnbatchError, match=told):
+                await ask(engine, ending)
 
 
 async def test_an_upgraded_library_is_seen_and_no_template_outlives_its_workers(forked, folder, tmp_path):

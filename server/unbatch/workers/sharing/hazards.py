@@ -9,7 +9,8 @@ from pathlib import Path
 from unbatch.models.definition import Definition
 from unbatch.workers.modules import imported_modules, is_installed
 
-_THREAD_EXIT_PATIENCE_S = 0.1
+_THREAD_EXIT_PATIENCE_S = 0.2
+_ALLOCATORS_THREAD = b"jemalloc_bg_thd\n"  # pandas starts it, through Arrow. jemalloc is made to be forked.
 
 
 class Hazards:
@@ -58,8 +59,17 @@ def _keeps_threads() -> bool:
         os._exit(0)
     os.waitpid(pid, 0)
     give_up_at = time.monotonic() + _THREAD_EXIT_PATIENCE_S
-    while len(os.listdir("/proc/self/task")) > 1:
+    while len(_threads()) > 1:
         if time.monotonic() > give_up_at:
             return True
         time.sleep(0.001)
     return False
+
+
+def _threads() -> list[bytes]:
+    """Their names."""
+    names = []
+    for thread in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):  # it has just ended
+            names.append((thread / "comm").read_bytes())
+    return [name for name in names if name != _ALLOCATORS_THREAD]

@@ -12,6 +12,7 @@ from unbatch.models.targets import is_file_target, split_target
 
 # Every worker has these already. pickle is left out, as it imports whatever its data names.
 _NOT_LIBRARIES = {*sys.stdlib_module_names, "__main__", "numpy", "unbatch", "unbatch_client"} - {"pickle"}
+_MOST_PICKLE_BYTES = 2**16  # reading more would hold up the event loop
 
 
 def own_package(target: str | bytes) -> str:
@@ -29,11 +30,11 @@ def named_libraries(target: str | bytes, source: bytes | None) -> frozenset[str]
 
 def _names_in(target: str | bytes, source: bytes | None) -> Iterator[str]:
     if isinstance(target, bytes):  # pickled by this program, which has imported what it refers to
-        texts = (value for _, value, _ in pickletools.genops(target) if isinstance(value, str))
-        yield from (text.partition(".")[0] for text in texts if text in sys.modules)
-        return
-    place = split_target(target)[0]
-    if place.endswith(".onnx"):
+        with contextlib.suppress(ValueError):  # at the cut
+            for _, value, _ in pickletools.genops(target[:_MOST_PICKLE_BYTES]):
+                if isinstance(value, str) and value in sys.modules:
+                    yield value.partition(".")[0]
+    elif (place := split_target(target)[0]).endswith(".onnx"):
         yield "onnxruntime"
     elif place.endswith(".py"):
         yield from _imported_by(Path(place), source, seen=set())

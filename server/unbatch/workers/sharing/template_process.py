@@ -6,21 +6,21 @@ modules to import, and the reply is empty or names a hazard.
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
 import os
 import socket
 import sys
-from pathlib import Path
 
 from unbatch.workers.life import run_worker
-from unbatch.workers.modules import Modules, imported_modules, is_installed, read_again
+from unbatch.workers.modules import hand_down_modules, imported_modules, is_installed, read_again
 from unbatch.workers.sharing.hazards import Hazards
 from unbatch.workers.sharing.seeds import Generators
-from unbatch.workers.sharing.watcher import watcher
+from unbatch.workers.sharing.watcher import origin_of, watcher
 
-_PROCESS_NAME = Path("/proc/self/comm")
+_PR_SET_NAME, _PR_GET_NAME = 15, 16
 _MOST_DESCRIPTORS = 32
 _READ_BYTES = 2**12
 
@@ -28,14 +28,10 @@ _READ_BYTES = 2**12
 class Libraries:
     def __init__(self) -> None:
         self.generators = Generators()
+        self.origins: dict[str, str | None] = {}  # of the top-level modules
         self._hazards = Hazards()
         self._earlier_modules = set(sys.modules)
-        self._files: Modules = {}
         self._folders = _library_folders()
-
-    @property
-    def top_level_names(self) -> list[str]:
-        return [name for name in self._files.keys() - self._earlier_modules if "." not in name]
 
     def load(self, names: list[str], import_path: list[str]) -> str | None:
         """Returns the hazard, if there is one."""
@@ -47,12 +43,21 @@ class Libraries:
         new_objects = gc.get_objects()
         gc.freeze()  # or each worker's collector would write to every object, and so copy its page
         self.generators.look_among(new_objects)
-        self._files, self._folders = imported_modules(None), _library_folders()
+        hand_down_modules()
+        new_modules = sys.modules.keys() - self._earlier_modules
+        self.origins = {name: origin_of(name) for name in new_modules if "." not in name}
+        self._folders = _library_folders()
         return self._hazards.find(new_objects)
 
     def have_changed_on_disk(self) -> bool:
-        is_anything_installed = any(_library_folders().get(each) != at for each, at in self._folders.items())
-        return is_anything_installed or read_again(self._files) != self._files
+        """A child does the looking, as what the template writes to is no longer shared with its workers."""
+        if not (pid := os.fork()):
+            try:
+                files = imported_modules(None)
+                os._exit(read_again(files) != files or _library_folders() != self._folders)
+            finally:
+                os._exit(1)
+        return bool(os.waitpid(pid, 0)[1])
 
 
 def _library_folders() -> dict[str, int]:
@@ -94,8 +99,9 @@ def _fork_orphan(server: socket.socket) -> bool:
 
 
 def main() -> None:
-    name = _PROCESS_NAME.read_text().rstrip()
-    _PROCESS_NAME.write_text("template")
+    prctl, usual_name = ctypes.CDLL(None).prctl, ctypes.create_string_buffer(16)
+    prctl(_PR_GET_NAME, usual_name)
+    prctl(_PR_SET_NAME, b"template")  # in `top`, as its workers have the same command line
     # The first worker has shown whatever these libraries have to say as they are imported.
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 1)
@@ -112,10 +118,10 @@ def main() -> None:
     for standard in (1, 2):
         os.dup2(descriptor := descriptors.pop(0), standard)
         os.close(descriptor)
-    _PROCESS_NAME.write_text(name)
+    prctl(_PR_SET_NAME, usual_name)
     server_pid, log_level, own_package = json.loads(message)
     libraries.generators.seed_anew()
-    watcher.start(own_package, libraries.top_level_names)
+    watcher.start(own_package, libraries.origins)
     run_worker(server_pid, log_level, descriptors)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -12,10 +12,10 @@ from unbatch.workers.modules import is_installed
 
 
 class Watcher:
-    def start(self, own_package: str, preloaded: Iterable[str] = ()) -> None:
-        """`preloaded` are the top-level modules that a template imported."""
+    def start(self, own_package: str, preloaded: Mapping[str, str | None]) -> None:
+        """`preloaded` has the origin of each top-level module that a template imported."""
         self._own_package = own_package
-        self._preloaded = {name: _origin(name) for name in preloaded}
+        self._preloaded = preloaded
         self._folder = os.getcwd()
         self._has_changed_environment = False
         os.putenv, os.unsetenv = (
@@ -35,7 +35,7 @@ class Watcher:
         """On sys.meta_path, it finds no module."""
         if name not in self._seen:
             self._seen.add(name)
-            place = next(iter(package_path), None) if package_path else _origin(name)
+            place = next(iter(package_path), None) if package_path else origin_of(name)
             if self._is_library(name, place):
                 with contextlib.suppress(OSError):
                     os.write(self._log, f"{name}\n".encode())
@@ -45,7 +45,7 @@ class Watcher:
         return (
             self._has_changed_environment
             or os.getcwd() != self._folder
-            or any(_origin(name) not in (origin, None) for name, origin in self._preloaded.items())
+            or any(origin_of(name) not in (origin, None) for name, origin in self._preloaded.items())
         )
 
     def _is_library(self, name: str, place: object) -> bool:
@@ -68,7 +68,7 @@ class Watcher:
         return False
 
 
-def _origin(name: str) -> str | None:
+def origin_of(name: str) -> str | None:
     """Where a top-level module would be imported from now."""
     spec = PathFinder.find_spec(name)
     return (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
