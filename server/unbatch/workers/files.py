@@ -6,6 +6,7 @@ them out afterwards. Modules are left to `modules`.
 
 import contextlib
 import functools
+import math
 import operator
 import os
 import stat
@@ -45,15 +46,23 @@ class FileRecorder:
 
     def __init__(self) -> None:
         self._is_recording = False
+        self._used = UsedFiles(0, {}, {}, set())
         self._read_since_loading: set[str] | None = None
         self._hook = functools.partial(self._on_audit_event)
         vars(self._hook)["__cantrace__"] = False  # Python looks for this at each event, and a miss is slower
 
     def start(self) -> None:
-        self._used = UsedFiles(time.time(), {}, {}, set())
+        """A forked worker goes on from what its template's libraries read."""
+        self._used = self._used._replace(started_at=time.time())
         self._earlier_modules = set(own_modules())
-        self._is_recording = True
-        sys.addaudithook(self._hook)
+        if not self._is_recording:
+            self._is_recording = True
+            sys.addaudithook(self._hook)
+
+    def has_read_changed_files(self) -> bool:
+        known = KnownFiles()
+        known.add(self._used._replace(started_at=math.inf))
+        return known.have_changed()
 
     def end_loading(self, arguments: Iterable[object]) -> None:
         """`arguments` are the target and its init values. Recording goes on, as a model may load lazily."""

@@ -15,9 +15,10 @@ from unbatch.workers.sharing import families, template
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks workers.")
 
 LIBRARY = """
-import os, random
+import os, pathlib, random
 import numpy as np
 VERSION, IMPORTED_BY, COLOUR = 1, os.getpid(), os.environ.get("COLOUR")
+WEIGHTS = pathlib.Path(__file__).parents[1].joinpath("weights").read_text()
 os.environ["LIBRARYS_OWN"] = "1"
 UNSEEDED = [random.random, random.Random().random, np.random.random, np.random.default_rng().random]
 SEEDED = [random.Random(1).random, np.random.RandomState(1).random, np.random.default_rng(1).random]
@@ -68,6 +69,7 @@ def folder(tmp_path_factory):
 async def first(folder):
     """The first worker of the family. Every later one may be forked, however busy the machine is."""
     with pytest.MonkeyPatch.context() as patch:
+        (folder / "weights").write_text("old")
         patch.syspath_prepend(write_library(folder))
         patch.setattr(families, "_LEAST_WORKERS_TO_SHARE", 2)
         patch.setattr(families, "_LEAST_IMPORT_LIMIT_S", 60)
@@ -144,6 +146,17 @@ async def test_an_upgraded_library_is_seen_and_no_template_outlives_its_workers(
         template_pid = await ask(later, "library.IMPORTED_BY")
 
     assert not psutil.pid_exists(template_pid)
+
+
+async def test_a_file_that_a_library_reads_is_watched_and_read_again(first, folder, tmp_path):
+    async with engine_in(tmp_path / "earlier") as earlier:
+        (model,) = earlier._repository.models.values()
+        assert not model.workers.version.has_changed_on_disk()
+        (folder / "weights").write_text("new")
+        assert model.workers.version.has_changed_on_disk()
+
+        async with engine_in(tmp_path / "later") as later:
+            assert await ask(later, "library.WEIGHTS") == "new"
 
 
 async def test_a_template_that_hangs_harms_nobody(first, tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ import os
 import socket
 import sys
 
+from unbatch.workers.files import recorder
 from unbatch.workers.life import run_worker
 from unbatch.workers.modules import hand_down_modules, imported_modules, is_installed, read_again
 from unbatch.workers.sharing.hazards import Hazards
@@ -32,6 +33,7 @@ class Libraries:
         self._hazards = Hazards()
         self._earlier_modules = set(sys.modules)
         self._folders = _library_folders()
+        recorder.start()  # a library may read settings or weights as it is imported
 
     def load(self, names: list[str], import_path: list[str]) -> str | None:
         """Returns the hazard, if there is one."""
@@ -54,7 +56,8 @@ class Libraries:
         if not (pid := os.fork()):
             try:
                 files = imported_modules(None)
-                os._exit(read_again(files) != files or _library_folders() != self._folders)
+                has_other_code = read_again(files) != files or _library_folders() != self._folders
+                os._exit(has_other_code or recorder.has_read_changed_files())
             finally:
                 os._exit(1)
         return bool(os.waitpid(pid, 0)[1])
