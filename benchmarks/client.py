@@ -35,9 +35,9 @@ def take_turn(ports: Ports, workload: str, rows: int, client: str, seconds: floa
 def measure(report: Report, case: str) -> None:
     workload, rows = CASES[case]
     grpc_port = free_port()
-    with launch(
-        Server(arguments=[f"--grpc-port={grpc_port}"]), Setup(workload, max_batch_size=max(64, 4 * rows))
-    ) as server:
+    # Cutting each large request into many batches would make the server the limit for every client.
+    setup = Setup(workload, max_batch_size=max(Setup.max_batch_size, 4 * rows))
+    with launch(Server(arguments=[f"--grpc-port={grpc_port}"]), setup) as server:
         ports = Ports(server.port, grpc_port)
         medians = in_rounds(report, case, CLIENTS, partial(take_turn, ports, workload, rows))
     best_triton = max(figures["per_s"] for name, figures in medians.items() if "tritonclient" in name)

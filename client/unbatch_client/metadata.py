@@ -146,6 +146,12 @@ class ModelMetadata:
         return [name for name, tensor in self.inputs.items() if not tensor.optional] or list(self.inputs)
 
     @cached_property
+    def exact_row(self) -> tuple[np.dtype[Any], tuple[int | str, ...]] | None:
+        """The type and shape of a bare array that is one row as it stands, and so needs no checks."""
+        tensor = self.inputs[self.main_inputs[0]] if len(self.main_inputs) == 1 else None
+        return (tensor.datatype.dtype, tensor.row_dims) if tensor and not tensor.datatype.is_string else None
+
+    @cached_property
     def json_inputs(self) -> list[str]:
         return [name for name, tensor in self.inputs.items() if tensor.datatype.is_json]
 

@@ -33,10 +33,10 @@ class RowStacker:
 
     def add(self, row: object) -> None:
         model = self._model
-        try:
-            arrays = fit_shapes(model, model.arrays(row, rounded=False, is_one_example=True), has_rows=False)
-        except InvalidArgument as error:
-            raise InvalidArgument(f"Row {self._packed_rows + len(self._rows)}: {error}") from None
+        if type(row) is np.ndarray and (row.dtype, row.shape) == model.exact_row:
+            arrays = {model.main_inputs[0]: row}
+        else:
+            arrays = self._checked(row)
         key: list[object] = []
         for name, array in arrays.items():
             arrays[name] = array.copy()  # the source may reuse its buffer
@@ -79,6 +79,13 @@ class RowStacker:
     def take_finished(self) -> Iterator[Pack]:
         while self.finished:
             yield self.finished.popleft()
+
+    def _checked(self, row: object) -> dict[str, Array]:
+        try:
+            arrays = self._model.arrays(row, rounded=False, is_one_example=True)
+            return fit_shapes(self._model, arrays, has_rows=False)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"Row {self._packed_rows + len(self._rows)}: {error}") from None
 
     def _finish(
         self, row_count: int, inputs: dict[str, Array], refusal: InvalidArgument | None = None
