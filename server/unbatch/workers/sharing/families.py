@@ -129,7 +129,7 @@ async def _fork(member: Member) -> ModelWorker | None:
         return None
     modules = await family.import_log.modules()
     limit_s = _LEAST_IMPORT_LIMIT_S + _IMPORT_LIMIT_PER_FIRST_IMPORT * family.import_log.duration_s
-    if not (packages := frozenset(name.partition(".")[0] for name in modules) - sys.stdlib_module_names):
+    if not (packages := frozenset(name.partition(".")[0] for name in modules) - {"numpy"}):
         return None
     while family.can_share and member.code not in family.loners:
         with ExitStack() as using:

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import os
-import pickletools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +29,8 @@ def named_libraries(target: str | bytes, source: bytes | None) -> frozenset[str]
 
 def _names_in(target: str | bytes, source: bytes | None) -> Iterator[str]:
     if isinstance(target, bytes):  # pickled by this program, which has imported what it refers to
+        import pickletools  # not needed on the command line
+
         with contextlib.suppress(ValueError):  # at the cut
             for _, value, _ in pickletools.genops(target[:_MOST_PICKLE_BYTES]):
                 if isinstance(value, str) and value in sys.modules:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from importlib.machinery import PathFinder
 from typing import Any
 
@@ -28,17 +28,23 @@ class Watcher:
         os.set_inheritable(log, False)
         os.write(log, b"\n")
         self._log = log
-        self._seen: set[str] = set()
+        self._packages = {"numpy"}  # every worker has imported it by now, but not all of its parts
+        self._listed: set[str] = set()
         sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, package_path: Sequence[str] | None = None, *_: object) -> None:
+    def find_spec(self, name: str, *_: object) -> None:
         """On sys.meta_path, it finds no module."""
-        if name not in self._seen:
-            self._seen.add(name)
-            place = next(iter(package_path), None) if package_path else origin_of(name)
-            if self._is_library(name, place):
-                with contextlib.suppress(OSError):
-                    os.write(self._log, f"{name}\n".encode())
+        package = name.partition(".")[0]
+        if (
+            name == package
+            and name not in sys.stdlib_module_names
+            and self._is_library(name, origin_of(name))
+        ):
+            self._packages.add(package)
+        if package in self._packages and name not in self._listed:
+            self._listed.add(name)
+            with contextlib.suppress(OSError):
+                os.write(self._log, f"{name}\n".encode())
 
     def has_prepared_for_imports(self) -> bool:
         """Whether the model's code has done something that libraries notice only as they are imported."""
@@ -48,9 +54,9 @@ class Watcher:
             or any(origin_of(name) not in (origin, None) for name, origin in self._preloaded.items())
         )
 
-    def _is_library(self, name: str, place: object) -> bool:
+    def _is_library(self, name: str, place: str | None) -> bool:
         is_own = name.partition(".")[0] in (self._own_package, "__main__")
-        return not is_own and isinstance(place, str) and is_installed(place + "/")
+        return not is_own and place is not None and is_installed(place + "/")
 
     def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
         def watched_change(name: Any, *value: Any) -> None:
