@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from unbatch.api.http.budget import Budget
 from unbatch.api.http.compression import decompress
-from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.inference.offload import Offloader
 from unbatch.api.protocols.addressing import read_model_name
@@ -190,6 +190,8 @@ def _decode(codec: Codec[Any], head: HttpRequest, body: Array) -> tuple[Request,
 
 
 def _as_arrays(signature: Signature, request: Request) -> Request:
+    if request.layout.nbytes <= SMALL_BYTES:  # an array is slow to pickle, and a request may have many parts
+        return request
     arrays = request.arrays(signature)
     for name in signature.string_inputs:
         pack_long_texts(arrays[name])
