@@ -51,7 +51,8 @@ class RunningBatches(HangWatch[RunningBatch]):
         self._stay_awake = clock.alarm(lambda: None, precise=True)
 
     def start(self, worker: WorkerProcess, attempt: Attempt, batch: Batch, size: int, now: float) -> None:
-        expected_s = self._costs.of(attempt.jobs[0].layout.key).expected_s(size)
+        batches = batch.rows / batch.model_rows  # several, in a bundle
+        expected_s = batches * self._costs.of(attempt.jobs[0].layout.key).expected_s(size / batches)
         limit_s = overdue_after_s(expected_s)
         running = RunningBatch(attempt, batch, size, expected_s, started_at=now, overdue_after_s=limit_s)
         self._watch(

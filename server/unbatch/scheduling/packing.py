@@ -1,8 +1,8 @@
 """What fits in a batch, and how large a batch is once padded."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice, tee
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import tee
 
 import msgspec
 
@@ -80,7 +80,7 @@ class Packer:
 
     def fill(self, candidates: Iterable[Job], limits: BatchLimits) -> list[Job]:
         """A batch led by the first candidate, or by a piece of it. All candidates have the same key."""
-        window = islice(candidates, _LOOKAHEAD_BATCHES * limits.max_rows)
+        window = _window(candidates, limits.max_rows)
         first = next(window, None)
         if first is None:
             return []
@@ -172,6 +172,16 @@ class Packer:
         if self._is_ragged:
             return elements + (self.padded_rows(rows) - rows) * first.layout.length
         return self.padded_rows(rows) * math.prod(extent)
+
+
+def _window(candidates: Iterable[Job], max_rows: int) -> Iterator[Job]:
+    """A few batches' worth. A large job counts as a quarter of a batch, so that there is always a choice."""
+    rows_left, most_counted = _LOOKAHEAD_BATCHES * max_rows, max(1, max_rows // 4)
+    for job in candidates:
+        yield job
+        rows_left -= rows if (rows := job.layout.rows) < most_counted else most_counted
+        if rows_left <= 0:
+            return
 
 
 def _allowed_padding(elements: int, limits: BatchLimits) -> float:
