@@ -19,7 +19,7 @@ class Folder(Source):
 
     def __init__(self, path: Path, model: ModelMetadata, keep: Sequence[str]) -> None:
         inputs = model.inputs
-        required = [tensor for tensor in inputs.values() if not tensor.optional] or list(inputs.values())
+        required = [inputs[name] for name in model.main_inputs]
         if len(required) != 1 or not required[0].datatype.is_string:
             raise InvalidArgument(
                 "Each file is one row, which needs a model with one bytes or str input, "

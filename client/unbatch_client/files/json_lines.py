@@ -69,7 +69,7 @@ class JsonLines(TextSource):
 
     def _may_be_example(self, value: object) -> bool:
         """As opposed to the first line of an indented document, or a whole list of records."""
-        if isinstance(value, list) and not _takes_json(self._model):
+        if isinstance(value, list) and not self._model.json_inputs:
             return not any(isinstance(each, dict) and not is_b64(each) for each in value)
         return not isinstance(value, InvalidArgument)
 
@@ -84,7 +84,7 @@ class JsonLines(TextSource):
 
 def name_values(model: ModelMetadata, examples: Sequence[Any]) -> list[Mapping[str, Any]]:
     """Each example's JSON, by input."""
-    may_be_bare = _takes_json(model)
+    may_be_bare = bool(model.json_inputs)
     rows: list[Mapping[str, Any]] = []
     for example in examples:
         if type(example) is not dict or may_be_bare:
@@ -112,10 +112,6 @@ def read_values(model: ModelMetadata, rows: Sequence[Mapping[str, Any]]) -> dict
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"Input {name!r} {error}.") from None
     return arrays
-
-
-def _takes_json(model: ModelMetadata) -> bool:
-    return any(tensor.datatype.is_json for tensor in model.inputs.values())
 
 
 def _parse_or_explain(line: str) -> object:
