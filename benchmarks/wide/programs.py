@@ -96,8 +96,9 @@ def _in_tasks(
 
 
 @contextmanager
-def _client(rows: int, is_map: bool = False) -> Iterator[Turns]:
+def _client(rows: int, map_options: dict[str, Any] | None = None) -> Iterator[Turns]:
     """Both clients call Unbatch. In place of `map`, tritonclient's user stacks 1,000 rows at a time."""
+    is_map = map_options is not None
     with (
         launch(Unbatch(), Setup("tiny")) as server,
         Client(f"http://{HOST}:{server.port}") as client,
@@ -109,7 +110,7 @@ def _client(rows: int, is_map: bool = False) -> Iterator[Turns]:
             return theirs.infer("model", [tensor]).as_numpy("y")
 
         def our_map(x: Any) -> Any:
-            return [result["y"] for result in client.map("model", list(x))]
+            return [result["y"] for result in client.map("model", list(x), **map_options or {})]
 
         def their_map(x: Any) -> Any:
             each = list(x)
@@ -197,7 +198,10 @@ def _score(suffix: str) -> Iterator[Turns]:
 CASES = {
     "infer-1": Case("`Client.infer`, one row, one caller", partial(_client, 1)),
     "infer-1000": Case("`Client.infer`, 1,000 rows, one caller", partial(_client, 1000)),
-    "map": Case("`Client.map`, 8,000 rows", partial(_client, 8000, is_map=True), "rows"),
+    "map": Case("`Client.map`, on its default of 64 rows a request", partial(_client, 8000, {}), "rows"),
+    "map-1000": Case(
+        "`Client.map`, 1,000 rows a request", partial(_client, 8000, {"rows_per_request": 1000}), "rows"
+    ),
     "client-stream": Case(f"`Client.stream`, {_CHUNKS} chunks, one caller", _client_stream, "chunks"),
     "engine-1": Case("`Engine`, one row of numbers", partial(_engine, "tiny", 1)),
     "engine-1000": Case("`Engine`, 1,000 rows of numbers", partial(_engine, "tiny", 1000)),
