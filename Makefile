@@ -71,7 +71,7 @@ lint: .venv/dev-installed
 	$(BIN)/lint-imports
 
 # These need Linux, wrk and a C compiler. They install each server under .peers/, or the folder named in PEER_VENVS.
-BENCHMARKS := $(addprefix bench-,client grpc load-tester pipelines replicas responsiveness scaling scheduling score sequences streams ui wide)
+BENCHMARKS := $(addprefix bench-,client grpc load-tester memory pipelines replicas responsiveness scaling scheduling score sequences streams ui wide)
 .PHONY: bench $(BENCHMARKS) soak
 
 bench: .venv/dev-installed
