@@ -27,7 +27,7 @@ test-lowest: .lowest/installed
 	touch $@
 
 # kserve pins an older protobuf than tritonclient allows, so these tests have their own environment.
-test-clients: .venv/serve-installed .clients/installed
+test-clients: .venv/dev-installed .clients/installed
 	.clients/venv/bin/pytest tests/slow/clients $(ARGS)
 
 .clients/installed: tests/slow/clients/install.sh
