@@ -23,6 +23,7 @@ INSTALLED = REPOSITORY / ".clients"
 def address():
     port, command = free_port(), [REPOSITORY / ".venv/bin/unbatch"]
     targets = [
+        REPOSITORY / "tests/api/served_models.py:echo",
         REPOSITORY / "tests/api/grpc/models.py",
         *map(Path(__file__).with_name, ("shout.py", "spell.py")),
     ]
