@@ -13,29 +13,28 @@ from benchmarks.harness.trials import in_rounds
 from benchmarks.harness.wire import HOST
 from benchmarks.harness.wrk import RequestPool, run_wrk
 from benchmarks.servers.setup import Setup
-from benchmarks.servers.workloads import DEVICE_BATCH_S
 
 _LEAST_BUSY_SHARE = 0.95
 # Each is max_batch_size, and the connections. With many more of both, reading the images is the limit.
 _LOADS = {"Batches of up to 8, 32 callers": (8, 32), "Batches of up to 64, 16 callers": (64, 16)}
 
 
-def _batches_so_far(port: int) -> tuple[float, float]:
-    """The count, and the time."""
+def _model_time_so_far(port: int) -> tuple[float, float]:
+    """The seconds that the model itself has counted, and the time now."""
     with urllib.request.urlopen(f"http://{HOST}:{port}/metrics") as reply:
-        (count,) = re.findall(r"batch_size_rows_count\S* (.*)", reply.read().decode())
-    return float(count), time.perf_counter()
+        (seconds,) = re.findall(r"device_seconds_total\{\S* (.*)", reply.read().decode())
+    return float(seconds), time.perf_counter()
 
 
 def measure(port: int, pool: RequestPool, connections: int, _: str, seconds: float) -> Figures:
-    """Batches are counted in the middle of the load, so that its start and end don't count as idle time."""
+    """It is read in the middle of the load, so that its start and end don't count as idle time."""
     with ThreadPoolExecutor(1) as thread:
         load = thread.submit(run_wrk, port, pool, connections, 0.6 * seconds)
         time.sleep(0.1 * seconds)
-        earlier, began_at = _batches_so_far(port)
+        earlier_s, began_at = _model_time_so_far(port)
         time.sleep(0.4 * seconds)
-        batches, ended_at = _batches_so_far(port)
-    return {**load.result(), "busy_share": (batches - earlier) * DEVICE_BATCH_S / (ended_at - began_at)}
+        model_s, ended_at = _model_time_so_far(port)
+    return {**load.result(), "busy_share": (model_s - earlier_s) / (ended_at - began_at)}
 
 
 def run(report: Report) -> None:

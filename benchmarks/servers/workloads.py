@@ -15,7 +15,7 @@ import numpy as np
 
 Function = Callable[..., Any]  # takes the inputs in order, and gives one array or a dict of them
 
-DEVICE_BATCH_S = 0.005
+_DEVICE_BATCH_S = 0.005
 _IMAGE = "[3,224,224]"
 _FEATURES = ("age", "income", "debt", "tenure", "score")
 _CUSTOMER = {"city": "str", "plan": "str", "age": "float32", "income": "float32", "visits": "int64"}
@@ -56,10 +56,18 @@ def _sleeper(xp: Any) -> Function:
 
 def _device(xp: Any) -> Function:
     """Stands in for an accelerator that takes images, and the same time for any batch."""
+    from prometheus_client import Counter  # which the peers lack
+
+    counter, last_s = Counter("device_seconds", "Time spent in the model."), 0.0
 
     def wait(x: Any) -> Any:
-        time.sleep(DEVICE_BATCH_S)
-        return x[:, :, 0, 0].copy()
+        nonlocal last_s
+        began_at = time.perf_counter()
+        counter.inc(last_s)  # a call late, so that counting is part of the model's time
+        corners = x[:, :, 0, 0].copy()
+        time.sleep(_DEVICE_BATCH_S)
+        last_s = time.perf_counter() - began_at
+        return corners
 
     return wait
 

@@ -1,5 +1,8 @@
 """A busy worker is sent its next batch early. The policy runs on the virtual clock."""
 
+from itertools import pairwise
+
+import numpy as np
 import pytest
 
 from tests.support.simulation import MS, Simulation, values_in
@@ -12,10 +15,6 @@ def slow_to_gather(fixed_ms=5, handover_ms=1, **settings):
     return simulation
 
 
-def with_its_cost_known(simulation):
-    return simulation.at_intervals(10, 20, "warm-up").run(0.3)
-
-
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_saturated_worker_does_not_wait_for_its_batches_to_be_gathered(workers):
     simulation = slow_to_gather(max_batch_size=8, workers=workers).loop(40 * workers).run(1)
@@ -24,36 +23,47 @@ def test_a_saturated_worker_does_not_wait_for_its_batches_to_be_gathered(workers
 
 
 def test_batches_that_are_not_full_leave_as_late_as_they_can():
-    simulation = with_its_cost_known(slow_to_gather(20))
-    simulation.run(0.1).batches.clear()
-    simulation.at_intervals(19, 1).run(0.1)
-    (first_at, _), (second_at, second) = simulation.batches
-    assert len(second) == 18
-    assert second_at - first_at < 21.5 * MS
+    simulation = slow_to_gather(20).at_intervals(1000, 1).run(1.1)
+    starts = [at for at, _ in simulation.batches[10:-1]]
+    assert max(np.diff(starts)) < 21 * MS
+    # Half a batch of waiting and a whole one of computing, and little for leaving early.
+    assert simulation.mean_latency_s() < 33 * MS
 
 
-def test_a_batch_that_is_cheap_to_gather_waits_for_the_last_arrival():
-    simulation = with_its_cost_known(slow_to_gather(15, handover_ms=0.2))
-    simulation.batches.clear()
-    simulation.at_intervals(16, 1).run(0.1)
-    assert [len(requests) for _, requests in simulation.batches] == [1, 15]
+@pytest.mark.parametrize(("handover_ms", "count"), [(0.2, 300), (1, 45)], ids=["cheap to gather", "a burst"])
+def test_a_batch_waits_for_the_last_arrival_unless_leaving_early_pays(handover_ms, count):
+    simulation = slow_to_gather(15, handover_ms).at_intervals(count, 1).run(0.5)
+    for (started_at, _), (_, following) in pairwise(simulation.batches):
+        assert all(request.arrived_at > started_at for request in following)
+
+
+def with_a_bad_request_in_a_backlog(simulation):
+    simulation.at_intervals(40, 0, "others").run(0).send("bad", value=-1)
+    return simulation.at_intervals(39, 0, "others", value=7)
 
 
 @pytest.mark.parametrize("cause", [Cause.RAISED, Cause.CRASHED])
 def test_the_next_batch_is_not_blamed_for_the_failure_of_the_one_before(cause):
-    simulation = with_its_cost_known(slow_to_gather(max_batch_size=2)).fail_on_negative_values(cause)
-    simulation.send("bad", value=-1)
-    simulation.run(MS).at_intervals(2, 0, "next", value=7).run(5)
+    simulation = slow_to_gather(max_batch_size=2).fail_on_negative_values(cause)
+    with_a_bad_request_in_a_backlog(simulation).run(5)
     assert simulation.outcomes("bad") == {"failed": 1}
-    assert simulation.outcomes("next") == {"ok": 2}
-    assert [values for _, batch in simulation.batches if 7 in (values := values_in(batch))] == [[7, 7]]
+    assert simulation.outcomes("others") == {"ok": 79}
+    # Only the one that shared its batch runs twice.
+    assert sum(values_in(batch).count(7) for _, batch in simulation.batches) == 39 + 1
 
 
 def test_a_batch_behind_one_that_hangs_goes_to_another_worker():
-    simulation = with_its_cost_known(slow_to_gather(max_batch_size=2, workers=2)).hang_on_negative_values()
-    simulation.send("hangs", value=-1)
-    simulation.run(MS).at_intervals(20, 0, "others").run(0.1)
-    assert simulation.outcomes("others") == {"ok": 20}
+    simulation = slow_to_gather(max_batch_size=1, workers=2).hang_on_negative_values()
+    with_a_bad_request_in_a_backlog(simulation).run(1)
+    assert simulation.outcomes("others") == {"ok": 79}
+
+
+@pytest.mark.parametrize(("length", "batch_size"), [(16, 2), (2**20, 1)])
+def test_looping_callers_are_waited_for_unless_their_inputs_are_large(length, batch_size):
+    simulation = slow_to_gather()
+    for _ in range(2):
+        simulation.loop(1, length=length, pause_ms=2).run(MS)
+    assert {len(requests) for _, requests in simulation.run(0.5).batches[20:]} == {batch_size}
 
 
 @pytest.mark.parametrize("times_capacity", [1.2, 2, 10])

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import time
 
 import numpy as np
@@ -66,7 +67,8 @@ async def test_it_goes_on_unless_its_batch_fails_or_the_next_is_taken_back(sende
     monkeypatch.undo()
 
     sender.send(worker.send, 3)
-    assert worker._channel._poller.poll(60_000)  # it has answered, and so has looked for the next already
+    # Once it has answered, it has looked for the next already.
+    select.select([worker._channel.signal_socket], [], [])
     sender.send(worker.send_next, 4)
     assert [await sender.reply(), await sender.reply()] == [([6] * 3, True), ([8] * 3, False)]
 

@@ -60,6 +60,7 @@ class Dispatcher:
         self._clock = clock
         self._workers = workers
         self._guard = guard
+        self._expected_rows = 0  # those that were here when the last batch ended, as their callers may loop
         self._batch_alarm = clock.alarm(self._dispatch, precise=True)
         self._will_dispatch = False
         self._suits_bundles = suits_bundles(signature, settings)
@@ -110,10 +111,13 @@ class Dispatcher:
             self._lookahead.plan()
 
     def _dispatch_gathered(self, earlier_rows: int, quiet_turns: int) -> None:
-        # A quick batch costs us more than it costs the worker, so it waits while others are still joining.
+        """A quick batch costs us more than it costs the worker, so it waits a little for stragglers.
+
+        It spends about one idle turn of the loop for each row, which is a tenth of what a request costs.
+        """
         rows = self.scheduler.queue.rows
-        quiet_turns = 0 if rows > earlier_rows else quiet_turns + 1
-        if self.running.are_quick and 1 < rows < self._settings.max_rows and quiet_turns < _TURNS_TO_JOIN:
+        quiet_turns += rows == earlier_rows
+        if self.running.are_quick and rows < self._expected_rows and quiet_turns < _TURNS_TO_JOIN + rows:
             self._clock.call_soon(self._dispatch_gathered, rows, quiet_turns)
             return
         self._dispatch()
@@ -188,7 +192,7 @@ class Dispatcher:
             now if isinstance(reply, Failure) else reply.finished_at,
         )
         self._stats.busy_s += finished_at - running.started_at
-        if not (worker in self._lookahead.by_worker and self._lookahead.go_on(worker, finished_at)):
+        if not self._lookahead.go_on(worker, finished_at):
             self._workers.give_back(worker)
         try:
             if not self._guard.allows_sharing and not _ran_whole(running):  # that was found out while it ran
@@ -213,6 +217,7 @@ class Dispatcher:
 
     def _on_success(self, running: RunningBatch, outputs: dict[str, Any], finished_at: float) -> None:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
+        self._expected_rows = min(batch.rows + self.scheduler.queue.rows, self._settings.max_rows)
         self.scheduler.on_batch_done(attempt.jobs, batch.rows, running.size, duration_s, self._clock.now())
         if self.scheduler.queue.rows and not self.running.are_quick and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out

@@ -16,6 +16,9 @@ from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch_client.errors import UnbatchError
 
+# A batch that takes less costs the server more than the model, so fewer and larger ones are better.
+QUICK_BATCH_S = 0.0007
+
 
 class Timing(msgspec.Struct, frozen=True, gc=False, eq=False):
     queue_s: float = 0.0  # from arrival to its first batch

@@ -1,8 +1,8 @@
 """Sends a busy worker its next batch just before it is free, so that it doesn't idle while one is gathered.
 
-A batch that is chosen early misses those who arrive meanwhile. So this is done only where gathering takes
-a noticeable share of a batch's time, and as late as it can be. The worker goes on to that batch only
-if its current one succeeds. If that fails or drags on, the batch is taken back for the next free worker.
+A batch that is chosen early misses those who arrive meanwhile. So this is done only under steady load, only
+where gathering takes a noticeable share of a batch's time, and as late as it can be. The worker goes on to
+that batch if its current one succeeds. If that fails or drags on, the batch is taken back for any worker.
 """
 
 import math
@@ -24,6 +24,7 @@ from unbatch.workers.process import WorkerProcess
 
 _IDLE_SHARE_WORTH_SAVING = 0.02
 _HANDOVERS_EARLY = 1.5
+_STEADY_BATCHES = 4
 _BUSY_TURN_S = (
     0.005  # how late the event loop may be. A full batch can leave that early, as it misses nobody.
 )
@@ -49,7 +50,8 @@ class Lookahead:
         make_batch: Callable[[Sequence[Job]], Batch],
         on_reply: Callable[[WorkerProcess, Any, dict[str, Any]], None],
     ) -> None:
-        self.by_worker: dict[WorkerProcess, _NextBatch] = {}
+        self._by_worker: dict[WorkerProcess, _NextBatch] = {}
+        self._steady_batches = 0  # in a row, that ended with more work waiting
         self._scheduler = scheduler
         self._running = running
         self._retries = retries
@@ -65,7 +67,8 @@ class Lookahead:
         """Sends each batch that is due, and sets the alarm for the next. Call it when more are queued."""
         self._send_alarm.clear()
         if (
-            self._running.are_quick
+            self._steady_batches < _STEADY_BATCHES
+            or self._running.are_quick
             or self._retries.waiting
             or self._workers.idle_count
             or self._workers.is_awaited
@@ -80,8 +83,11 @@ class Lookahead:
         self._send_alarm.set(next_due_at)
 
     def go_on(self, worker: WorkerProcess, finished_at: float) -> bool:
-        """A worker in `by_worker` has ended its batch. Returns whether it is running the next."""
-        following = self.by_worker.pop(worker)
+        """A worker has ended its batch. Returns whether it is running the next."""
+        following = self._by_worker.pop(worker, None)
+        self._steady_batches = self._steady_batches + 1 if following or self._scheduler.queue.rows else 0
+        if not following:
+            return False
         if not worker.went_on:
             self._put_back(following)
             return False
@@ -118,21 +124,21 @@ class Lookahead:
         worker.send_next(batch.write, batch.nbytes, partial(self._on_reply, worker))
         # It may start before we hear of that, so from now on nobody is told that it wasn't computed.
         mark_started(jobs, batch.model_rows, now)
-        self.by_worker[worker] = following = _NextBatch(jobs, batch, now, _drags_on_at(running))
+        self._by_worker[worker] = following = _NextBatch(jobs, batch, now, _drags_on_at(running))
         self._take_back_alarm.set(min(self._take_back_alarm.due_at, following.take_back_at))
 
     def _take_back_late(self) -> None:
         now = self._clock.now()
-        for worker, following in list(self.by_worker.items()):
+        for worker, following in list(self._by_worker.items()):
             if now < following.take_back_at:
                 continue
             if worker.take_back_next():
-                self._put_back(self.by_worker.pop(worker))
+                self._put_back(self._by_worker.pop(worker))
                 self._workers.on_idle()
             else:  # it has just begun, or is still being copied
                 following.take_back_at = now + _BUSY_TURN_S
         self._take_back_alarm.set(
-            min((each.take_back_at for each in self.by_worker.values()), default=math.inf)
+            min((each.take_back_at for each in self._by_worker.values()), default=math.inf)
         )
 
     def _put_back(self, following: _NextBatch) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Sequence
 
 from unbatch.batching.batch import Batch
 from unbatch.core.timing import Clock
+from unbatch.engine.door import QUICK_BATCH_S
 from unbatch.engine.failures.retries import Attempt
 from unbatch.engine.hang_watch import HangWatch, Work
 from unbatch.scheduling.cost_table import CostTable
@@ -11,7 +12,7 @@ from unbatch.scheduling.hang_limit import first_batch_overdue_after_s, overdue_a
 from unbatch.scheduling.job import Job
 from unbatch.workers.process import WorkerProcess
 
-_QUICK_BATCH_S = 0.0003
+_STAY_AWAKE_S = 0.0003
 
 
 class RunningBatch(Work):
@@ -58,9 +59,9 @@ class RunningBatches(HangWatch[RunningBatch]):
         self._watch(
             worker, running, 0 if worker.batches_run else first_batch_overdue_after_s(self._first_batch_s)
         )
-        self.are_quick = expected_s < _QUICK_BATCH_S
-        if self.are_quick and self._has_own_core:
-            self._stay_awake.set(now + _QUICK_BATCH_S)  # waking would take about as long as the batch
+        self.are_quick = expected_s < QUICK_BATCH_S
+        if expected_s < _STAY_AWAKE_S and self._has_own_core:
+            self._stay_awake.set(now + _STAY_AWAKE_S)  # waking would take about as long as the batch
 
     def finish(self, worker: WorkerProcess, now: float) -> RunningBatch:
         running = self.by_worker.pop(worker)

@@ -2,7 +2,8 @@
 
 Callers in a loop come straight back. A worker that never waits leaves them split into two
 groups that take turns, so each pays a batch's fixed cost twice. Waiting merges the groups, and
-pays if the callers return in less than that fixed cost.
+pays if the callers return in less than that fixed cost. Large inputs count against it, because the
+other group's uploads would then keep the worker waiting too.
 
 Whether they do can be seen without waiting: after every batch, count arrivals for a moment.
 Random arrivals rarely reach the count, so they are not made to wait. A lone caller reaches it
@@ -12,6 +13,7 @@ by arriving, so it doesn't wait either.
 import math
 
 _SHARE_OF_FIXED_COST = 0.75
+_UPLOAD_BYTES_PER_S = 1e9
 _MEMORY = 0.85
 _RETURN_RATE_THAT_PAYS = 0.7
 
@@ -31,11 +33,11 @@ class Linger:
     def pays(self) -> bool:
         return self._return_rate > _RETURN_RATE_THAT_PAYS
 
-    def on_answered(self, callers: int, now: float, fixed_cost_s: float) -> None:
+    def on_answered(self, callers: int, nbytes: int, now: float, fixed_cost_s: float) -> None:
         if self._awaited and now > self._until:
             self._score(returned=False)
         self._awaited += callers
-        self._until = now + _SHARE_OF_FIXED_COST * fixed_cost_s
+        self._until = now + _SHARE_OF_FIXED_COST * (fixed_cost_s - nbytes / _UPLOAD_BYTES_PER_S)
 
     def on_arrivals(self, callers: int, now: float) -> None:
         if self._awaited:

@@ -74,7 +74,7 @@ class Scheduler:
         cost = self.costs.observe(first.layout.key, rows, size, batch_s, now)
         if rows == max_rows and (is_bundle or first.whole):
             cost.last_piece_s, cost.last_piece_size = batch_s, size
-        self._linger.on_answered(len(batch), now, cost.fixed_s)
+        self._linger.on_answered(len(batch), len(batch) * first.layout.nbytes, now, cost.fixed_s)
         if self._retries or not self._last_batch_took_all:
             self.charge(batch, duration_s)
 

@@ -15,7 +15,6 @@ import pickle
 import select
 import socket
 import struct
-import time
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -55,8 +54,6 @@ class Channel:
         self.incoming = self._incoming_files[0]  # the file of the message that was read last
         self._offer_poller = select.poll()
         self._offer_poller.register(offers[0], select.POLLIN)
-        self._poller = select.poll()
-        self._poller.register(signal_socket, select.POLLIN)
         self._end = 0
         self._tensors: list[_TensorPlace] = []
 
@@ -102,15 +99,6 @@ class Channel:
             with contextlib.suppress(BlockingIOError, struct.error):
                 return _SIGNAL.unpack(os.read(self._offers[0], _SIGNAL.size))
         return None
-
-    def poll(self, after_s: float, for_s: float) -> None:
-        """Waits for a message: first asleep, and then awake, but letting any other process have the core."""
-        if after_s > 0:
-            # Only select has a timeout finer than a millisecond. It needs a low descriptor, as a worker's is.
-            select.select([self.signal_socket], [], [], after_s)
-        until = time.monotonic() + for_s
-        while not self._poller.poll(0) and time.monotonic() < until:
-            os.sched_yield()
 
     def wait(self) -> Place:
         """Where the next message lies. Raises EOFError once the other side has gone."""

@@ -1,6 +1,5 @@
 """The commands that a worker carries out. This is the only place where a user's model runs."""
 
-import math
 import sys
 import time
 from types import CoroutineType
@@ -42,11 +41,6 @@ from unbatch.workers.user_code import UserCode
 from unbatch_client.errors import UnbatchError
 from unbatch_client.wire.datatypes import Array
 
-# Waking from sleep takes longer than a small batch. So while batches come close together, the worker
-# stays up around the time when it expects the next.
-_LONGEST_FORESEEN_IDLE_S = 0.003
-_POLL_S = 0.0005
-_EARLY_S = 0.0003
 _FRUITLESS_BATCHES_TO_PROBE = 8
 
 
@@ -56,17 +50,15 @@ class Host:
         self._user_code = UserCode()
         self._definitions: list[Definition] = []
         self._backend: Backend | None = None
-        self._has_own_core = False
         self._keeps_inputs = False
         self._command_end = 0
-        self._last_idle_s = math.inf
         self._fruitless_batches = 0  # on end, in which a per-row model passed no row
 
     def serve(self) -> None:
         """Answers commands until the server goes away."""
         channel, command_place = self._channel, None
         while True:
-            reply_place, has_run = self._answer(command_place or self._wait())
+            reply_place, has_run = self._answer(command_place or channel.wait())
             self.protect_inputs()
             # The claim comes first, so that the server knows of it as soon as it has the reply.
             command_place = channel.claim() if has_run else None
@@ -81,14 +73,6 @@ class Host:
         if self._channel.incoming.has_views():
             self._channel.incoming.detach_views(self._command_end)
             self._keeps_inputs = True
-
-    def _wait(self) -> Place:
-        idle_since = time.monotonic()
-        if self._has_own_core and self._last_idle_s < _LONGEST_FORESEEN_IDLE_S:
-            self._channel.poll(after_s=self._last_idle_s - _EARLY_S, for_s=_POLL_S)
-        place = self._channel.wait()
-        self._last_idle_s = time.monotonic() - idle_since
-        return place
 
     def _answer(self, place: Place) -> tuple[Place, bool]:
         """Writes the reply, and says if a batch has run. After this, only the model can hold the inputs."""
@@ -130,7 +114,6 @@ class Host:
         return [Description.of(definition) for definition in self._definitions]
 
     def _load(self, command: Load) -> None:
-        self._has_own_core = command.has_own_core
         self._definition = self._definitions[command.position]
         self._backend = open_backend(command.backend, command.worker_index)
         signature = self._definition.signature

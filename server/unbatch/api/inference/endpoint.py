@@ -12,7 +12,7 @@ from unbatch.api.protocols.codec import Codec
 from unbatch.batching.unbatch import Answer, select
 from unbatch.batching.uneven import check_padding
 from unbatch.core.rows import BatchIndex
-from unbatch.engine.door import Door, Timing
+from unbatch.engine.door import QUICK_BATCH_S, Door, Timing
 from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.models.request import Request
 from unbatch.workers.monitor import model_labels
@@ -20,7 +20,6 @@ from unbatch_client.errors import TooLarge, UnbatchError
 
 _SERVER_TIMING = b"server-timing: queue;dur=%.3f, compute;dur=%.3f, batch;desc=%d\r\n"
 _NEVER_RAN = Timing()
-_QUICK_S = 0.0005
 
 # An open request: its exchange, what it asked of the reply, and the request itself.
 _Call = tuple[Exchange, Any, Request]
@@ -59,7 +58,7 @@ class Endpoint:
 
     def on_outputs(self, outputs: Answer, index: BatchIndex, timings: Sequence[Timing]) -> None:
         calls = [self._calls.pop(id) for id, _, _ in index]
-        self.is_quick = timings[0].compute_s < _QUICK_S
+        self.is_quick = timings[0].compute_s < QUICK_BATCH_S
         self._answer(calls, outputs, index, timings)
 
     def on_error(self, id: int, error: UnbatchError, timing: Timing) -> None:
