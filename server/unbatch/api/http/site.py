@@ -8,6 +8,7 @@ from collections.abc import Callable
 from unbatch.api.http.access import Access
 from unbatch.api.http.budget import Budget
 from unbatch.api.http.exchange import Exchange
+from unbatch.api.http.framer import Framer
 from unbatch.api.settings import ServerSettings
 
 _WORTH_GATHERING = range(8, 64)  # exchanges
@@ -61,6 +62,7 @@ class Site:
         self.access = Access(settings)
         self.budget = Budget(settings)
         self.turn = Turn()
+        self.framer = Framer()
         self.is_draining = False
         self.refusals_by_status: Counter[int] = Counter()
         self.is_traced = False  # then no header may be skipped

@@ -7,7 +7,6 @@ anything doesn't fit, this raises without saying why: the general way then conve
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -39,17 +38,11 @@ class Packings:
     def __init__(self, signature: Signature, max_strings: int) -> None:
         self._signature = signature
         self._max_strings = max_strings
-        self._plan_once = lru_cache(maxsize=1024)(self._plan)
+        self.of_one = lru_cache(maxsize=1024)(self._plan)
 
     def of(self, shapes: Mapping[str, Sequence[Shape]], has_rows: bool = False) -> list[Packing]:
         """The packing of each request, given each input's shape in every one of them."""
-        plan, all_shapes = (
-            partial(self._plan_once, has_rows, tuple(shapes)),
-            list(zip(*shapes.values(), strict=True)),
-        )
-        if all_shapes.count(all_shapes[0]) == len(all_shapes):  # comparing is quicker than hashing
-            return [plan(*all_shapes[0])] * len(all_shapes)
-        return list(starmap(plan, all_shapes))
+        return list(map(partial(self.of_one, has_rows, tuple(shapes)), *shapes.values()))
 
     def _plan(self, has_rows: bool, names: tuple[str, ...], *given: Shape) -> Packing:
         shapes = fit_columns(self._signature, dict(zip(names, given, strict=True)), has_rows)

@@ -14,7 +14,7 @@ from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.protocols.classification import class_counts, classified
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
-from unbatch.api.protocols.packing import NotExact, Packing, pack_values, value_type
+from unbatch.api.protocols.packing import NotExact, Packing, value_type
 from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
 from unbatch.batching.unbatch import Answer
@@ -87,56 +87,37 @@ class V2(Codec[ReplyOptions]):
         return True
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
-        texts: Sequence[Buffer] = [http.body for http in https]
-        binaries: Sequence[Buffer] = ()
-        if True in [JSON_LENGTH in http.headers for http in https]:
-            texts, binaries = zip(*map(_text_and_binary, https), strict=True)
-        messages = list(map(self._parse_exact, texts))
-        columns = {}
-        for column in zip(*[message.inputs for message in messages], strict=True):
-            if len(set(map(type, column))) > 1:
-                raise NotExact  # they list their inputs in different orders
-            columns[column[0].input_name] = column
-        if len(columns) < len(messages[0].inputs) or max(map(len, texts)) > MAX_FIELD_CHARS:
-            raise NotExact  # an input is given twice, or a field may be too long
+        # Each body is packed before the next is parsed, so that its numbers reuse cached memory.
+        decoded, last_shapes = [], None
+        for http in https:
+            text, binary = _text_and_binary(http) if JSON_LENGTH in http.headers else (http.body, b"")
+            message, shapes, inputs = self._parse_exact(text), [], {}
+            for tensor in message.inputs:
+                shapes.append((tensor.input_name, tensor.shape))
+            if shapes != last_shapes:
+                names, given = zip(*shapes, strict=True)
+                packing, last_shapes = self._packings.of_one(False, names, *given), shapes
+            for tensor in message.inputs:
+                name = tensor.input_name
+                if tensor.parameters is None or tensor.parameters.binary_data_size is None:
+                    inputs[name] = packing.packers[name](*tensor.data)
+                else:
+                    inputs[name], binary = self._take_binary(tensor, packing, binary)
+            if binary or len(text) > MAX_FIELD_CHARS:
+                raise NotExact  # bytes are left over, or a field may be too long
+            decoded.append(self._with_options(http, message, inputs, packing.layout))
+        return decoded
 
-        packings = self._packings.of(
-            {name: [each.shape for each in column] for name, column in columns.items()}
-        )
-        inputs: list[dict[str, Values]] = [{} for _ in https]
-        for name, column in columns.items():
-            if [
-                tensor
-                for tensor in column
-                if tensor.parameters and tensor.parameters.binary_data_size is not None
-            ]:
-                binaries = self._take_binary(name, column, packings, binaries, inputs)
-            else:
-                pack_values(name, packings, [tensor.data for tensor in column], inputs)
-        if any(binaries):
+    def _take_binary(self, tensor: Any, packing: Packing, binary: Buffer) -> tuple[Values, Buffer]:
+        """One input's values, and what is left of the body's binary part."""
+        name = tensor.input_name
+        datatype, nbytes = self.signature.inputs[name].datatype, packing.nbytes[name]
+        raw = binary[:nbytes]
+        is_whole = len(raw) == nbytes == tensor.parameters.binary_data_size
+        if not is_whole or tensor.datatype != datatype.wire_name or tensor.data:
             raise NotExact
-        return list(map(self._with_options, https, messages, inputs, [each.layout for each in packings]))
-
-    def _take_binary(
-        self,
-        name: str,
-        tensors: Sequence[Any],
-        packings: list[Packing],
-        binaries: Sequence[Buffer],
-        inputs: list[dict[str, Values]],
-    ) -> list[Buffer]:
-        """Adds one input to each request's `inputs`, and returns what is left of each one's binary part."""
-        datatype, rests = self.signature.inputs[name].datatype, []
-        for tensor, packing, binary, own in zip(tensors, packings, binaries, inputs, strict=True):
-            raw = binary[: packing.nbytes[name]]
-            is_whole = len(raw) == packing.nbytes[name] == tensor.parameters.binary_data_size
-            if not is_whole or tensor.datatype != datatype.wire_name or tensor.data:
-                raise NotExact
-            own[name] = (
-                raw if isinstance(raw, bytes) else np.ndarray(packing.shapes[name], datatype.dtype, raw)
-            )
-            rests.append(binary[len(raw) :])
-        return rests
+        values = raw if isinstance(raw, bytes) else np.ndarray(packing.shapes[name], datatype.dtype, raw)
+        return values, binary[nbytes:]
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         if _ASSUMED_TYPES in http.headers:

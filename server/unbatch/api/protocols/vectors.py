@@ -9,10 +9,10 @@ import msgspec
 
 from unbatch.api.http.messages import HttpRequest
 from unbatch.api.protocols.codec import JSON_LENGTH, ReplyOptions, refuse_binary
-from unbatch.api.protocols.packing import pack_values
+from unbatch.api.protocols.packing import NotExact
 from unbatch.api.protocols.tasks import TaskCodec
 from unbatch.api.protocols.tf_request import read_request
-from unbatch.models.request import Request, Values
+from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
@@ -64,16 +64,17 @@ class VectorCodec(TaskCodec[ReplyOptions]):
         """The parameters and the reply's options, from the fields other than the input."""
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
-        messages = [_parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
-        texts = [self._read_texts(message.get(self.input_field)) for message in messages]
-        packings = self._packings.of({self._input: [(len(own),) for own in texts]})
-        inputs: list[dict[str, Values]] = [{} for _ in https]
-        pack_values(self._input, packings, texts, inputs)
-        asked = map(self._read_options, messages, map(len, texts))
-        return [
-            (self._request(http, own, packing.layout, parameters), options)
-            for http, own, packing, (parameters, options) in zip(https, inputs, packings, asked, strict=True)
-        ]
+        decoded, name, names = [], self._input, (self._input,)
+        for http in https:
+            if JSON_LENGTH in http.headers:
+                raise NotExact
+            message = _parse_exact(http.body)
+            texts = self._read_texts(message.get(self.input_field))
+            packing = self._packings.of_one(False, names, (len(texts),))
+            parameters, options = self._read_options(message, len(texts))
+            inputs = {name: packing.packers[name](*texts)}
+            decoded.append((self._request(http, inputs, packing.layout, parameters), options))
+        return decoded
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         self._check_suitable()
