@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.simulation import MS, Simulation, values_in
-from unbatch.workers.messages import Cause
+from unbatch.workers.messages import Cause, Failure
 
 
 def slow_to_gather(fixed_ms=5, handover_ms=1, **settings):
@@ -50,6 +50,21 @@ def test_the_next_batch_is_not_blamed_for_the_failure_of_the_one_before(cause):
     assert simulation.outcomes("others") == {"ok": 79}
     # Only the one that shared its batch runs twice.
     assert sum(values_in(batch).count(7) for _, batch in simulation.batches) == 39 + 1
+
+
+def test_a_batch_that_is_taken_back_heeds_the_memory_limit_that_was_just_learned():
+    simulation = slow_to_gather(max_batch_size=4, isolate_failures=False).at_intervals(80, 0).run(45 * MS)
+    simulation.failure_of = lambda batch: Failure(Cause.OUT_OF_MEMORY, "") if len(batch) > 2 else None
+    assert simulation.run(1).outcomes() == {"ok": 76, "failed": 4}
+
+
+def test_no_batch_is_too_large_when_the_model_is_allowed_to_share_in_the_middle_of_one():
+    simulation = slow_to_gather(max_batch_size=4)
+    simulation.guard.allows_sharing = False
+    simulation.at_intervals(8, 0).run(45 * MS).guard.allows_sharing = True
+    simulation.send(rows=12)
+    assert simulation.run(1).outcomes() == {"ok": 9}
+    assert max(batch[0].layout.rows for _, batch in simulation.batches) == 4
 
 
 def test_a_batch_behind_one_that_hangs_goes_to_another_worker():

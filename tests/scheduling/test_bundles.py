@@ -1,5 +1,7 @@
 """A quick model's large requests travel in bundles, and the model still gets one batch at a time."""
 
+from copy import deepcopy
+
 import numpy as np
 import pytest
 
@@ -9,7 +11,7 @@ from unbatch.batching.batch import Batch
 from unbatch.models.definition import definition_of
 from unbatch.models.validation import make_request
 from unbatch.workers.bundles import run_bundle
-from unbatch.workers.messages import Run
+from unbatch.workers.messages import Cause, Failure, Run
 
 
 def rows_by_trip(simulation):
@@ -50,6 +52,18 @@ def test_a_small_request_waits_for_only_one_bundle():
     assert small.latency_s < 0.0005 < large.latency_s
 
 
+def test_a_bundle_that_runs_out_of_memory_is_retried_in_smaller_batches_at_once():
+    simulation = Simulation(0.1, max_batch_size=4)
+    simulation.send(rows=12)
+    simulation.run(1).batches.clear()
+    simulation.failure_of = lambda batch: (
+        Failure(Cause.OUT_OF_MEMORY, "") if batch[0].layout.rows > 2 else None
+    )
+    call = simulation.send(rows=32)
+
+    assert (rows_by_trip(simulation.run(1)), call.outcome) == ([32] + [2] * 16, "ok")
+
+
 @unbatch.model(inputs={"x": "int64", "word": "str"}, outputs={"y": "int64"})
 def shifted(x, word):
     return x + list(map(len, word))
@@ -58,11 +72,12 @@ def shifted(x, word):
 SIGNATURE = definition_of(shifted).signature
 
 
-def test_a_bundle_is_cut_into_batches_whose_outputs_may_share_an_array():
+def test_a_bundle_is_cut_into_batches_that_may_reuse_an_array_and_change_a_list():
     reused, calls = np.zeros(2, np.int64), []
 
     def run_batch(batch, tensors, lengths):
-        calls.append((batch.rows, batch.plain_arguments))
+        calls.append((batch.rows, deepcopy(batch.plain_arguments)))
+        batch.plain_arguments["k"].append(8)
         reused[: batch.rows] = tensors["x"] + lengths
         return {"y": reused[: batch.rows]}
 

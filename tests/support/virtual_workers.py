@@ -47,6 +47,8 @@ class VirtualPool:
 class VirtualWorker:
     """How a worker replies and dies. A subclass has `send`."""
 
+    is_copying = False
+
     def __init__(self, pool):
         self.is_alive, self.batches_run = True, 0
         self._pool, self._clock, self._on_reply = pool, pool.clock, None

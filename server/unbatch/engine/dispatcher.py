@@ -1,6 +1,6 @@
 """One model's loop: queue requests, give each free worker a batch, and hand out what comes back.
 
-While a request is open, its rows are in the queue, in a running batch, or waiting for a retry.
+While a request is open, its rows are queued, running, sent ahead to a worker, or waiting for a retry.
 Batches are formed only when a worker is free or about to be, so that they hold the latest arrivals
 and nobody who has left.
 """
@@ -52,7 +52,15 @@ class Dispatcher:
         self.admission = Admission(settings, scheduler, self.running, workers, self.open, self._culprits)
         self._retries = Retries(signature, settings, scheduler, self.open, self._culprits, guard, clock)
         self._lookahead = Lookahead(
-            scheduler, self.running, self._retries, workers, guard, clock, self._make_batch, self._on_reply
+            scheduler,
+            self.running,
+            self._retries,
+            self.open.jobs,
+            workers,
+            guard,
+            clock,
+            self._make_batch,
+            self._on_reply,
         )
         self._signature = signature
         self._settings = settings

@@ -73,7 +73,7 @@ class HangWatch(ABC, Generic[SomeWork]):
         for worker, work in self.by_worker.items():
             if now < work.check_at:
                 continue
-            if reason := self._reason_to_kill(work, now):
+            if reason := None if worker.is_copying else self._reason_to_kill(work, now):
                 worker.kill(reason)
             work.check_at = math.inf if reason else now + _RECHECK_S
         self._alarm.set(min((work.check_at for work in self.by_worker.values()), default=math.inf))

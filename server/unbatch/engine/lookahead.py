@@ -6,7 +6,7 @@ that batch if its current one succeeds. If that fails or drags on, the batch is 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
@@ -44,6 +44,7 @@ class Lookahead:
         scheduler: Scheduler,
         running: RunningBatches,
         retries: Retries,
+        open_ids: Container[int],
         workers: WorkerPool,
         guard: Guard,
         clock: Clock,
@@ -55,6 +56,7 @@ class Lookahead:
         self._scheduler = scheduler
         self._running = running
         self._retries = retries
+        self._open_ids = open_ids
         self._workers = workers
         self._guard = guard
         self._clock = clock
@@ -72,14 +74,17 @@ class Lookahead:
             or self._retries.waiting
             or self._workers.idle_count
             or self._workers.is_awaited
+            or not (self._guard.allows_sharing and self._scheduler.packer.shares_batches)
         ):
             return
         now, next_due_at = self._clock.now(), math.inf
         for worker, running in self._running.by_worker.items():
-            if (due_at := self._due_at(worker, running, now)) <= now:
-                self._send(worker, running, now)
-            else:
+            if (due_at := self._due_at(worker, running, now)) > now:
                 next_due_at = min(next_due_at, due_at)
+            elif worker.can_send_next:
+                self._send(worker, running, now)
+            elif worker.is_copying:  # its running batch, which is large
+                next_due_at = min(next_due_at, now + _BUSY_TURN_S)
         self._send_alarm.set(next_due_at)
 
     def go_on(self, worker: WorkerProcess, finished_at: float) -> bool:
@@ -108,7 +113,8 @@ class Lookahead:
         scheduler = self._scheduler
         if (
             worker.handover_s < _IDLE_SHARE_WORTH_SAVING * running.expected_s
-            or not (scheduler.queue.rows and self._guard.allows_sharing and worker.can_send_next)
+            or not scheduler.queue.rows
+            or worker in self._by_worker
             or running.attempt.search
             or now >= _drags_on_at(running)
         ):
@@ -142,7 +148,15 @@ class Lookahead:
         )
 
     def _put_back(self, following: _NextBatch) -> None:
-        self._retries.waiting.appendleft(Attempt(following.jobs))
+        """The queue has one place for each request, which the rest of a split one may hold."""
+        jobs = [job for job in following.jobs if job.id in self._open_ids]
+        if pieces := [job for job in jobs if job.whole]:
+            self._retries.waiting.appendleft(Attempt(pieces))
+        for job in reversed(jobs):
+            if not job.whole:
+                if job.started_at == following.sent_at:
+                    job.started_at, job.batch_size = 0.0, 0
+                self._scheduler.queue.put_back(job)
 
 
 def _drags_on_at(running: RunningBatch) -> float:

@@ -11,8 +11,8 @@ from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
 
 # One input's rows. Until a batch joins them they may stay flat, in row-major order: numbers as their
-# bytes, and texts as a tuple.
-Values: TypeAlias = Array | bytes | tuple[str, ...]
+# bytes, and strings or JSON values as a tuple.
+Values: TypeAlias = Array | bytes | tuple[str | bytes, ...]
 
 # A request's sequence_id, sequence_start and sequence_end.
 SequenceStep: TypeAlias = tuple[int | str, bool, bool]

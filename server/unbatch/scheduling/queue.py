@@ -91,7 +91,8 @@ class Queue:
         self.nbytes += nbytes
 
     def put_back(self, rest: Job) -> None:
-        """Queues what is left of a request, at the front of the flow that it came from."""
+        """Queues a request again, or what is left of one, at the front of its flow."""
+        rest.flow = rest.flow or self.flow_name(rest)  # it may have left before it was filed
         assert isinstance(rest.flow, FlowName)
         flow, lane = self._flow_and_lane(rest.flow, rest.layout.key)
         for jobs in (flow.jobs, lane.jobs):

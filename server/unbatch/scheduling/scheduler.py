@@ -1,7 +1,7 @@
 """The policy: when the next batch is due, who is in it, and who can no longer be served in time.
 
 Invariants:
-- A batch holds requests of one key, within max_batch_size and max_batch_elements.
+- A batch holds requests of one key, within max_batch_size and max_batch_elements. A bundle is several.
 - The most urgent priority gets most of the time. Within a priority, every flow leads within a few turns.
 - A request that has started goes before the rest of its flow.
 - A guess about patience only reorders. Only a deadline gets a request refused.

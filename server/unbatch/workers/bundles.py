@@ -1,6 +1,7 @@
 """Cuts a bundle, which is several batches that travelled together, into the model's calls."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,11 @@ def run_bundle(
     for start in range(0, bundle.rows, bundle.batch_rows):
         rows = slice(start, min(start + bundle.batch_rows, bundle.rows))
         strings = {name: bundle.plain_arguments[name][rows] for name in signature.string_inputs}
-        batch = Run(rows.stop - start, bundle.sizes, bundle.plain_arguments | strings)
+        # The model may change a list that it is given.
+        parameters = {
+            name: copy(bundle.plain_arguments[name]) for name in bundle.plain_arguments.keys() - strings
+        }
+        batch = Run(rows.stop - start, bundle.sizes, parameters | strings)
         own_tensors = {name: tensor[rows] for name, tensor in tensors.items()}
         for name, value in run_batch(batch, own_tensors, None if lengths is None else lengths[rows]).items():
             outputs[name][rows] = value

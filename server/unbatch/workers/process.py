@@ -54,7 +54,7 @@ class WorkerProcess:
         self._next_on_reply: OnReply | None = None
         self._next_place: Place | None = None  # once that command is on offer
         self._running_place: Place | None = None  # of a command that the worker has been told of
-        self._is_copying = False
+        self.is_copying = False  # in a thread, and no reply is read meanwhile
         self._reply_bytes = 0
         self._end: Failure | None = None
         self._is_connected = True
@@ -100,7 +100,7 @@ class WorkerProcess:
 
     @property
     def can_send_next(self) -> bool:
-        return bool(self.is_alive and self._running_place and not (self._next_on_reply or self._is_copying))
+        return bool(self.is_alive and self._running_place and not (self._next_on_reply or self.is_copying))
 
     def send(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
         """`write` lays out about `nbytes` and returns the command. `on_reply` owns what it is given."""
@@ -124,7 +124,7 @@ class WorkerProcess:
 
     def take_back_next(self) -> bool:
         """Drops the command from `send_next`, and says so, unless it has begun or is still being laid out."""
-        if self._is_copying or (self._next_place and self._is_connected and not self._channel.claim()):
+        if self.is_copying or (self._next_place and self._is_connected and not self._channel.claim()):
             return False
         self._next_on_reply = self._next_place = None
         return True
@@ -218,10 +218,10 @@ class WorkerProcess:
         """The socket is ignored meanwhile, so that the channel can't be closed under the thread."""
         self._loop.remove_reader(self._channel.signal_socket.fileno())
         self._release_alarm.set(time.monotonic() + _KEEP_SPARE_MEMORY_S)
-        self._is_copying = True
+        self.is_copying = True
 
         def finish(done: asyncio.Future[Any]) -> None:
-            self._is_copying = False
+            self.is_copying = False
             self._loop.add_reader(self._channel.signal_socket.fileno(), self._on_signal)
             then(done.result())
 

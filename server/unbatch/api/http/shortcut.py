@@ -25,7 +25,7 @@ _DEFAULT_LINES = (
 _IDLE_LINES = (rb"Host:.*+", *_DEFAULT_LINES, *(name + rb":.*+" for name in UNREAD_NAMES))
 # Names are spelt in one of two ways, and listing both is quicker than ignoring case.
 _SKIP = rb"(?:(?:%b)\n)*+" % b"|".join([*_IDLE_LINES, *map(bytes.lower, _IDLE_LINES)])
-_START = rb"POST ([^ ]++) HTTP/1\.1\r\n"
+_START = rb"POST ([!-~]++) HTTP/1\.1\r\n"
 _KEY_LINE = rb"[Aa]uthorization: ([!-~][ -~]*+)\r\n"
 _ID_LINE = rb"[Xx]-[Rr]equest-[Ii][Dd]: (%b)\r\n" % LABEL.pattern
 # An empty alternative is quicker than a question mark.

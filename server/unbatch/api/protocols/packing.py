@@ -1,7 +1,7 @@
 """The quick way from parsed bodies to requests' inputs, for values that fit the model as they are.
 
-A turn's requests are packed together, one input at a time, and numbers go straight to their bytes. If
-anything doesn't fit, this raises without saying why: the general way then converts it, or explains.
+Requests of the same shapes share one plan, and their numbers go straight to bytes. If anything
+doesn't fit, this raises without saying why: the general way then converts it, or explains.
 """
 
 import math

@@ -42,7 +42,8 @@ class TableColumns:
     def of_csv(self, text: str) -> Columns:
         check_quick(self._decoder, _CELL_COST_BYTES * sum(map(text.count, ",\r\n")))
         rows = list(filter(None, csv.reader(io.StringIO(text, newline=""), strict=True)))
-        header = len(rows[0]) if _BARE_NUMBERS.fullmatch(text) else tuple(rows.pop(0))
+        is_bare = _BARE_NUMBERS.fullmatch(text) and any(map(is_number, rows[0]))
+        header = len(rows[0]) if is_bare else tuple(rows.pop(0))
         if not all(map(str.strip, map("".join, rows))):
             raise NotExact  # a row of empty cells is no row
         return self._by_input(header, rows, self._parse_cells)

@@ -182,7 +182,8 @@ class Retries:
             return [jobs[start : start + size] for start in range(0, len(jobs), size)]
         (job,) = jobs
         if failure.lacked_memory and (rows := job.layout.rows) > 1 and self._guard.allows_sharing:
-            return [[job.piece(self._signature, 0, rows // 2)], [job.piece(self._signature, rows // 2, rows)]]
+            size = -(-min(rows, self._settings.max_rows) // 2)  # half of a batch, even if this is a bundle
+            return [[job.piece(self._signature, at, min(at + size, rows))] for at in range(0, rows, size)]
         return [jobs] if failure.lost_worker else []
 
     def _end_part(self, search: Search | RowSearch | None) -> None:
