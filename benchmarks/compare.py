@@ -142,14 +142,14 @@ def _cell(figures: Figures, figure: str) -> str:
 
 
 def main() -> None:
-    report = Report("compare", argument_parser(__doc__, CASES, seconds=1, rounds=7, peers=PEERS))
+    report = Report("compare", argument_parser(__doc__, CASES, seconds=0.4, rounds=15, peers=PEERS))
     contenders = [Unbatch(), *(PEERS[name]() for name in report.arguments.peers)]
     report.describe(contenders)
     by_name = {contender.name: contender for contender in contenders}
     results = {case: measure(report, case, by_name) for case in report.arguments.cases}
     targets = [target for target in TARGETS if target.case in results]
     report.table(
-        f"Medians of {report.arguments.rounds} x {report.arguments.seconds} s",
+        f"{report.arguments.rounds} x {report.arguments.seconds} s",
         [judge(target, results[target.case], list(by_name)) for target in targets],
     )
     panels = {

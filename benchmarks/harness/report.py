@@ -35,7 +35,10 @@ def argument_parser(
             "--peers", nargs="*", choices=list(peers), default=list(peers), help="Default: all."
         )
     parser.add_argument(
-        "--rounds", type=int, default=rounds, help=f"Medians are taken over these. Default: {rounds}."
+        "--rounds",
+        type=int,
+        default=rounds,
+        help=f"Rates are means over these, and times medians. Default: {rounds}.",
     )
     parser.add_argument(
         "--seconds", type=float, default=seconds, help=f"Per measurement. Default: {seconds}."

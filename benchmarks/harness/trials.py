@@ -4,8 +4,9 @@ import math
 import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from http.client import HTTPException
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ _TUNING_ROUNDS = 2
 _TUNING_SHARE = 0.4  # of a turn's usual length
 _ATTEMPTS = 3
 _STALL_S = 0.4  # Triton has been seen to stop for 0.5 s at a time
+_SUMMARIES: dict[str, Callable[[list[float]], float]] = {"errors": sum, "per_s": statistics.fmean}
 _FAILED = {
     **dict.fromkeys(("per_s", "p50_ms", "p99_ms", "longest_silence_s", "pss_mb"), math.nan),
     "errors": 1,
@@ -33,7 +35,10 @@ _FAILED = {
 def in_rounds(
     report: Report, label: str, variants: Iterable[Variant], measure: Callable[[Variant, float], Figures]
 ) -> dict[Variant, Figures]:
-    """Calls `measure(variant, seconds)` for each variant in each round. Gives medians, but sums errors."""
+    """Calls `measure(variant, seconds)` for each variant in each round. Gives medians, but sums errors.
+
+    A rate is the mean, as a machine that flips between two speeds would make its median jump between them.
+    """
     rounds: dict[Variant, list[Figures]] = {variant: [] for variant in variants}
     for _ in range(report.arguments.rounds):
         for variant, measured in rounds.items():
@@ -42,7 +47,7 @@ def in_rounds(
     report.keep(label, rounds)
     return {
         variant: {
-            name: (sum if name == "errors" else statistics.median)([figures[name] for figures in measured])
+            name: _SUMMARIES.get(name, statistics.median)([figures[name] for figures in measured])
             for name in measured[0]
         }
         for variant, measured in rounds.items()
@@ -79,7 +84,9 @@ def at_its_best(
     """A peer standing by, on whichever of its tunings is fastest in a brief trial."""
     with ExitStack() as stack:
         turns = {
-            str(tuning): stack.enter_context(standing_by(peer, replace(setup, **tuning), pool, connections))
+            str(tuning): _started_peer(
+                stack, partial(standing_by, peer, replace(setup, **tuning), pool, connections)
+            )
             for tuning in peer.tunings or [{}]
         }
         per_s = dict.fromkeys(turns, 0.0)
@@ -89,6 +96,14 @@ def at_its_best(
                 per_s[name] += 0 if figures["errors"] else figures["per_s"] / _TUNING_ROUNDS
             report.keep(f"{label}, tunings of {peer.name}", per_s)
         yield turns[max(per_s, key=per_s.__getitem__)]
+
+
+def _started_peer(stack: ExitStack, stand_by: Callable[[], AbstractContextManager[Turn]]) -> Turn:
+    """mosec now and then answers nothing but 408 after its warm-up, and is then started again."""
+    for _ in range(_ATTEMPTS - 1):
+        with suppress(Refused):
+            return stack.enter_context(stand_by())
+    return stack.enter_context(stand_by())
 
 
 def only_sound(name: str, take_turn: Turn) -> Turn:

@@ -75,6 +75,11 @@ def test_csv(table):
     check_both_ways(request_of("\n".join(",".join(map(str, row)) for row in [names, *rows]), b"text/csv"))
 
 
+@pytest.mark.parametrize("text", ["2024-01-01\n2024-01-02", "e\n12", "1\n2"])
+def test_csv_that_looks_like_bare_numbers(text):
+    check_both_ways(request_of(text, b"text/csv"))
+
+
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(tables(VALUES))
 def test_json(table):
