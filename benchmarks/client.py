@@ -39,8 +39,8 @@ def measure(report: Report, case: str) -> None:
     setup = Setup(workload, max_batch_size=max(Setup.max_batch_size, 4 * rows))
     with launch(Server(arguments=[f"--grpc-port={grpc_port}"]), setup) as server:
         ports = Ports(server.port, grpc_port)
-        medians = in_rounds(report, case, CLIENTS, partial(take_turn, ports, workload, rows))
-    best_triton = max(figures["per_s"] for name, figures in medians.items() if "tritonclient" in name)
+        measured = in_rounds(report, case, CLIENTS, partial(take_turn, ports, workload, rows))
+    best_triton = max(figures["per_s"] for name, figures in measured.items() if "tritonclient" in name)
     table = [
         {
             "Client": name,
@@ -50,7 +50,7 @@ def measure(report: Report, case: str) -> None:
             "Verdict": verdict(figures["per_s"] >= MIN_RATIO * best_triton)
             * (name in (SDK_TASKS, SDK_THREADS)),
         }
-        for name, figures in medians.items()
+        for name, figures in measured.items()
     ]
     report.table(f"{case}, {CALLERS} callers: at least {MIN_RATIO} times tritonclient's best", table)
 

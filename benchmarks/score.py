@@ -97,15 +97,15 @@ def main() -> None:
             save(path := Path(folder, f"rows.{case}"), x[:FEWER_ROWS])
             fewer = measure_score(url, path, x[:FEWER_ROWS])
             save(path, x)
-            medians = in_rounds(report, case, ("score", "map"), partial(measure, url, path))
-            ratio = medians["score"]["per_s"] / medians["map"]["per_s"]
+            measured = in_rounds(report, case, ("score", "map"), partial(measure, url, path))
+            ratio = measured["score"]["per_s"] / measured["map"]["per_s"]
             rows.append(
                 {
                     "Input": case,
-                    **{f"{variant}, rows/s": number(each["per_s"]) for variant, each in medians.items()},
+                    **{f"{variant}, rows/s": number(each["per_s"]) for variant, each in measured.items()},
                     "Ratio": number(ratio),
                     f"MB for {FEWER_ROWS:,} rows": number(fewer["peak_mb"]),
-                    f"MB for {ROWS:,}": number(medians["score"]["peak_mb"]),
+                    f"MB for {ROWS:,}": number(measured["score"]["peak_mb"]),
                     "Verdict": verdict(ratio >= MIN_RATIO),
                 }
             )

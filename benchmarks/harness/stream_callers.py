@@ -1,5 +1,6 @@
 """Callers who each read a stream to its end, and then ask for another. They only count its events."""
 
+import math
 import select
 import socket
 import statistics
@@ -55,5 +56,6 @@ def read_streams(port: int, posts: Iterator[Post], callers: int, warm_up_s: floa
                     chunks += count
                     if wait_s:
                         waits_s.append(wait_s)
-    percentiles = statistics.quantiles(waits_s * 2, n=100, method="inclusive")
+    # No stream may have begun in a short turn, if a server runs each batch to its end.
+    percentiles = statistics.quantiles((waits_s or [math.nan]) * 2, n=100, method="inclusive")
     return {"per_s": chunks / seconds, "p50_ms": percentiles[49] * 1e3, "p99_ms": percentiles[98] * 1e3}

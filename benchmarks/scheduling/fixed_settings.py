@@ -16,8 +16,10 @@ from benchmarks.harness.launcher import launch
 from benchmarks.harness.report import Figures, Report, number, verdict
 from benchmarks.harness.traffic import Traffic, random_arrivals
 from benchmarks.harness.trials import in_rounds
+from benchmarks.harness.wire import HOST
 from benchmarks.scheduling.sleeper import Cost, count_errors
 from benchmarks.servers.setup import Setup
+from unbatch_client import Client
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,9 @@ def run(report: Report) -> None:
         config = Path(folder) / "unbatch.toml"
         config.write_text("".join(_toml_table(name, settings) for name, settings in copies.items()))
         with launch(Unbatch(arguments=[f"--config={config}"]), Setup("sleep")) as server:
+            # The server answers as soon as one of its models has loaded.
+            with Client(f"http://{HOST}:{server.port}") as client:
+                client.wait_until_ready()
             rows = [
                 compare(server.port, name, cost, load, report)
                 for name, cost in costs.items()
