@@ -25,7 +25,13 @@ MAX_MICROS = 2**63 - 1
 class Settings(BaseModel):
     """Sources are merged by the caller, since a model's own table outranks all the usual ones."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+        protected_namespaces=(),  # or pydantic 2.9 warns of the name model_control
+    )
 
     @classmethod
     def from_environment(cls) -> dict[str, Any]:
