@@ -94,7 +94,7 @@ bench-gpu:
 install-gpu:
 	$(PYTHON) -m benchmarks.gpu install $(ARGS)
 
-# Ten minutes, or as in: make soak ARGS="--minutes 2"
+# Ten minutes, or longer as in: make soak ARGS="--minutes 60"
 soak: .venv/dev-installed
 	$(BIN)/python -m benchmarks.soak $(ARGS)
 
