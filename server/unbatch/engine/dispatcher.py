@@ -195,10 +195,8 @@ class Dispatcher:
 
     def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
         now = self._clock.now()
-        running, finished_at = (
-            self.running.finish(worker, now),
-            now if isinstance(reply, Failure) else reply.finished_at,
-        )
+        running = self.running.finish(worker, now)
+        finished_at = now if isinstance(reply, Failure) else reply.finished_at
         self._stats.busy_s += finished_at - running.started_at
         if not self._lookahead.go_on(worker, finished_at):
             self._workers.give_back(worker)

@@ -25,9 +25,8 @@ from unbatch.workers.process import WorkerProcess
 _IDLE_SHARE_WORTH_SAVING = 0.02
 _HANDOVERS_EARLY = 1.5
 _STEADY_BATCHES = 4
-_BUSY_TURN_S = (
-    0.005  # how late the event loop may be. A full batch can leave that early, as it misses nobody.
-)
+# How late the event loop may be. A full batch can leave that early, as it misses nobody.
+_BUSY_TURN_S = 0.005
 _DRAGS_ON_RATIO = 2
 
 

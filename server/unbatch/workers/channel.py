@@ -25,9 +25,8 @@ from unbatch.workers.messages import Ran, Run
 from unbatch.workers.shared_file import FRAME_BYTES, SharedFile, Stream
 from unbatch_client.wire.datatypes import DATATYPES, Array, Datatype
 
-Place: TypeAlias = tuple[
-    int, int, bool, int
-]  # a message's start and end, whether it is a pickle, and its slot
+# A message's start and end, whether it is a pickle, and its slot.
+Place: TypeAlias = tuple[int, int, bool, int]
 _TensorPlace: TypeAlias = tuple[str, str, tuple[int, ...], int]  # name, datatype, shape and start
 
 _SIGNAL = struct.Struct("QQ?B")  # a Place

@@ -43,9 +43,8 @@ class WorkerProcess:
         self.threads = threads
         self.batches_run = 0
         self.started_at = time.monotonic()
-        self.handover_s = (
-            0.0  # how long it would be idle between two commands like the last, without send_next
-        )
+        # How long it would be idle between two commands like the last, without send_next.
+        self.handover_s = 0.0
         self.went_on = False  # whether it followed its last reply with the command from send_next
         self.on_exit: Callable[[], None] | None = None
         self.on_pause: OnPause = lambda worker, paused_s: None

@@ -5,7 +5,7 @@ doesn't fit, this raises without saying why: the general way then converts it, o
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -38,13 +38,10 @@ class Packings:
     def __init__(self, signature: Signature, max_strings: int) -> None:
         self._signature = signature
         self._max_strings = max_strings
-        self.of_one = lru_cache(maxsize=1024)(self._plan)
-
-    def of(self, shapes: Mapping[str, Sequence[Shape]], has_rows: bool = False) -> list[Packing]:
-        """The packing of each request, given each input's shape in every one of them."""
-        return list(map(partial(self.of_one, has_rows, tuple(shapes)), *shapes.values()))
+        self.of = lru_cache(maxsize=1024)(self._plan)
 
     def _plan(self, has_rows: bool, names: tuple[str, ...], *given: Shape) -> Packing:
+        """The packing of a request whose inputs have these names and shapes."""
         shapes = fit_columns(self._signature, dict(zip(names, given, strict=True)), has_rows)
         packers: dict[str, Callable[..., Values]] = {}
         nbytes, strings = {}, 0
@@ -58,14 +55,6 @@ class Packings:
         if len(packers) < len(names) or strings > self._max_strings:
             raise NotExact
         return Packing(layout_of(self._signature, *shapes.items()), packers, nbytes, shapes)
-
-
-def pack_values(
-    name: str, packings: list[Packing], flats: Sequence[Any], inputs: list[dict[str, Values]]
-) -> None:
-    """Adds one input to each request's `inputs`, from its values in row-major order."""
-    for packing, flat, own in zip(packings, flats, inputs, strict=True):
-        own[name] = packing.packers[name](*flat)
 
 
 def value_type(datatype: Datatype) -> type:

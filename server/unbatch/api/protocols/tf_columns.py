@@ -5,10 +5,11 @@ Like `packing`, it raises without saying why unless the values fit the model as 
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from unbatch.api.protocols.codec import check_quick
-from unbatch.api.protocols.packing import NotExact, Packings, pack_values
+from unbatch.api.protocols.packing import NotExact, Packings
 from unbatch.api.protocols.tf_request import ROW_COST_BYTES, SHAPE_COST_BYTES
 from unbatch.api.protocols.tf_values import flatten
 from unbatch.models.mixed_request import from_parts
@@ -42,10 +43,11 @@ class ColumnPacker:
             if name in self._signature.json_inputs:
                 column = [list(map(JsonText.of, own)) for own in column]
             shapes[name], flats[name] = zip(*map(flatten, column), strict=True)
-        packings = self._packings.of(shapes, in_rows)
+        packings = list(map(partial(self._packings.of, in_rows, tuple(shapes)), *shapes.values()))
         inputs: list[dict[str, Values]] = [{} for _ in packings]
         for name in flats:
-            pack_values(name, packings, flats[name], inputs)
+            for packing, flat, own in zip(packings, flats[name], inputs, strict=True):
+                own[name] = packing.packers[name](*flat)
         layouts = [packing.layout for packing in packings]
         if True in [layout.is_single for layout in layouts]:
             raise NotExact  # an empty list hid an axis

@@ -96,7 +96,7 @@ class V2(Codec[ReplyOptions]):
                 shapes.append((tensor.input_name, tensor.shape))
             if shapes != last_shapes:
                 names, given = zip(*shapes, strict=True)
-                packing, last_shapes = self._packings.of_one(False, names, *given), shapes
+                packing, last_shapes = self._packings.of(False, names, *given), shapes
             for tensor in message.inputs:
                 name = tensor.input_name
                 if tensor.parameters is None or tensor.parameters.binary_data_size is None:

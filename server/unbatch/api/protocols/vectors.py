@@ -70,7 +70,7 @@ class VectorCodec(TaskCodec[ReplyOptions]):
                 raise NotExact
             message = _parse_exact(http.body)
             texts = self._read_texts(message.get(self.input_field))
-            packing = self._packings.of_one(False, names, (len(texts),))
+            packing = self._packings.of(False, names, (len(texts),))
             parameters, options = self._read_options(message, len(texts))
             inputs = {name: packing.packers[name](*texts)}
             decoded.append((self._request(http, inputs, packing.layout, parameters), options))
