@@ -1,7 +1,9 @@
 """Workers that have no process, and only take time on a virtual clock."""
 
+import math
 from functools import partial
 
+from unbatch.scheduling.bundles import BUNDLE_LIMIT_S
 from unbatch.workers.messages import Cause, Failure, Ran
 
 
@@ -99,8 +101,13 @@ class BatchWorker(VirtualWorker):
     def _start(self, batch, on_reply, gathered_at):
         self._on_reply = on_reply
         duration_s, outcome = self._run(batch)
-        finished_at = max(self._clock.time, gathered_at) + duration_s
-        reply = (outcome, {}) if isinstance(outcome, Failure) else (Ran({}, finished_at), outcome)
+        rows = batch.rows
+        if batch.is_bundle and not isinstance(outcome, Failure):  # its rows are taken to be equally slow
+            rows = min(rows, math.ceil(batch.model_calls * BUNDLE_LIMIT_S / duration_s) * batch.model_rows)
+            outcome = {name: output[:rows] for name, output in outcome.items()}
+        finished_at = max(self._clock.time, gathered_at) + duration_s * rows / batch.rows
+        ran = Ran({}, finished_at, batch.rows - rows)
+        reply = (outcome, {}) if isinstance(outcome, Failure) else (ran, outcome)
         self._clock.call_at(finished_at, partial(self._reply, *reply))
 
     def _go_on_after(self, reply):

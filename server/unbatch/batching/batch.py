@@ -18,6 +18,7 @@ from unbatch.core.rows import (
 )
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
+from unbatch.scheduling.bundles import BUNDLE_LIMIT_S
 from unbatch.workers.channel import Channel
 from unbatch.workers.messages import LENGTHS, Run
 from unbatch_client.wire.datatypes import DATATYPES, Array
@@ -40,6 +41,7 @@ class Batch:
         self.rows = self.index[-1][2]
         self.is_bundle = 0 < max_rows < self.rows
         self.model_rows = max_rows if self.is_bundle else self.rows  # the most in one call, without filler
+        self.model_calls = self.rows / self.model_rows if self.is_bundle else 1  # a short one counts in part
         is_filled = allowed_batch_sizes and not signature.per_row
         self.filler_rows = allowed_size(self.rows, allowed_batch_sizes) - self.rows if is_filled else 0
         self.nbytes = sum([request.layout.nbytes for request in requests])
@@ -62,15 +64,20 @@ class Batch:
                 plain_arguments[name] = self._gather(name, np.empty(shape, object)).tolist()
             else:
                 self._gather(name, channel.allocate(name, spec.datatype, shape))
-        return Run(rows, sizes, plain_arguments, self.model_rows if self.is_bundle else 0)
+        return Run(rows, sizes, plain_arguments, self.model_rows if self.is_bundle else 0, BUNDLE_LIMIT_S)
 
-    def any_one_batch(self, outputs: Mapping[str, Any]) -> tuple["Batch", dict[str, Any]]:
+    def any_one_batch(self, outputs: Mapping[str, Any]) -> tuple["Batch", Mapping[str, Any]]:
         """One of a bundle's full batches, with its outputs."""
-        (request,) = self.requests
+        if not self.is_bundle:
+            return self, outputs
         start = random.randrange(self.rows // self.model_rows) * self.model_rows
         end = start + self.model_rows
-        own_outputs = {name: outputs[name][start:end] for name in self.signature.outputs}
-        return Batch(self.signature, [request.piece(self.signature, start, end)], ()), own_outputs
+        pieces = [
+            request.piece(self.signature, max(start, own_start) - own_start, min(end, own_end) - own_start)
+            for request, (_, own_start, own_end) in zip(self.requests, self.index, strict=True)
+            if own_start < end and start < own_end
+        ]
+        return Batch(self.signature, pieces, ()), {name: each[start:end] for name, each in outputs.items()}
 
     def _gather(self, name: str, out: Array) -> Array:
         signature, spec = self.signature, self.signature.inputs[name]

@@ -50,7 +50,9 @@ class Watch:
         self.row_due_s = SERVING_S_PER_WATCHING_S * cost_s
 
     def check_a_row(self, check: IndependenceCheck, batch: Batch, outputs: RawOutputs) -> RunCheck:
-        started_at, position = time.monotonic(), self._random.randrange(batch.rows)
+        started_at = time.monotonic()
+        batch, outputs = batch.any_one_batch(outputs)
+        position = self._random.randrange(batch.rows)
         pick = partial(PickedRow.from_batch, batch, outputs, position, check.trials.settings)
         picking = in_thread_if_large(batch.nbytes + bytes_in([outputs]), pick)
         self._charge(time.monotonic() - started_at)

@@ -23,7 +23,7 @@ from unbatch.engine.stats import Stats
 from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
-from unbatch.scheduling.bundles import suits_bundles
+from unbatch.scheduling.bundles import split_at, suits_bundles
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure, Ran
@@ -55,7 +55,6 @@ class Dispatcher:
             scheduler,
             self.running,
             self._retries,
-            self.open.jobs,
             workers,
             guard,
             clock,
@@ -206,6 +205,8 @@ class Dispatcher:
             elif isinstance(reply, Failure):
                 self._on_failure(running, reply, now)
             else:
+                if reply.rows_left:
+                    self._put_back_the_rest(running, reply.rows_left)
                 self._on_success(running, tensors | reply.outputs, finished_at)
         finally:  # a fault of our own may cost these requests, but must not stop the others
             if self._retries.waiting or isinstance(reply, Failure):
@@ -216,29 +217,41 @@ class Dispatcher:
     def _on_failure(self, running: RunningBatch, failure: Failure, now: float) -> None:
         batch, elapsed_s = running.batch, now - running.started_at
         if failure.lacked_memory:
-            size = running.size * batch.model_rows // batch.rows
+            size = int(running.size / batch.model_calls)
             self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.model_rows, size, now)
         self.scheduler.charge(running.attempt.jobs, elapsed_s)
-        self._retries.on_failure(running.attempt, failure, elapsed_s, now)
+        self._retries.on_failure(running.attempt, failure, elapsed_s, now, is_bundle=batch.is_bundle)
+
+    def _put_back_the_rest(self, running: RunningBatch, rows_left: int) -> None:
+        """The worker cut a bundle short, so `running` becomes only what it ran."""
+        rows = running.batch.rows - rows_left
+        jobs, rest = split_at(self._signature, running.attempt.jobs, rows)
+        running.attempt.jobs, running.batch = jobs, self._make_batch(jobs)
+        running.size = self.scheduler.packer.size(jobs, rows)
+        self._retries.put_back(rest, running.started_at)
 
     def _on_success(self, running: RunningBatch, outputs: dict[str, Any], finished_at: float) -> None:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
-        self._expected_rows = min(batch.rows + self.scheduler.queue.rows, self._settings.max_rows)
-        self.scheduler.on_batch_done(attempt.jobs, batch.rows, running.size, duration_s, self._clock.now())
-        if self.scheduler.queue.rows and not self.running.are_quick and not attempt.search:
+        scheduler, calls, max_rows = self.scheduler, batch.model_calls, self._settings.max_rows
+        queued_rows = scheduler.queue.rows
+        self._expected_rows = min(batch.rows + queued_rows, max_rows)
+        scheduler.on_batch_done(
+            attempt.jobs, batch.model_rows, running.size / calls, duration_s, self._clock.now(), calls
+        )
+        if queued_rows >= (max_rows if self.running.are_quick else 1) and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out
         deliver, guard = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at), self._guard
         if not (
             guard.has_doubts and guard.holds_back(batch, outputs, partial(self._release, attempt, deliver))
         ):
             self._retries.on_success(attempt, deliver)
-        if batch.is_bundle:
-            self._guard.on_batch_done(*batch.any_one_batch(outputs), duration_s)
-            self._stats.count_bundle(batch.rows, batch.model_rows, running.size, duration_s)
-            return
-        self._guard.on_batch_done(batch, outputs, duration_s)
-        real_elements = self.scheduler.packer.real_elements(attempt.jobs, batch.rows)
-        self._stats.count_batch(batch.rows, running.size, running.size - real_elements, duration_s)
+        guard.on_batch_done(batch, outputs, duration_s)
+        padding = running.size - scheduler.packer.real_elements(attempt.jobs, batch.rows)
+        full_batches, last_rows = divmod(batch.rows, batch.model_rows)
+        self._stats.count_batches(batch.model_rows, duration_s / calls, full_batches)
+        if last_rows:
+            self._stats.count_batches(last_rows, duration_s * last_rows / batch.rows)
+        self._stats.count_elements(running.size, padding)
 
     def _release(self, attempt: Attempt, deliver: Callable[[], None]) -> None:
         """The guard has looked into a batch whose outputs it held back."""

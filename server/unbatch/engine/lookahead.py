@@ -6,7 +6,7 @@ that batch if its current one succeeds. If that fails or drags on, the batch is 
 """
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,7 +43,6 @@ class Lookahead:
         scheduler: Scheduler,
         running: RunningBatches,
         retries: Retries,
-        open_ids: Container[int],
         workers: WorkerPool,
         guard: Guard,
         clock: Clock,
@@ -55,7 +54,6 @@ class Lookahead:
         self._scheduler = scheduler
         self._running = running
         self._retries = retries
-        self._open_ids = open_ids
         self._workers = workers
         self._guard = guard
         self._clock = clock
@@ -93,7 +91,7 @@ class Lookahead:
         if not following:
             return False
         if not worker.went_on:
-            self._put_back(following)
+            self._retries.put_back(following.jobs, following.sent_at)
             return False
         jobs, batch, started_at = following.jobs, following.batch, max(finished_at, following.sent_at)
         self._running.start(
@@ -138,24 +136,14 @@ class Lookahead:
             if now < following.take_back_at:
                 continue
             if worker.take_back_next():
-                self._put_back(self._by_worker.pop(worker))
+                del self._by_worker[worker]
+                self._retries.put_back(following.jobs, following.sent_at)
                 self._workers.on_idle()
             else:  # it has just begun, or is still being copied
                 following.take_back_at = now + _BUSY_TURN_S
         self._take_back_alarm.set(
             min((each.take_back_at for each in self._by_worker.values()), default=math.inf)
         )
-
-    def _put_back(self, following: _NextBatch) -> None:
-        """The queue has one place for each request, which the rest of a split one may hold."""
-        jobs = [job for job in following.jobs if job.id in self._open_ids]
-        if pieces := [job for job in jobs if job.whole]:
-            self._retries.waiting.appendleft(Attempt(pieces))
-        for job in reversed(jobs):
-            if not job.whole:
-                if job.started_at == following.sent_at:
-                    job.started_at, job.batch_size = 0.0, 0
-                self._scheduler.queue.put_back(job)
 
 
 def _drags_on_at(running: RunningBatch) -> float:

@@ -52,8 +52,8 @@ class RunningBatches(HangWatch[RunningBatch]):
         self._stay_awake = clock.alarm(lambda: None, precise=True)
 
     def start(self, worker: WorkerProcess, attempt: Attempt, batch: Batch, size: int, now: float) -> None:
-        batches = batch.rows / batch.model_rows  # several, in a bundle
-        expected_s = batches * self._costs.of(attempt.jobs[0].layout.key).expected_s(size / batches)
+        cost = self._costs.of(attempt.jobs[0].layout.key)
+        expected_s = batch.model_calls * cost.expected_s(size / batch.model_calls)
         limit_s = overdue_after_s(expected_s)
         running = RunningBatch(attempt, batch, size, expected_s, started_at=now, overdue_after_s=limit_s)
         self._watch(

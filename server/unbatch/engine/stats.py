@@ -90,18 +90,16 @@ class Stats:
         self.replies_by_status[error.status] += 1
         self.failures_by_status[error.status].append((time.time(), request_id))
 
-    def count_batch(self, rows: int, elements: int, padding_elements: int, duration_s: float) -> None:
-        self.compute_s.observe(duration_s)
-        self.batch_rows.observe(rows)
-        self.batches_by_rows[rows] += 1
-        self.compute_s_by_rows[rows] += duration_s
+    def count_batches(self, rows: int, duration_s: float, count: int = 1) -> None:
+        """Counts batches that each had so many rows, and took so long."""
+        self.compute_s.observe(duration_s, count)
+        self.batch_rows.observe(rows, count)
+        self.batches_by_rows[rows] += count
+        self.compute_s_by_rows[rows] += duration_s * count
+
+    def count_elements(self, elements: int, padding_elements: int) -> None:
         self.elements += elements
         self.padding_elements += padding_elements
-
-    def count_bundle(self, rows: int, batch_rows: int, elements: int, duration_s: float) -> None:
-        for start in range(0, rows, batch_rows):
-            own_rows = min(batch_rows, rows - start)
-            self.count_batch(own_rows, elements * own_rows // rows, 0, duration_s * own_rows / rows)
 
     def count_restart(self) -> None:
         self.worker_restarts += 1

@@ -1,40 +1,71 @@
-"""Lets several batches of one large request travel to a worker together, as a bundle.
+"""Lets several batches travel to a worker together, as a bundle.
 
 A quick model computes a batch in less time than the trip there and back takes. The model is still called
-with one batch at a time. Only the time of a large request's batch counts as proof that the model is quick.
+with one batch at a time. A wrong guess does little harm, as the worker cuts a slow bundle short.
 """
 
 import math
+from collections.abc import Sequence
 
+from unbatch.models.request import Layout
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.cost import CostModel
 from unbatch.scheduling.job import Job
+from unbatch.scheduling.packing import BatchLimits
 
-_BUNDLE_S = 0.004  # how long others may have to wait for one
-_MAX_BATCHES = 16  # in case later rows are far slower
+BUNDLE_LIMIT_S = 0.01  # after this, a worker starts no more of a bundle's batches
+_BUNDLE_S = 0.004  # how long one is meant to take
+_MAX_BATCHES = 64
+_MAX_BYTES = 2**21  # copying more would take longer than the trips that it saves
 
 
 def suits_bundles(signature: Signature, settings: ModelSettings) -> bool:
     """The worker must be able to cut and join rows plainly, and no setting may be about each batch's trip."""
     specs = (*signature.inputs.values(), *signature.outputs.values())
-    return signature.has_uniform_outputs and not (
-        any(spec.batch_axis for spec in specs)
-        or signature.ragged
-        or signature.output_sizes_are_hints
-        or signature.is_async
-        or settings.allowed_batch_sizes
-        or settings.max_compute_micros
-        or settings.batch_timeout_micros is not None
+    return (
+        signature.has_uniform_outputs
+        and settings.isolate_failures  # or else one bad row would fail a whole bundle
+        and not (
+            any(spec.batch_axis for spec in specs)
+            or signature.ragged
+            or signature.output_sizes_are_hints
+            or signature.is_async
+            or signature.per_row
+            or settings.allowed_batch_sizes
+            or settings.max_compute_micros
+            or settings.batch_timeout_micros is not None
+        )
     )
 
 
-def bundle_of(job: Job, signature: Signature, settings: ModelSettings, cost: CostModel) -> Job | None:
-    """The next bundle of a large request, or of what remains of it, if it may have one."""
-    max_rows = settings.max_rows
-    batch_s = cost.last_piece_s * max(1, max_rows * job.layout.length / cost.last_piece_size)
-    if not 0 < batch_s <= _BUNDLE_S / 2:
+def bundle_limits(one_batch: BatchLimits, first: Layout, cost: CostModel, rows: float) -> BatchLimits | None:
+    """For a bundle that `first` leads, with so many rows waiting. None if a batch is better."""
+    batch_size = one_batch.max_rows * first.length
+    if not (batch_s := cost.expected_s(batch_size)):
         return None
-    fair_share = math.ceil(job.layout.rows / max_rows / settings.workers)
-    rows = min(int(_BUNDLE_S / batch_s), _MAX_BATCHES, fair_share) * max_rows
-    return job if job.layout.rows <= rows else job.piece(signature, 0, rows)
+    max_size = min(one_batch.max_size, _MAX_BYTES * first.rows * first.length / max(first.nbytes, 1))
+    batches = int(min(_MAX_BATCHES, _BUNDLE_S / batch_s, math.ceil(rows / one_batch.max_rows)))
+    if batches < 2 or max_size < 2 * batch_size:
+        return None
+    return BatchLimits(batches * one_batch.max_rows, max_size, batches * one_batch.overhead)
+
+
+def split_at(signature: Signature, jobs: Sequence[Job], row: int) -> tuple[Sequence[Job], Sequence[Job]]:
+    """The jobs' rows before this one, and the rest."""
+    for at, job in enumerate(jobs):
+        if not row:
+            return jobs[:at], jobs[at:]
+        if row < job.layout.rows:
+            head, tail = job.piece(signature, 0, row), job.piece(signature, row, job.layout.rows)
+            return [*jobs[:at], head], [tail, *jobs[at + 1 :]]
+        row -= job.layout.rows
+    return jobs, []
+
+
+def in_batches(signature: Signature, jobs: Sequence[Job], batch_rows: int) -> list[Sequence[Job]]:
+    batches = []
+    while jobs:
+        batch, jobs = split_at(signature, jobs, batch_rows)
+        batches.append(batch)
+    return batches

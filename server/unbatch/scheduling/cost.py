@@ -24,10 +24,9 @@ class CostModel:
     def __init__(self) -> None:
         self.fixed_s = 0.0
         self.per_element_s = 0.0
-        self.last_piece_s, self.last_piece_size = math.inf, 1  # of the latest full batch of a large request
         self._relative_error = _UNTRUSTED_ERROR
         self._smallest_size = math.inf
-        self._largest_size = 0
+        self._largest_size = 0.0
         self._surprises = 0  # in a row: positive if slow, negative if fast
         # Weighted moments of size (x) and duration (y).
         self._weight = self._mean_x = self._mean_y = self._variance = self._covariance = 0.0
@@ -73,7 +72,7 @@ class CostModel:
             return math.inf
         return largest * max(_GROWTH, _LONG_BATCH_S / self.expected_s(largest))
 
-    def observe(self, size: int, duration_s: float) -> None:
+    def observe(self, size: float, duration_s: float) -> None:
         duration_s = max(duration_s, _LEAST_COST_S)
         if self._weight:
             ratio = duration_s / self.expected_s(size)
@@ -96,7 +95,7 @@ class CostModel:
             return self.expected_s(min(size, self._largest_size))
         return self.expected_s(self._smallest_size) * size / self._smallest_size if self._weight else 0.0
 
-    def _fit(self, x: int, y: float) -> None:
+    def _fit(self, x: float, y: float) -> None:
         weight = 1 / (y * y)
         self._weight = self._weight * _MEMORY + weight
         share = weight / self._weight

@@ -27,7 +27,7 @@ class CostTable:
         cost, ran_at = self._earlier[key]
         return cost if self._latest_at - ran_at < _TRUSTED_FOR_S else cost.as_guess()
 
-    def observe(self, key: Hashable, rows: int, size: int, duration_s: float, now: float) -> CostModel:
+    def observe(self, key: Hashable, rows: int, size: float, duration_s: float, now: float) -> CostModel:
         if key != self._latest_key:
             self._make_latest(key)
         cost, self._latest_at = self._latest, now

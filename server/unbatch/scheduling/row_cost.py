@@ -24,7 +24,7 @@ class RowCostModel(CostModel):
             return _BATCH_S / self.per_element_s
         return math.inf if self.fixed_s else 1  # nothing is known yet, so one row goes first
 
-    def _fit(self, x: int, y: float) -> None:
+    def _fit(self, x: float, y: float) -> None:
         super()._fit(x, y)
         if self.fixed_s > _MOST_FIXED_S:
             self.fixed_s = _MOST_FIXED_S

@@ -10,13 +10,13 @@ Invariants:
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 
 from unbatch.core.timing import batch_due_at
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
-from unbatch.scheduling.bundles import bundle_of
+from unbatch.scheduling.bundles import BUNDLE_LIMIT_S, bundle_limits
 from unbatch.scheduling.cost import CostModel
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.deadlines import DeadlineChoice
@@ -65,15 +65,11 @@ class Scheduler:
             self._patience.on_hang_up(now - job.request.arrived_at, now)
 
     def on_batch_done(
-        self, batch: Sequence[Job], rows: int, size: int, duration_s: float, now: float
+        self, batch: Sequence[Job], rows: int, size: float, duration_s: float, now: float, calls: float = 1
     ) -> None:
-        first, max_rows, batch_s = batch[0], self._max_rows, duration_s
-        is_bundle = rows > max_rows and self.packer.shares_batches
-        if is_bundle:
-            rows, size, batch_s = max_rows, size * max_rows // rows, duration_s * max_rows / rows
-        cost = self.costs.observe(first.layout.key, rows, size, batch_s, now)
-        if rows == max_rows and (is_bundle or first.whole):
-            cost.last_piece_s, cost.last_piece_size = batch_s, size
+        """For a bundle, `rows` and `size` are those of one of the model's `calls`."""
+        first = batch[0]
+        cost = self.costs.observe(first.layout.key, rows, size, duration_s / calls, now)
         self._linger.on_answered(len(batch), len(batch) * first.layout.nbytes, now, cost.fixed_s)
         if self._retries or not self._last_batch_took_all:
             self.charge(batch, duration_s)
@@ -190,19 +186,28 @@ class Scheduler:
         key = line_up.first().layout.key if is_automatic else self._due_key(flows, now)
         first, cost = next(line_up.of_key(key)), self.costs.of(key)
         limits = self._limits(first, cost, now)
+        bundle = None
+        if self.may_bundle and (
+            wider := bundle_limits(limits, first.layout, cost, self.queue.rows / idle_workers)
+        ):
+            bundle = self._bundle(line_up.of_key(key), wider, now)
         if is_automatic and idle_workers > 1:
             fair_share = -(-self.queue.rows // idle_workers)
             limits.max_rows = min(limits.max_rows, max(fair_share, first.layout.rows))
         elif is_automatic and cost.fixed_s > _FIXED_COST_WORTH_A_SPLIT_S:
             limits.may_split = line_up.may_fill_spare_room
 
-        batch = DeadlineChoice(self.packer, cost, limits, now).best(partial(line_up.of_key, key))
-        if self.may_bundle and batch[0].id == first.id and batch[0].layout.rows == self._max_rows:
-            batch = [bundle_of(first, self._signature, self._settings, cost) or batch[0]]
+        batch = bundle or DeadlineChoice(self.packer, cost, limits, now).best(partial(line_up.of_key, key))
         batch[0].leads_out_of_rank = self._turns.take(order)
         if batch[0].whole:
             self._forecast.on_turn(line_up.rivals_of(batch[0]))
         return batch
+
+    def _bundle(self, candidates: Iterable[Job], limits: BatchLimits, now: float) -> list[Job] | None:
+        """None unless there is more than a batch, and all of it has time to spare."""
+        jobs = self.packer.fill(candidates, limits)
+        has_time = min([job.deadline for job in jobs]) > now + 2 * BUNDLE_LIMIT_S
+        return jobs if has_time and sum([job.layout.rows for job in jobs]) > self._max_rows else None
 
     def _due_key(self, flows: list[Flow], now: float) -> Hashable:
         """Under batch_timeout_micros: the key of a request whose time is up, or else of a full batch."""

@@ -1,15 +1,17 @@
 """A few batches that a worker has passed, kept so that they can be run again."""
 
 import copy
+import math
 import time
 from collections import deque
 from itertools import takewhile
 from typing import Any, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from unbatch.workers.channel import Channel
-from unbatch.workers.messages import Command
+from unbatch.workers.messages import Command, Ran, Run
 from unbatch.workers.process import Write
 from unbatch_client.wire.datatypes import Array, Datatype
 
@@ -45,6 +47,11 @@ class Recording:
         for name, datatype, array in self._inputs:
             channel.allocate(name, datatype, array.shape)[...] = array
         return self._command
+
+    def stop_at_the_same_row(self, reply: Ran) -> None:
+        """A replay of a bundle must run just the batches that ran this time."""
+        if type(command := self._command) is Run:
+            self._command = replace(command, rows=command.rows - reply.rows_left, time_limit_s=math.inf)
 
     def finish(self, outputs: dict[str, Any]) -> None:
         self.duration_s = time.monotonic() - self._started_at

@@ -5,8 +5,6 @@ import time
 from types import CoroutineType
 from typing import Any
 
-from msgspec.structs import replace
-
 from unbatch.backends import Backend, open_backend
 from unbatch.models.definition import Definition
 from unbatch.models.json_types import JsonType
@@ -146,6 +144,7 @@ class Host:
     def _run(self, command: Run, tensors: dict[str, Array]) -> Ran | Failure:
         signature, lengths = self._definition.signature, tensors.pop(LENGTHS, None)
         others: dict[str, Any] = {}
+        rows_left = 0
         if signature.streams:
             rows = self._rows.examples(command, tensors, self._rows.row_sizes(command, lengths))
             if isinstance(outputs := run_trial(signature, self._streams, list(rows)), Failure):
@@ -160,12 +159,11 @@ class Host:
             values = self._json_inputs and read_json_batch(self._json_inputs, command.plain_arguments)
             if isinstance(values, Failure):
                 return values
-            if values:
-                command = replace(command, plain_arguments=command.plain_arguments | values)
+            arguments = self._on_device(tensors) | command.plain_arguments | values
             if command.batch_rows:
-                outputs = run_bundle(signature, command, tensors, lengths, self._run_batch)
+                outputs, rows_left = run_bundle(signature, command, arguments, lengths, self._run_batch)
             else:
-                outputs = self._run_batch(command, tensors, lengths)
+                outputs = self._run_batch(arguments, command.rows, command.sizes, lengths)
 
         for name, value in outputs.items():
             datatype = signature.outputs[name].datatype
@@ -176,22 +174,26 @@ class Host:
                         pack_long_texts(array)
             else:
                 self._channel.allocate(name, datatype, value.shape)[...] = value
-        return Ran(others, time.monotonic())
+        return Ran(others, time.monotonic(), rows_left)
 
     def _is_time_for_a_probe(self, *, is_fruitless: bool) -> bool:
         """A broken worker fails every row. The server looks into that only when a batch fails as a whole."""
         self._fruitless_batches = self._fruitless_batches + 1 if is_fruitless else 0
         return self._fruitless_batches >= _FRUITLESS_BATCHES_TO_PROBE
 
-    def _run_batch(self, command: Run, tensors: dict[str, Array], lengths: Array | None) -> dict[str, Any]:
+    def _on_device(self, tensors: dict[str, Array]) -> dict[str, Any]:
         assert self._backend
-        arguments = {name: self._backend.to_device(array) for name, array in tensors.items()}
+        return {name: self._backend.to_device(array) for name, array in tensors.items()}
+
+    def _run_batch(
+        self, arguments: dict[str, Any], rows: int, sizes: dict[str, int], lengths: Array | None
+    ) -> dict[str, Any]:
         if lengths is not None and self._definition.wants_lengths:
-            arguments["lengths"] = self._backend.to_device(lengths.copy())
-        returned = self._user_code.call(self._model, **arguments, **command.plain_arguments)
+            arguments |= self._on_device({"lengths": lengths.copy()})
+        returned = self._user_code.call(self._model, **arguments)
         if type(returned) is CoroutineType:
             returned = self._user_code.wait_for(returned)
-        return self._outputs.read(returned, command.rows, command.sizes, lengths)
+        return self._outputs.read(returned, rows, sizes, lengths)
 
     def _call(self, command: Call) -> Any:
         try:

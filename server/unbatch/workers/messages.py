@@ -5,6 +5,7 @@ The server sends a command. The worker answers with that command's result, or wi
 
 import enum
 import inspect
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -45,7 +46,9 @@ class Run(Struct, tag=True, array_like=True):
     rows: int
     sizes: dict[str, int]
     plain_arguments: dict[str, Any]  # strings and parameters
-    batch_rows: int = 0  # if it is a bundle, the most that the model gets at a time
+    # Of a bundle: the most rows that the model gets at a time, and how long the worker may start more.
+    batch_rows: int = 0
+    time_limit_s: float = math.inf
 
 
 class Newcomer(Struct):
@@ -94,6 +97,7 @@ class Description(Struct, frozen=True):
 class Ran(Struct, tag=True, array_like=True):
     outputs: dict[str, Any]  # those that don't travel as tensors: strings, and lists of rows
     finished_at: float
+    rows_left: int = 0  # at the end of a bundle that took too long. They have not run.
 
 
 class Stepped(Struct):

@@ -104,6 +104,7 @@ class ModelWorker(WorkerProcess):
 
     def _record(self, recording: Recording, on_reply: OnReply, reply: Any, tensors: dict[str, Array]) -> None:
         if type(reply) is Ran and FAILED_ROWS not in reply.outputs:
+            recording.stop_at_the_same_row(reply)
             self.history.add(recording, tensors | reply.outputs, self._reply_bytes)
         on_reply(reply, tensors)
 

@@ -25,8 +25,9 @@ def test_figures_cover_only_what_happened_between_two_readings():
     stats.count_successes(8, 0.5, Timing(queue_s=0.125))
     stats.count_error(InvalidArgument())
     stats.count_error(Unavailable())
-    stats.count_batch(rows=2, elements=10, padding_elements=4, duration_s=1)
-    stats.count_batch(rows=6, elements=10, padding_elements=0, duration_s=1)
+    stats.count_batches(rows=2, duration_s=1)
+    stats.count_batches(rows=6, duration_s=1)
+    stats.count_elements(20, padding_elements=4)
 
     assert between(first, reading(stats, at=12, busy_s=8)) == Activity(
         answered_per_s=4,
@@ -59,7 +60,7 @@ def test_percentiles_are_within_a_tenth_of_the_truth(median_s):
 @pytest.mark.parametrize(("fixed_s", "rows", "share"), [(0, 10, 0), (30, 10, 0.75), (0, 1, 1)])
 def test_overhead_is_the_part_of_a_batch_that_does_not_grow_with_it(fixed_s, rows, share):
     stats = Stats()
-    stats.count_batch(1, 1, 0, duration_s=fixed_s + 1)
+    stats.count_batches(1, duration_s=fixed_s + 1)
 
     assert overhead_share(stats, Activity(batch_rows=rows, batch_s=fixed_s + rows)) == pytest.approx(share)
 

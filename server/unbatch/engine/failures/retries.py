@@ -22,6 +22,7 @@ from unbatch.engine.failures.culprits import Culprits
 from unbatch.engine.open_requests import OpenRequests
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
+from unbatch.scheduling.bundles import in_batches
 from unbatch.scheduling.job import Job
 from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure
@@ -102,13 +103,19 @@ class Retries:
                 deliver()
             self._end_part(search)
 
-    def on_failure(self, attempt: Attempt, failure: Failure, duration_s: float, now: float) -> None:
+    def on_failure(
+        self, attempt: Attempt, failure: Failure, duration_s: float, now: float, *, is_bundle: bool
+    ) -> None:
         jobs, search = attempt.jobs, attempt.search
         if isinstance(search, RowSearch):
             self._go_on(search, failure)
             return
         if failure.rows:
             self._on_bad_rows(jobs, search, failure)
+            return
+        if is_bundle and not failure.lost_worker:  # its batches go by themselves, and the guilty one fails
+            max_rows = self._settings.max_rows
+            self._run_next(jobs, -(-max_rows // 2) if failure.lacked_memory else max_rows)
             return
         parts = self._parts_to_retry(jobs, failure) if self._settings.isolate_failures else []
         is_convicted = failure.lost_worker and self._culprits.on_lost_worker(
@@ -125,6 +132,17 @@ class Retries:
         self.waiting.extendleft(Attempt(part, search) for part in reversed(parts))
         self._end_part(search)
 
+    def put_back(self, jobs: Sequence[Job], sent_at: float) -> None:
+        """For jobs that were sent to a worker, but didn't run."""
+        jobs = [job for job in jobs if job.id in self._open.jobs]
+        # The queue has one place for each request, which the rest of a split one may hold.
+        self._run_next([job for job in jobs if job.whole], self._settings.max_rows)
+        for job in reversed(jobs):
+            if not job.whole:
+                if job.started_at == sent_at:
+                    job.started_at, job.batch_size = 0.0, 0
+                self._scheduler.queue.put_back(job)
+
     def run_whole(self, attempt: Attempt) -> None:
         """Starts these requests afresh, each whole and alone, as the model turns out to mix rows."""
         for job in attempt.jobs:
@@ -134,6 +152,9 @@ class Retries:
                 self._open.forget_progress(whole)
                 self.waiting.append(Attempt([whole]))
         self._end_part(attempt.search)
+
+    def _run_next(self, jobs: Sequence[Job], batch_rows: int) -> None:
+        self.waiting.extendleft(map(Attempt, reversed(in_batches(self._signature, jobs, batch_rows))))
 
     def _on_bad_rows(self, jobs: Sequence[Job], search: Search | None, failure: Failure) -> None:
         """Fails the requests whose rows the worker blames. It ran none of the others, so they go again."""
@@ -183,7 +204,7 @@ class Retries:
         (job,) = jobs
         if failure.lacked_memory and (rows := job.layout.rows) > 1 and self._guard.allows_sharing:
             size = -(-min(rows, self._settings.max_rows) // 2)  # half of a batch, even if this is a bundle
-            return [[job.piece(self._signature, at, min(at + size, rows))] for at in range(0, rows, size)]
+            return in_batches(self._signature, jobs, size)
         return [jobs] if failure.lost_worker else []
 
     def _end_part(self, search: Search | RowSearch | None) -> None:

@@ -48,7 +48,8 @@ class RunningSteps(HangWatch[RunningStep]):
 
     def _count_chunks(self, streams: list[Stream], duration_s: float, now: float) -> None:
         stats = self._stats
-        stats.count_batch(len(streams), len(streams), 0, duration_s)
+        stats.count_batches(len(streams), duration_s)
+        stats.count_elements(len(streams), 0)
         for last_chunk_at, count in Counter([stream.last_chunk_at for stream in streams]).items():
             if last_chunk_at:
                 stats.chunk_gap_s.observe(now - last_chunk_at, count)
