@@ -118,7 +118,9 @@ async def test_a_model_that_takes_no_file_points_to_an_example_that_works(http):
     [
         (form(("image", JPEG))[:-9], "ends before its closing boundary"),
         (b"--b\r\nno colon\r\n\r\n", "not valid multipart/form-data"),
-        (b"--b\r\n\r\na\r\n--b--", "Part 1 of the form has no name"),
+        (b"--b\r\n\r\na\r\n--b--", "Missing Content-Disposition"),
+        (b"--b\r\nContent-Disposition: form-data\r\n\r\na\r\n--b--", "Part 1 of the form has no name"),
+        (form(("image", b"\r\n--b-a")), "Unexpected bytes after boundary"),
         (form(), "'image' is missing"),
         (form(("note", b"a")), "'image' is missing"),
         (form(("image", JPEG), ("note", b"\xff")), "not UTF-8"),
@@ -137,6 +139,24 @@ async def test_a_mistake_in_a_form_is_named_and_not_logged(http, caplog, body, c
     assert cause in reply.json()["error"]
 
 
+@pytest.mark.parametrize(
+    ("option", "boundary"),
+    [
+        ("boundary====1===", b"===1==="),
+        ('charset=UTF-8; Boundary="a;b c" ', b"a;b c"),
+        ("boundary=b;a=1", b"b"),
+    ],
+)
+async def test_a_form_is_read_as_old_clients_write_it(http, option, boundary):
+    headers = b'content-disposition: form-data; name=image; filename="caf\xe9.jpg"'
+    body = b"Preamble\r\n--%b\r\n%b\r\n\r\n%b\r\n--%b--" % (boundary, headers, JPEG, boundary)
+    content_type = f"multipart/form-data; {option}".strip()
+
+    reply = await http.post(URL, content=body, headers={"content-type": content_type})
+
+    assert predictions(reply) == [summary(JPEG)]
+
+
 async def test_a_form_needs_its_boundary(http):
     reply = await http.post(URL, content=form(), headers={"content-type": "multipart/form-data"})
 
@@ -150,7 +170,7 @@ async def test_a_large_file_is_read_in_a_thread(http, monkeypatch, is_form, is_c
     monkeypatch.setattr(
         PredictWithUploads, "_from_parts", lambda *all: threads.append(threading.get_ident()) or read(*all)
     )
-    image = random.Random(0).randbytes(2**20)
+    image = random.Random(0).randbytes(9 * 2**20)
     body, headers = (form(("image", image)), FORM) if is_form else (image, {"content-type": "image/png"})
     if is_compressed:
         body, headers = gzip.compress(body, 1), headers | {"content-encoding": "gzip"}
@@ -163,10 +183,9 @@ async def test_a_large_file_is_read_in_a_thread(http, monkeypatch, is_form, is_c
     "parts",
     [
         [("image", b"a")] * 1000,
-        [("image", b"\r\n--b-" * 1000)],
         [("image", b"a"), ("box", b"[1, 2%b]" % (b" " * 2**18))],
     ],
-    ids=["many parts", "many near boundaries", "much JSON"],
+    ids=["many parts", "much JSON"],
 )
 async def test_a_form_that_is_slow_to_read_goes_to_another_process(site, http, monkeypatch, parts):
     offloader, calls = site.router._large._offloader, []

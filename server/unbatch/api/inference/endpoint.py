@@ -100,7 +100,7 @@ class Endpoint:
         """If the answer is no, the exchange has been seen to."""
         exchange.model_labels = self._labels
         try:
-            if self._large.is_quick_to_decode(exchange):
+            if self._large.is_quick_to_decode(exchange, self._codec.json_bytes):
                 return True
             continue_in_task(exchange, self._decode_elsewhere(exchange), self.refuse)
         except UnbatchError as error:

@@ -62,7 +62,9 @@ class LargeMessages:
         self._decompressing = asyncio.Lock()
         self._offloader = Offloader()
 
-    def is_quick_to_decode(self, exchange: Exchange) -> bool:
+    def is_quick_to_decode(
+        self, exchange: Exchange, json_bytes: Callable[[HttpRequest], int] = announced_json_bytes
+    ) -> bool:
         """A small compressed body is decompressed on the way."""
         if _ENCODING in exchange.headers:
             if len(exchange.body) > QUICK_JSON_BYTES:
@@ -72,7 +74,7 @@ class LargeMessages:
                 self._set_plain_body(exchange, decompress(exchange.body, exchange.headers[_ENCODING], limit))
             except TooLarge:
                 return False
-        return len(exchange.body) <= THREAD_COPY_BYTES and announced_json_bytes(exchange) <= QUICK_JSON_BYTES
+        return len(exchange.body) <= THREAD_COPY_BYTES and json_bytes(exchange) <= QUICK_JSON_BYTES
 
     async def decompress(self, exchange: Exchange) -> None:
         if encoding := exchange.headers.get(_ENCODING):

@@ -12,10 +12,9 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from python_multipart.multipart import parse_options_header
 
 from unbatch.api.http.messages import HttpRequest
-from unbatch.api.protocols.codec import JSON_LENGTH, check_quick, refuse_binary
+from unbatch.api.protocols.codec import JSON_LENGTH, QUICK_JSON_BYTES, check_quick, refuse_binary
 from unbatch.api.protocols.multipart import chunks, read_form
 from unbatch.api.protocols.options import COUNTS, read_texts
 from unbatch.api.protocols.packing import NotExact
@@ -72,7 +71,8 @@ class PredictWithUploads(Predict):
         self._files = file_inputs(signature)
 
     def json_bytes(self, http: HttpRequest) -> int:
-        return 0 if self._is_form(http) or self._is_file(http) else super().json_bytes(http)
+        nbytes = super().json_bytes(http)
+        return 0 if nbytes > QUICK_JSON_BYTES and (self._is_form(http) or self._is_file(http)) else nbytes
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
         try:
@@ -93,9 +93,9 @@ class PredictWithUploads(Predict):
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         refuse_binary(http)
         if self._is_form(http):
-            return self._from_parts(http, read_form(http.body, _type_option(http, b"boundary"), self.decoder))
+            return self._from_parts(http, read_form(http.body, _type_option(http, "boundary"), self.decoder))
         if _media_type(http) in _CSV_TYPES and not _looks_like_json(http):
-            charset = _type_option(http, b"charset").decode("latin-1")
+            charset = _type_option(http, "charset")
             return self._in_rows(http, read_csv_body(self.signature, http.body, charset, self.decoder), None)
         if self._is_file(http):
             if not http.body:
@@ -203,8 +203,10 @@ def _media_type(http: HttpRequest) -> str:
     return http.headers.get(_CONTENT_TYPE, b"").partition(b";")[0].strip().lower().decode("latin-1")
 
 
-def _type_option(http: HttpRequest, name: bytes) -> bytes:
-    return parse_options_header(http.headers[_CONTENT_TYPE])[1].get(name, b"").strip()
+def _type_option(http: HttpRequest, name: str) -> str:
+    """Clients leave out the quotes even where they are needed, as around a boundary with "=" in it."""
+    found = re.search(rf'(?i);\s*+{name}\s*=\s*("[^"]*|[^;]*)', http.headers[_CONTENT_TYPE].decode("latin-1"))
+    return found[1].strip('" \t') if found else ""
 
 
 def _looks_like_json(http: HttpRequest) -> bool:
