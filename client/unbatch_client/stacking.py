@@ -1,7 +1,8 @@
 """Gathers single rows into packs."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -26,27 +27,24 @@ class RowStacker:
         self._max_rows = max_rows
         self._max_bytes = max_bytes
         self._rows_per_pack = rows_per_pack(model, max_rows)
-        self._rows: list[dict[str, Array]] = []  # these wait for more
-        self._key: list[object] = []  # what those rows have in common
-        self._bytes = 0
+        self._columns: defaultdict[str, list[Array]] = defaultdict(list)  # the rows that wait for more
+        self._key: list[tuple[str, object]] = []  # what those rows have in common
+        self._last_was_exact = False
+        self._row_count = self._bytes = 0
         self._packed_rows = 0
 
     def add(self, row: object) -> None:
         model = self._model
-        if type(row) is np.ndarray and (row.dtype, row.shape) == model.exact_row:
-            arrays = {model.main_inputs[0]: row}
-        else:
-            arrays = self._checked(row)
-        key: list[object] = []
+        is_exact = type(row) is np.ndarray and (row.dtype, row.shape) == model.exact_row
+        arrays: dict[str, Any] = {model.main_inputs[0]: row} if is_exact else self._checked(row)
+        if not (is_exact and self._last_was_exact):
+            self._start_pack_if_unlike(arrays)
         for name, array in arrays.items():
-            arrays[name] = array.copy()  # the source may reuse its buffer
-            key += name, array.tolist() if model.inputs[name].shared else array.shape
-        if key != self._key:
-            self.flush()
-        self._rows.append(arrays)
-        self._key = key
-        self._bytes += size_in_bytes(arrays)
-        if len(self._rows) == self._rows_per_pack or self._bytes >= self._max_bytes:
+            self._columns[name].append(array.copy())  # the source may reuse its buffer
+        self._last_was_exact = is_exact
+        self._row_count += 1
+        self._bytes += row.nbytes if is_exact else size_in_bytes(arrays)  # type: ignore[attr-defined]
+        if self._row_count == self._rows_per_pack or self._bytes >= self._max_bytes:
             self.flush()
 
     def add_refused(self, refusal: InvalidArgument) -> None:
@@ -57,35 +55,44 @@ class RowStacker:
     def limit_to(self, max_rows: int) -> None:
         """Changes the most rows in a pack, even for the rows that are waiting."""
         self._max_rows, self._rows_per_pack = max_rows, rows_per_pack(self._model, max_rows)
-        if len(self._rows) >= self._rows_per_pack:
+        if self._row_count >= self._rows_per_pack:
             self.flush()
 
     def switch_to(self, model: ModelMetadata) -> None:
         """Checks later rows against `model`."""
         self.flush()
-        self._model = model
+        self._model, self._last_was_exact = model, False
         self.limit_to(self._max_rows)
 
     def flush(self) -> None:
         """Packs the rows that are waiting, however few they are."""
-        waiting, self._rows, self._bytes = self._rows, [], 0
-        for start in range(0, len(waiting), self._rows_per_pack):
-            rows, inputs = waiting[start : start + self._rows_per_pack], {}
-            for name, first in rows[0].items():
+        columns, row_count, step = self._columns, self._row_count, self._rows_per_pack
+        self._columns, self._row_count, self._bytes = defaultdict(list), 0, 0
+        for start in range(0, row_count, step):
+            inputs = {}
+            for name, column in columns.items():
                 axis = self._model.inputs[name].batch_axis
-                inputs[name] = first if axis is None else _stack([row[name] for row in rows], axis)
-            self._finish(len(rows), inputs)
+                inputs[name] = column[start] if axis is None else _stack(column[start : start + step], axis)
+            self._finish(min(step, row_count - start), inputs)
 
     def take_finished(self) -> Iterator[Pack]:
         while self.finished:
             yield self.finished.popleft()
+
+    def _start_pack_if_unlike(self, arrays: dict[str, Array]) -> None:
+        inputs, key = self._model.inputs, []
+        for name, array in arrays.items():
+            key.append((name, array.tolist() if inputs[name].shared else array.shape))
+        if key != self._key:
+            self.flush()
+        self._key = key
 
     def _checked(self, row: object) -> dict[str, Array]:
         try:
             arrays = self._model.arrays(row, rounded=False, is_one_example=True)
             return fit_shapes(self._model, arrays, has_rows=False)
         except InvalidArgument as error:
-            raise InvalidArgument(f"Row {self._packed_rows + len(self._rows)}: {error}") from None
+            raise InvalidArgument(f"Row {self._packed_rows + self._row_count}: {error}") from None
 
     def _finish(
         self, row_count: int, inputs: dict[str, Array], refusal: InvalidArgument | None = None
