@@ -19,7 +19,7 @@ from unbatch_client.wire.csv_header import (
 from unbatch_client.wire.csv_numbers import NumberReader, is_number
 from unbatch_client.wire.csv_records import Record, filled_width, read_records
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.json_rows import JsonText, json_rows
+from unbatch_client.wire.json_rows import json_rows, parse_value
 from unbatch_client.wire.shape_groups import Group, RowSpec
 from unbatch_client.wire.values import convert, from_json
 
@@ -124,9 +124,9 @@ class CsvTable:
     def _read(self, cells: list[str], row_count: int, spec: RowSpec) -> Array:
         datatype, size = spec.datatype, row_size(spec)
         if datatype.is_json:
-            return json_rows([JsonText(cell.encode(errors="replace")).parse() for cell in cells])
+            return json_rows([parse_value(cell.encode(errors="replace")) for cell in cells])
         if len(cells) == row_count and size != 1 and any(cell.lstrip().startswith("[") for cell in cells):
-            return from_json([JsonText(cell.encode(errors="replace")).parse() for cell in cells], datatype)
+            return from_json([parse_value(cell.encode(errors="replace")) for cell in cells], datatype)
         flat = convert(cells, datatype) if datatype.is_string else self._numbers.read(cells, datatype)
         try:
             return flat.reshape(row_count, *(dim if isinstance(dim, int) else -1 for dim in spec.dims))

@@ -39,21 +39,22 @@ class JsonText(bytes):
         except (TypeError, ValueError, RecursionError) as error:
             raise ValueError(f"can't be written as JSON: {error}") from None
 
-    def parse(self) -> Any:
-        try:
-            return _decode_strict(self)
-        except (ValueError, RecursionError):
-            pass  # Python's own parser is slower, but it reads NaN and explains errors
-        try:
-            return json.loads(self.decode())
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"holds {brief(bytes(self))}, which is not JSON text: {error}") from None
-
     def split_floats(self) -> tuple[str, list[float]]:
         """Its text without its floats, and those. They may differ by rounding between equal answers."""
         floats: list[str] = []
         rest = json.loads(self, parse_float=floats.append)
         return json.dumps(rest), list(map(float, floats))
+
+
+def parse_value(text: bytes) -> Any:
+    try:
+        return _decode_strict(text)
+    except (ValueError, RecursionError):
+        pass  # Python's own parser is slower, but it reads NaN and explains errors
+    try:
+        return json.loads(text.decode())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"holds {brief(bytes(text))}, which is not JSON text: {error}") from None
 
 
 def json_rows(values: Iterable[object]) -> Array:
@@ -88,7 +89,7 @@ def holds_json(array: Array) -> bool:
 
 def parse_rows(array: Array) -> Any:
     """A list of the rows' values, or the value itself if there is no batch axis."""
-    return [text.parse() for text in array] if array.ndim else array.item().parse()
+    return list(map(parse_value, array)) if array.ndim else parse_value(array.item())
 
 
 def is_bare_object(value: Mapping[Any, Any], json_input: str, input_names: Collection[str]) -> bool:

@@ -58,10 +58,10 @@ class Batch:
         plain_arguments = dict(first.parameters)
         for name, spec in signature.inputs.items():
             shape = spec.row_shape(sizes) if signature.is_ragged(spec) else spec.shape(rows, sizes)
-            if spec.datatype.is_json:  # plain bytes are pickled eight times as quickly as a subclass
-                plain_arguments[name] = list(map(bytes, self._gather(name, np.empty(shape, object))))
-            elif spec.datatype.is_string:
-                plain_arguments[name] = self._gather(name, np.empty(shape, object)).tolist()
+            if spec.datatype.is_string:
+                strings = self._gather_strings(name, shape)
+                # Plain bytes are pickled eight times as quickly as a subclass.
+                plain_arguments[name] = list(map(bytes, strings)) if spec.datatype.is_json else strings
             else:
                 self._gather(name, channel.allocate(name, spec.datatype, shape))
         return Run(rows, sizes, plain_arguments, self.model_rows if self.is_bundle else 0, BUNDLE_LIMIT_S)
@@ -79,16 +79,20 @@ class Batch:
         ]
         return Batch(self.signature, pieces, ()), {name: each[start:end] for name, each in outputs.items()}
 
+    def _gather_strings(self, name: str, shape: tuple[int, ...]) -> Any:
+        """As nested lists."""
+        pieces: list[Any] = [request.inputs[name] for request in self.requests]
+        if shape == (self.rows,) and set(map(type, pieces)) == {tuple}:
+            return list(chain.from_iterable(pieces))
+        return self._gather(name, np.empty(shape, object)).tolist()
+
     def _gather(self, name: str, out: Array) -> Array:
         signature, spec = self.signature, self.signature.inputs[name]
         pieces: list[Any] = [request.inputs[name] for request in self.requests]
         lie_end_to_end = not (spec.batch_axis or self.filler_rows or signature.has_mixed_dim(spec))
-        # These two ways are several times quicker than making an array of each piece.
-        if lie_end_to_end and (kinds := set(map(type, pieces))) == {bytes}:
+        # This is several times quicker than making an array of each piece.
+        if lie_end_to_end and set(map(type, pieces)) == {bytes}:
             out.reshape(-1).view(np.uint8).data[:] = b"".join(pieces)
-            return out
-        if lie_end_to_end and kinds == {tuple}:
-            out.reshape(-1)[:] = list(chain.from_iterable(pieces))
             return out
 
         pieces, axis = [request.array(signature, name) for request in self.requests], spec.batch_axis

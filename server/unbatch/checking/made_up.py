@@ -11,7 +11,7 @@ from unbatch.checking.rows import with_inputs
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.json_rows import json_rows
+from unbatch_client.wire.json_rows import json_rows, parse_value
 
 _PROSE = (
     "Rain is expected over the northern hills by Friday evening. Why did the invoice for 42 chairs "
@@ -56,7 +56,7 @@ def made_up_neighbours(signature: Signature, row: Request) -> Iterator[Request]:
             if spec.datatype.is_float and name not in masks:
                 inputs[name] = inputs[name].astype(float) * random.uniform(0.25, 1, inputs[name].shape)
             elif spec.datatype.is_json:
-                inputs[name] = json_rows([_vary_leaves(inputs[name].item().parse(), shrink)])
+                inputs[name] = json_rows([_vary_leaves(parse_value(inputs[name].item()), shrink)])
         return with_inputs(signature, row, inputs)
 
     def shrink(leaf: Any) -> Any:
@@ -81,7 +81,7 @@ def _json_values(
         is_huge = type(leaf) is int and original.dtype.hasobject
         return np.asarray(draw(original, (), variation, random)).item() if draw and not is_huge else leaf
 
-    return json_rows([_vary_leaves(like.item().parse(), vary)])
+    return json_rows([_vary_leaves(parse_value(like.item()), vary)])
 
 
 def _vary_leaves(value: Any, vary: Callable[[Any], Any]) -> Any:

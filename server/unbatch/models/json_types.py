@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 from unbatch_client.errors import brief
-from unbatch_client.wire.json_rows import JsonText
+from unbatch_client.wire.json_rows import JsonText, parse_value
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter, ValidationError
@@ -25,7 +25,7 @@ class JsonType:
 
     def read(self, text: bytes) -> Any:
         if not self._adapter:
-            return JsonText(text).parse()
+            return parse_value(text)
         try:
             return self._adapter.validate_json(text)
         except ValueError as error:

@@ -14,7 +14,7 @@ from unbatch.workers.channel import Channel, Place
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.files import recorder
 from unbatch.workers.generators import GeneratorStepper
-from unbatch.workers.json_inputs import read_json_batch
+from unbatch.workers.json_values import JsonColumn, read_json_batch
 from unbatch.workers.long_text import pack_long_texts
 from unbatch.workers.messages import (
     FAILED_ROWS,
@@ -168,7 +168,7 @@ class Host:
         for name, value in outputs.items():
             datatype = signature.outputs[name].datatype
             if isinstance(value, list) or datatype.is_string:
-                others[name] = value
+                others[name] = JsonColumn(value) if datatype.is_json else value
                 if datatype.name == "str":
                     for array in value if isinstance(value, list) else [value]:
                         pack_long_texts(array)

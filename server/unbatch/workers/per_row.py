@@ -11,7 +11,7 @@ from unbatch.core.rows import trim, unstack_along
 from unbatch.models.json_types import JsonType
 from unbatch.models.signature import Signature
 from unbatch.workers.failures import describe_failure
-from unbatch.workers.json_inputs import read_json_row
+from unbatch.workers.json_values import read_json_row
 from unbatch.workers.messages import Failure, Run
 from unbatch.workers.outputs import OutputReader, sizes_of_row
 from unbatch.workers.user_code import UserCode, result_of

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from unbatch.models.json_types import JsonType
-from unbatch.workers.json_inputs import read_json_row
+from unbatch.workers.json_values import read_json_row
 from unbatch.workers.messages import Failure, Run, Step, Stepped
 from unbatch.workers.outputs import OutputReader
 from unbatch.workers.per_row import RowRunner

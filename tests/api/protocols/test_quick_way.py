@@ -12,7 +12,7 @@ from tests.support.wire import http_request
 from unbatch.api.protocols.invocations import Invocations
 from unbatch.models.definition import definition_of
 from unbatch_client.wire.codec import Decoder
-from unbatch_client.wire.json_rows import JsonText
+from unbatch_client.wire.json_rows import JsonText, parse_value
 
 
 def codec_for(inputs, **defaults):
@@ -115,4 +115,4 @@ def test_a_table_whose_inputs_are_all_left_empty_has_their_defaults():
 
 @pytest.mark.parametrize("value", [2**70, [float("inf"), None], {"1": -0.0, "é": 1e-7}, 1e22])
 def test_a_json_value_comes_back_as_it_went(value):
-    assert repr(JsonText.of(value).parse()) == repr(value)
+    assert repr(parse_value(JsonText.of(value))) == repr(value)

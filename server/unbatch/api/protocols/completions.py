@@ -20,7 +20,7 @@ from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.validation import convert_inputs
 from unbatch_client.errors import InvalidArgument, brief
-from unbatch_client.wire.json_rows import json_example
+from unbatch_client.wire.json_rows import json_example, parse_value
 from unbatch_client.wire.json_text import parse_object
 
 COMPLETIONS_PATH = "/v1/completions"
@@ -114,7 +114,7 @@ class Chat(_Generation):
         value = example[signature.main_input or ""].item(0)
         if isinstance(value, str):
             return {"messages": [{"role": "user", "content": value}]}
-        messages = value.parse()
+        messages = parse_value(value)
         return {"messages": messages if _are_messages(messages) else [{"role": "user", "content": "Hello"}]}
 
     def _read_input(self, value: Any) -> object:

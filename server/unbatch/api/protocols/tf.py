@@ -19,7 +19,7 @@ from unbatch.api.protocols.json_values import joined_by_request, template_text, 
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, value_type
 from unbatch.api.protocols.tf_columns import ColumnPacker, NestedColumns, cell_defaults
-from unbatch.api.protocols.tf_instances import by_name
+from unbatch.api.protocols.tf_instances import bare_json_values
 from unbatch.api.protocols.tf_request import read_request
 from unbatch.api.protocols.tf_values import tensor_rows, tensor_text
 from unbatch.batching.unbatch import Answer
@@ -53,7 +53,7 @@ class Predict(Codec[ReplyOptions]):
             others or first.batch_axis or first.dim_names or signature.output_sizes_are_hints
         )
         fields = [template_text(name) + b":%b" for name in signature.reply_outputs]
-        self._outputs_template = b"{" + b",".join(fields) + b"}" if len(fields) > 1 else b"%b"
+        self._outputs_template = b"{" + b",".join(fields) + b"}"
 
     def encode(
         self, outputs: Answer, index: BatchIndex, options: ReplyOptions, body_ids: Sequence[str | None]
@@ -118,7 +118,7 @@ class Predict(Codec[ReplyOptions]):
         signature, main = self.signature, self.signature.main_input or ""
         if in_rows and len(signature.inputs) == len(signature.json_inputs) == 1:
             self.decoder.check_string_count(max(map(len, tensors)))
-            return [(main, [[by_name(signature, row)[main] for row in rows] for rows in tensors])]
+            return [(main, [bare_json_values(signature, main, rows) for rows in tensors])]
         if in_rows and type(tensors[0][0]) is tuple:
             by_input: Iterable[Any] = [zip(*rows, strict=True) for rows in tensors]
         elif not isinstance(tensors[0][0] if in_rows else tensors[0], msgspec.Struct):
@@ -158,6 +158,8 @@ class Predict(Codec[ReplyOptions]):
         return rows if is_single else [b"[%b]" % own for own in joined_by_request(rows, index)]
 
     def _join_outputs(self, columns: list[list[bytes]]) -> list[bytes]:
+        if len(columns) == 1:
+            return columns[0]
         return list(map(self._outputs_template.__mod__, zip(*columns, strict=True)))
 
 

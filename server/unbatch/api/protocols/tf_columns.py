@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import msgspec
+
 from unbatch.api.protocols.codec import check_quick
 from unbatch.api.protocols.packing import NotExact, Packings
 from unbatch.api.protocols.tf_request import ROW_COST_BYTES, SHAPE_COST_BYTES
@@ -19,6 +21,8 @@ from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.json_rows import JsonText
 
 NestedColumns: TypeAlias = Sequence[tuple[str, Sequence[Any]]]  # each input's name, and each request's values
+
+_encode_json = msgspec.json.Encoder().encode  # exact here, as a strict parser gave us no NaN
 
 
 def cell_defaults(signature: Signature) -> dict[str, Any]:
@@ -41,7 +45,7 @@ class ColumnPacker:
             if in_rows and (default := self._cell_defaults.get(name)) is not None:
                 column = [[default if cell is None else cell for cell in own] for own in column]
             if name in self._signature.json_inputs:
-                column = [list(map(JsonText.of, own)) for own in column]
+                column = [list(map(JsonText, map(_encode_json, own))) for own in column]
             shapes[name], flats[name] = zip(*map(flatten, column), strict=True)
         packings = list(map(partial(self._packings.of, in_rows, tuple(shapes)), *shapes.values()))
         inputs: list[dict[str, Values]] = [{} for _ in packings]

@@ -31,6 +31,13 @@ def by_name(signature: Signature, value: Any) -> dict[str, Any]:
     )
 
 
+def bare_json_values(signature: Signature, name: str, instances: list[Any]) -> list[Any]:
+    """For a model whose only input is JSON. Few instances have its name as a key, and so need a look."""
+    return [
+        by_name(signature, each)[name] if type(each) is dict and name in each else each for each in instances
+    ]
+
+
 def record_of(signature: Signature, instance: Any) -> dict[str, Any]:
     """The values that one instance gives, by input. Each has the rank that the model declares."""
     if _is_plain_row(signature, instance):

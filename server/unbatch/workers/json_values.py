@@ -1,12 +1,26 @@
-"""Turns the text of a row's JSON inputs into the objects that the model takes."""
+"""JSON values in a worker: their text becomes the objects that the model takes, and its own goes back."""
 
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from unbatch.models.json_types import JsonType
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.messages import Failure
 from unbatch_client.errors import InvalidArgument
+from unbatch_client.wire.datatypes import Array
+from unbatch_client.wire.json_rows import JsonText
+
+
+class JsonColumn:
+    """An output that arrives as the array that it was made of. Pickling that is eight times slower."""
+
+    def __init__(self, texts: Array) -> None:
+        self._texts = list(map(bytes, texts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _as_array, (self._texts,)
 
 
 def read_json_row(json_types: Mapping[str, JsonType], texts: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,3 +47,7 @@ def _read(name: str, json_type: JsonType, text: bytes) -> Any:
         return json_type.read(text)
     except ValueError as error:
         raise InvalidArgument(f"Input {name!r} {error}.") from None
+
+
+def _as_array(texts: list[bytes]) -> Array:
+    return np.fromiter(map(JsonText, texts), object, len(texts))
