@@ -63,6 +63,7 @@ class Dispatcher:
         )
         self._signature = signature
         self._settings = settings
+        self._max_rows = settings.max_rows
         self._stats = stats
         self._clock = clock
         self._workers = workers
@@ -165,11 +166,11 @@ class Dispatcher:
         mark_started(jobs, batch.model_rows, now)
 
     def _make_batch(self, jobs: Sequence[Job]) -> Batch:
-        settings, requests = self._settings, [job.request for job in jobs]
+        requests = [job.request for job in jobs]
         if not self._guard.allows_sharing:
             return Batch(self._signature, requests, ())
-        max_rows = settings.max_rows if self._suits_bundles else 0
-        return Batch(self._signature, requests, settings.allowed_batch_sizes, max_rows)
+        max_rows = self._max_rows if self._suits_bundles else 0
+        return Batch(self._signature, requests, self._settings.allowed_batch_sizes, max_rows)
 
     def _can_run_whole(self, attempt: Attempt, now: float) -> bool:
         """For a model that may mix rows. If the answer is no, the attempt has been dealt with."""
@@ -232,7 +233,7 @@ class Dispatcher:
 
     def _on_success(self, running: RunningBatch, outputs: dict[str, Any], finished_at: float) -> None:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
-        scheduler, calls, max_rows = self.scheduler, batch.model_calls, self._settings.max_rows
+        scheduler, calls, max_rows = self.scheduler, batch.model_calls, self._max_rows
         queued_rows = scheduler.queue.rows
         self._expected_rows = min(batch.rows + queued_rows, max_rows)
         scheduler.on_batch_done(

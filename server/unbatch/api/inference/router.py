@@ -40,9 +40,8 @@ class Router:
         self._endpoints.refresh()
         by_url, groups = self._endpoints.by_path, defaultdict(list)
         for exchange in exchanges:
-            if exchange.is_plain and exchange.url in by_url:
-                groups[by_url[exchange.url]].append(exchange)
-            elif endpoint := self._usual_task(exchange) or self._look_further(exchange):
+            usual = exchange.is_plain and (by_url.get(exchange.url) or self._usual_task(exchange))
+            if endpoint := usual or self._look_further(exchange):
                 groups[endpoint].append(exchange)
         for endpoint, group in groups.items():
             endpoint.handle(group)
@@ -51,7 +50,7 @@ class Router:
     def _usual_task(self, exchange: Exchange) -> Endpoint | None:
         """The quick way for a plain POST whose body names the model."""
         by_name = self._endpoints.by_task.get(exchange.url)
-        return by_name.get(usual_model_name(exchange.body)) if by_name and exchange.is_plain else None
+        return by_name.get(usual_model_name(exchange.body)) if by_name else None
 
     def _look_further(self, exchange: Exchange) -> Endpoint | None:
         """The endpoint of any request. None if it has been seen to."""
