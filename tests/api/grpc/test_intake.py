@@ -14,6 +14,9 @@ class Sender:
     def refuse(self, error):
         self.state = error.status
 
+    def cut_off(self, text):
+        self.state = "cut off"
+
 
 @pytest.fixture
 async def intake(monkeypatch):
@@ -56,3 +59,21 @@ def test_a_long_line_of_calls_that_send_nothing_blocks_neither_the_newest_nor_th
     intake.check()
 
     assert [at for at, each in enumerate(senders) if each.state == "arriving"] == [0, 1, 2, 99]
+
+
+def test_streams_are_cut_off_while_the_process_keeps_growing_and_those_with_small_messages_last(
+    intake, monkeypatch
+):
+    streams = [Sender() for _ in range(8)]
+    for at, stream in enumerate(streams):
+        stream.sends_small_messages = at >= 3
+    intake.listeners.update(streams)
+
+    def cut_off_at(resident_bytes):
+        monkeypatch.setattr(module, "_resident_bytes", lambda: resident_bytes)
+        intake.check()
+        return [at for at, stream in enumerate(streams) if stream.state == "cut off"]
+
+    assert cut_off_at(400) == []
+    assert cut_off_at(2**30) == cut_off_at(2**30) == [0, 1, 2]
+    assert len(cut_off_at(2**31)) == 6

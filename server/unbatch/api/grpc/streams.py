@@ -19,6 +19,7 @@ from unbatch_client.errors import UnbatchError
 
 # Requests that are open and replies that are unsent. Beyond this, or max_body_bytes, the client must wait.
 _MAX_HELD = 1024
+_SMALL_MESSAGE_BYTES = 2**20
 
 
 class Stream(OpenCall):
@@ -29,7 +30,8 @@ class Stream(OpenCall):
         self._open_bytes = 0
         self._unsent: deque[bytes] = deque()  # the first is being sent
         self._on_backlog: dict[int, Callable[[bool], None]] = {}  # of the replies that come in pieces
-        self._is_behind = self._is_receiving = self._has_failed = False
+        self._is_behind = self._has_failed = False
+        self.sends_small_messages = False  # going by its last
         self._ending: tuple[StatusCode, str] | None = None  # once no more requests will be read
         self._admit(head := self._new_exchange())
         head.connection = None
@@ -67,12 +69,12 @@ class Stream(OpenCall):
         self._advance()
 
     def _on_message(self, message: bytes | None) -> None:
-        self._is_receiving = False
+        self._intake.listeners.discard(self)
         if message is None:
             self._ending = self._ending or (StatusCode.OK, "")
         elif not self._ending:
             exchange = self._new_exchange()
-            exchange.body = message
+            exchange.body, self.sends_small_messages = message, len(message) <= _SMALL_MESSAGE_BYTES
             self._take(exchange)
             if self.method.is_probe:  # a watch has one request
                 self._ending = self._ending or (StatusCode.OK, "")
@@ -139,12 +141,14 @@ class Stream(OpenCall):
 
     def _advance(self) -> None:
         """Reads on if there is room, or ends the call if nothing is left to do."""
-        held = len(self._open) + len(self._unsent)
+        if self._call.has_ended:
+            return
+        held, listeners = len(self._open) + len(self._unsent), self._intake.listeners
         if self._ending:
             if not held:
                 self._call.end(*self._ending, trailers(self._label, b"") if self._label else ())
-        elif not self._is_receiving and (not held or (held < _MAX_HELD and self._has_room())):
-            self._is_receiving = True
+        elif self not in listeners and (not held or (held < _MAX_HELD and self._has_room())):
+            listeners.add(self)
             self._call.receive(self._on_message)
 
     def _has_room(self) -> bool:
@@ -159,6 +163,7 @@ class Stream(OpenCall):
         super()._on_closed()
         self._unsent.clear()
         self._abandon_all()
+        self._intake.listeners.discard(self)
 
 
 class InferStream(Stream):
