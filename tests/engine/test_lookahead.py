@@ -22,6 +22,33 @@ def test_a_saturated_worker_does_not_wait_for_its_batches_to_be_gathered(workers
     assert {len(requests) for _, requests in simulation.batches[20:]} == {8}
 
 
+def test_a_large_batch_leaves_earlier_than_the_small_one_before_it():
+    simulation = slow_to_gather(handover_ms=0.2)
+    simulation.workers.copy_s_per_row = 0.1 * MS
+    simulation.loop(1, length=2**18).run(MS).loop(20, length=2**18).run(1)
+    assert len(simulation.batches) * 5 * MS > 0.95
+
+
+def test_the_next_batch_is_sent_once_a_thread_has_copied_the_running_one():
+    simulation = slow_to_gather(20, handover_ms=5, max_batch_size=1).at_intervals(100, 0).run(1)
+    (worker,), earlier = simulation.workers.ready, len(simulation.batches)
+    while len(simulation.batches) == earlier:
+        simulation.run(0.1 * MS)
+    worker.is_copying = True
+    simulation.run(10 * MS)
+    worker.is_copying = False
+
+    starts = [at for at, _ in simulation.run(1).batches[earlier:]]
+    assert max(np.diff(starts)) < 21 * MS
+
+
+def test_a_worker_is_not_taken_to_hang_while_the_server_copies_its_batch():
+    simulation = Simulation(500, max_compute_micros=100_000)
+    simulation.workers.ready[0].is_copying = True
+    call = simulation.send()
+    assert (simulation.run(1).workers.restarts, call.outcome) == (0, "ok")
+
+
 def test_batches_that_are_not_full_leave_as_late_as_they_can():
     simulation = slow_to_gather(20).at_intervals(1000, 1).run(1.1)
     starts = [at for at, _ in simulation.batches[10:-1]]

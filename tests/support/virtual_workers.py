@@ -14,7 +14,7 @@ class VirtualPool:
 
     def __init__(self, count, clock, make_worker):
         self.restart_s, self.restarts = 0.5, 0
-        self.handover_s = 0.0  # how long gathering a batch takes
+        self.handover_s = self.copy_s_per_row = 0.0  # how long gathering a batch takes
         self.clock, self._make_worker = clock, make_worker
         self.ready = [make_worker(self) for _ in range(count)]
         self._idle = list(self.ready)
@@ -78,25 +78,28 @@ class BatchWorker(VirtualWorker):
 
     def __init__(self, run, pool):
         super().__init__(pool)
-        self._run, self._next = run, None
+        self._run, self._next, self._last_rows = run, None, 0
 
-    @property
-    def handover_s(self):
-        return self._pool.handover_s
+    def handover_s(self, growth):
+        return self._pool.handover_s + growth * self._last_rows * self._pool.copy_s_per_row
 
     @property
     def can_send_next(self):
-        return self.is_alive and not self._next
+        return self.is_alive and not (self._next or self.is_copying)
 
     def send(self, write, nbytes, on_reply):
-        self._start(write.__self__, on_reply, self._clock.time + self.handover_s)
+        self._start(write.__self__, on_reply, self._gathered_at(write.__self__))
 
     def send_next(self, write, nbytes, on_reply):
-        self._next = write.__self__, on_reply, self._clock.time + self.handover_s
+        self._next = write.__self__, on_reply, self._gathered_at(write.__self__)
 
     def take_back_next(self):
         self._next = None
         return True
+
+    def _gathered_at(self, batch):
+        self._last_rows = batch.rows
+        return self._clock.time + self.handover_s(growth=1)
 
     def _start(self, batch, on_reply, gathered_at):
         self._on_reply = on_reply

@@ -108,15 +108,16 @@ class Lookahead:
 
     def _due_at(self, worker: WorkerProcess, running: RunningBatch, now: float) -> float:
         scheduler = self._scheduler
+        handover_s = worker.handover_s(growth=max(1, scheduler.next_batch_rows / running.batch.rows))
         if (
-            worker.handover_s < _IDLE_SHARE_WORTH_SAVING * running.expected_s
+            handover_s < _IDLE_SHARE_WORTH_SAVING * running.expected_s
             or not scheduler.queue.rows
             or worker in self._by_worker
             or running.attempt.search
             or now >= _drags_on_at(running)
         ):
             return math.inf
-        due_at = running.started_at + running.expected_s - _HANDOVERS_EARLY * worker.handover_s
+        due_at = running.started_at + running.expected_s - _HANDOVERS_EARLY * handover_s
         if scheduler.has_backlog(running.batch.model_rows):
             return max(due_at - _BUSY_TURN_S, scheduler.due_at(now, 1))
         return math.inf if scheduler.would_linger else max(due_at, scheduler.due_at(now, 1))

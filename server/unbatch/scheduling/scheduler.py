@@ -103,6 +103,11 @@ class Scheduler:
         """Whether a worker that ended its batch now would wait for that batch's callers."""
         return self._linger.pays and self._last_batch_took_all and self._batch_timeout_micros is None
 
+    @property
+    def next_batch_rows(self) -> int:
+        """At most."""
+        return min(self.queue.rows, self._max_rows)
+
     def has_backlog(self, last_batch_rows: int) -> bool:
         """Whether the queue seems to hold as much as a batch can take."""
         return self.queue.rows >= (self._max_rows if self._last_batch_took_all else last_batch_rows)

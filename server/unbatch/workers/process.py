@@ -43,8 +43,6 @@ class WorkerProcess:
         self.threads = threads
         self.batches_run = 0
         self.started_at = time.monotonic()
-        # How long it would be idle between two commands like the last, without send_next.
-        self.handover_s = 0.0
         self.went_on = False  # whether it followed its last reply with the command from send_next
         self.on_exit: Callable[[], None] | None = None
         self.on_pause: OnPause = lambda worker, paused_s: None
@@ -54,6 +52,7 @@ class WorkerProcess:
         self._next_place: Place | None = None  # once that command is on offer
         self._running_place: Place | None = None  # of a command that the worker has been told of
         self.is_copying = False  # in a thread, and no reply is read meanwhile
+        self._write_s = 0.0  # of the last command
         self._reply_bytes = 0
         self._end: Failure | None = None
         self._is_connected = True
@@ -100,6 +99,10 @@ class WorkerProcess:
     @property
     def can_send_next(self) -> bool:
         return bool(self.is_alive and self._running_place and not (self._next_on_reply or self.is_copying))
+
+    def handover_s(self, growth: float) -> float:
+        """Its idle time without `send_next`, before a command so many times as large as the last."""
+        return _NOTICE_S + growth * self._write_s
 
     def send(self, write: Write, nbytes: int, on_reply: OnReply) -> None:
         """`write` lays out about `nbytes` and returns the command. `on_reply` owns what it is given."""
@@ -168,7 +171,7 @@ class WorkerProcess:
         channel.slot = slot
         try:
             place = channel.write(write(channel))
-            self.handover_s = _NOTICE_S + time.monotonic() - began_at
+            self._write_s = time.monotonic() - began_at
             announce(place)
         except ConnectionError:
             pass  # the worker has died, which _on_signal is about to see

@@ -74,6 +74,14 @@ async def test_requests_may_be_cut_anywhere():
         assert not any(b"a-trailer" in exchange.headers for exchange in site.seen)
 
 
+async def test_a_line_break_is_never_part_of_a_url():
+    site = echoing_site()
+    Caller(site).send(b'POST /a\r\nb:c HTTP/1.1\r\nContent-Length: 4\r\n\r\n{""}')
+    await settle()
+
+    assert [exchange.url for exchange in site.seen] in ([], [b"/a"])
+
+
 async def test_repeated_header_lines_are_one_list():
     site = echoing_site()
     Caller(site).send(post("/", b"", {"X-A": "one", "x-a": "two"}))
