@@ -24,6 +24,12 @@ class OutputReader:
         self._signature = signature
         self._backend = backend
         self._synchronize = getattr(backend, "synchronize", None)
+        # An array of just this type and shape needs no other look, which matters to a very quick model.
+        self._fixed_rows = {
+            name: (spec.datatype.dtype, spec.dims)
+            for name, spec in signature.outputs.items()
+            if not (spec.datatype.is_string or spec.batch_axis or name in signature.varying_outputs)
+        }
 
     def read(
         self, returned: object, rows: int, sizes: dict[str, int], lengths: Array | None
@@ -35,6 +41,10 @@ class OutputReader:
         outputs: dict[str, Array | list[Array]] = {}
         by_name, is_by_row = batch_by_name(returned, signature.outputs)
         for name, value in by_name.items():
+            is_batch = type(value) is np.ndarray and value.shape[:1] == (rows,)
+            if is_batch and (value.dtype, value.shape[1:]) == self._fixed_rows.get(name):
+                outputs[name] = value
+                continue
             spec = signature.outputs[name]
             try:
                 if name in self._json_types:
