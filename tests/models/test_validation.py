@@ -1,6 +1,7 @@
 """What checking a request leaves behind."""
 
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -31,4 +32,4 @@ def test_a_codec_travels_without_the_example_or_the_known_layouts():
     for rows in range(500):
         make_request(signature, {"x": np.ones(rows)})
 
-    assert len(V2(signature, Decoder()).pickled) < 2000
+    assert len(pickle.dumps(V2(signature, Decoder()))) < 2000

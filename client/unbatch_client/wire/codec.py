@@ -58,7 +58,7 @@ class InferResponse(msgspec.Struct, Generic[Data], gc=False):
 
 
 class Decoder:
-    """Reads bodies within limits."""
+    """Reads bodies within limits. It is picklable, so a large body can be read in another process."""
 
     def __init__(
         self,

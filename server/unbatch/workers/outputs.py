@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from unbatch.backends import Backend
+from unbatch.backends.numpy_backend import NumpyBackend
 from unbatch.core.rows import gather, split_lengths, trim, unstack_along
 from unbatch.models.json_types import JsonType
 from unbatch.models.signature import Signature
@@ -28,7 +29,8 @@ class OutputReader:
         self._fixed_rows = {
             name: (spec.datatype.dtype, spec.dims)
             for name, spec in signature.outputs.items()
-            if not (spec.datatype.is_string or spec.batch_axis or name in signature.varying_outputs)
+            if type(backend) is NumpyBackend  # another may have work to do in `to_host`
+            and not (spec.datatype.is_string or spec.batch_axis or name in signature.varying_outputs)
         }
 
     def read(

@@ -6,10 +6,8 @@ JSON and great numbers of strings go to another process.
 
 import asyncio
 import contextlib
-import pickle
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,7 +18,7 @@ from unbatch.api.http.compression import decompress
 from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.inference.offload import Offloader
-from unbatch.api.protocols.addressing import read_model_name, usual_model_name
+from unbatch.api.protocols.addressing import read_model_name
 from unbatch.api.protocols.codec import (
     QUICK_JSON_BYTES,
     TIMEOUT,
@@ -44,13 +42,10 @@ from unbatch_client.wire.datatypes import Array
 _QUICK_JSON_VALUES = 2**16
 _QUICK_STRINGS = 2**12
 _QUICK_STRING_BYTES = 2**21
-_QUICK_SKIM_BYTES = 2**20  # of JSON in which only one field is read
 
 _VALUES_PER_UNEVEN_ROW = 64  # each row is written by itself, which takes as long as this many values
 _TIMER_TICK_S = 0.001  # a timer may be this early
 _ENCODING = b"content-encoding"
-
-_Recipe = tuple[bytes, tuple[int, ...]]  # a pickled codec, and its decoder's limits
 
 _tasks: set[asyncio.Task[None]] = set()  # the loop itself doesn't keep them alive
 
@@ -61,7 +56,7 @@ class LargeMessages:
         self.quick_decoder = QuickDecoder(
             settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS), settings.max_body_bytes
         )
-        self._limits = settings.max_json_depth, settings.max_strings, settings.max_body_bytes
+        self._decoder = Decoder(settings.max_json_depth, settings.max_strings, settings.max_body_bytes)
         self._max_body_bytes = settings.max_body_bytes
         self._budget = budget
         self._decompressing = asyncio.Lock()
@@ -95,17 +90,18 @@ class LargeMessages:
                 with contextlib.suppress(TooLarge):
                     return await asyncio.to_thread(codec.decode, exchange)
             head = HttpRequest(*(getattr(exchange, field) for field in HttpRequest.__struct_fields__))
-            body, recipe = np.frombuffer(exchange.body, np.uint8), (codec.pickled, self._limits)
-            return await self._offloader.run(len(body), _decode, recipe, replace(head, body=b""), body)
+            body, unlimited = (
+                np.frombuffer(exchange.body, np.uint8),
+                type(codec)(codec.signature, self._decoder),
+            )
+            return await self._offloader.run(len(body), _decode, unlimited, replace(head, body=b""), body)
 
     async def model_name(self, exchange: Exchange) -> str | None:
         """Of a request that names its model in its body."""
         async with _within_header_deadline(exchange):
             await self.decompress(exchange)
-            if len(exchange.body) <= _QUICK_SKIM_BYTES and (name := usual_model_name(exchange.body)):
-                return name
             body = np.frombuffer(exchange.body, np.uint8)
-            return await self._offloader.run(len(body), _model_name, body, self.quick_decoder.max_json_depth)
+            return await self._offloader.run(len(body), _model_name, body, self._decoder.max_json_depth)
 
     async def encode(
         self, codec: Codec[Any], exchange: Exchange, timeout_micros: int, outputs: Answer, *arguments: Any
@@ -117,8 +113,7 @@ class LargeMessages:
         except Unavailable as error:  # which would promise that nothing was computed
             raise UnbatchError(f"The answer was computed, but there is no room to hold it. {error}") from None
         async with _within(exchange, timeout_micros, "answer was still being encoded"):
-            recipe = codec.pickled, self._limits
-            header_lines, parts = await self._offloader.run(nbytes, _encode, recipe, outputs, *arguments)
+            header_lines, parts = await self._offloader.run(nbytes, _encode, codec, outputs, *arguments)
         return Replies([header_lines], [[part.data for part in parts]])
 
     async def stop(self) -> None:
@@ -189,16 +184,7 @@ def _answer_bytes(output: Array | UnevenRows) -> int:
 # These run in the helper process. Large data travels both ways as arrays, which are copied without the lock.
 
 
-@lru_cache(maxsize=16)
-def _codec(pickled: bytes, limits: tuple[int, ...]) -> Codec[Any]:
-    """Preparing one takes longer than many a request does."""
-    kind, signature = pickle.loads(pickled)
-    codec: Codec[Any] = kind(signature, Decoder(*limits))
-    return codec
-
-
-def _decode(recipe: _Recipe, head: HttpRequest, body: Array) -> tuple[Request, Any]:
-    codec = _codec(*recipe)
+def _decode(codec: Codec[Any], head: HttpRequest, body: Array) -> tuple[Request, Any]:
     request, options = codec.decode(replace(head, body=body.data))
     if isinstance(request, MixedRequest):
         return replace(request, parts=[_as_arrays(codec.signature, part) for part in request.parts]), options
@@ -218,8 +204,8 @@ def _model_name(body: Array, max_json_depth: int) -> str | None:
     return read_model_name(body.data, max_json_depth)
 
 
-def _encode(recipe: _Recipe, *arguments: Any) -> tuple[bytes, list[Array]]:
-    (header_lines,), (body,) = _codec(*recipe).encode(*arguments)
+def _encode(codec: Codec[Any], *arguments: Any) -> tuple[bytes, list[Array]]:
+    (header_lines,), (body,) = codec.encode(*arguments)
     return header_lines, [
         np.frombuffer(part, np.uint8) for part in ([body] if isinstance(body, bytes) else body)
     ]

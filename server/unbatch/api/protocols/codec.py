@@ -1,10 +1,9 @@
 """What every inference protocol has in common. A protocol is a subclass of Codec."""
 
 import contextlib
-import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
@@ -49,10 +48,8 @@ class Codec(ABC, Generic[ReplyOptions]):
         )
         self._read_query = lru_cache(maxsize=256)(partial(read_query, signature))
 
-    @cached_property
-    def pickled(self) -> bytes:
-        """Its class and its signature, from which another process can make its like."""
-        return pickle.dumps((type(self), self.signature.without_example))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.signature.without_example, self.decoder)
 
     def decode_many(self, https: Sequence[HttpRequest]) -> Sequence[tuple[Request, ReplyOptions] | Exception]:
         """Each one's request, or its error. They are decoded together unless one of them is unusual."""
