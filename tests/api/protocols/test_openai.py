@@ -93,7 +93,7 @@ def test_a_large_compressed_request_keeps_its_order(http):
 
 def test_a_deadline_holds_while_the_model_is_being_found(client):
     with pytest.raises(openai.InternalServerError, match="still being decoded") as raised:
-        client.embeddings.create(model="nope", input="a" * 2**19, extra_headers={"Timeout-Micros": "1"})
+        client.embeddings.create(model="nope", input="a" * 2**21, extra_headers={"Timeout-Micros": "1"})
     assert raised.value.status_code == 504
 
 

@@ -18,7 +18,7 @@ from unbatch.api.http.compression import decompress
 from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch.api.http.messages import HttpRequest, Replies
 from unbatch.api.inference.offload import Offloader
-from unbatch.api.protocols.addressing import read_model_name
+from unbatch.api.protocols.addressing import read_model_name, usual_model_name
 from unbatch.api.protocols.codec import (
     QUICK_JSON_BYTES,
     TIMEOUT,
@@ -42,6 +42,7 @@ from unbatch_client.wire.datatypes import Array
 _QUICK_JSON_VALUES = 2**16
 _QUICK_STRINGS = 2**12
 _QUICK_STRING_BYTES = 2**21
+_QUICK_SKIM_BYTES = 2**20  # of JSON in which only one field is read
 
 _VALUES_PER_UNEVEN_ROW = 64  # each row is written by itself, which takes as long as this many values
 _TIMER_TICK_S = 0.001  # a timer may be this early
@@ -53,10 +54,8 @@ _tasks: set[asyncio.Task[None]] = set()  # the loop itself doesn't keep them ali
 class LargeMessages:
     def __init__(self, settings: ServerSettings, budget: Budget) -> None:
         self.reserve_answer = budget.reserve_answer
-        self.quick_decoder = QuickDecoder(
-            settings.max_json_depth, min(settings.max_strings, _QUICK_STRINGS), settings.max_body_bytes
-        )
-        self._decoder = Decoder(settings.max_json_depth, settings.max_strings, settings.max_body_bytes)
+        decoder = Decoder(settings.max_json_depth, settings.max_strings, settings.max_body_bytes)
+        self.quick_decoder = QuickDecoder(decoder, _QUICK_STRINGS)
         self._max_body_bytes = settings.max_body_bytes
         self._budget = budget
         self._decompressing = asyncio.Lock()
@@ -90,18 +89,17 @@ class LargeMessages:
                 with contextlib.suppress(TooLarge):
                     return await asyncio.to_thread(codec.decode, exchange)
             head = HttpRequest(*(getattr(exchange, field) for field in HttpRequest.__struct_fields__))
-            body, unlimited = (
-                np.frombuffer(exchange.body, np.uint8),
-                type(codec)(codec.signature, self._decoder),
-            )
-            return await self._offloader.run(len(body), _decode, unlimited, replace(head, body=b""), body)
+            body = np.frombuffer(exchange.body, np.uint8)
+            return await self._offloader.run(len(body), _decode, codec, replace(head, body=b""), body)
 
     async def model_name(self, exchange: Exchange) -> str | None:
         """Of a request that names its model in its body."""
         async with _within_header_deadline(exchange):
             await self.decompress(exchange)
+            if len(exchange.body) <= _QUICK_SKIM_BYTES and (name := usual_model_name(exchange.body)):
+                return name
             body = np.frombuffer(exchange.body, np.uint8)
-            return await self._offloader.run(len(body), _model_name, body, self._decoder.max_json_depth)
+            return await self._offloader.run(len(body), _model_name, body, self.quick_decoder.max_json_depth)
 
     async def encode(
         self, codec: Codec[Any], exchange: Exchange, timeout_micros: int, outputs: Answer, *arguments: Any

@@ -1,9 +1,10 @@
 """What every inference protocol has in common. A protocol is a subclass of Codec."""
 
 import contextlib
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
@@ -28,6 +29,14 @@ ReplyOptions = TypeVar("ReplyOptions")
 class QuickDecoder(Decoder):
     """For the server's own process. When it raises TooLarge, another process reads the body."""
 
+    def __init__(self, real: Decoder, max_strings: int) -> None:
+        super().__init__(real.max_json_depth, min(real.max_strings, max_strings), real.max_body_bytes)
+        self._real = real
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It arrives in that process as the decoder with the real limits."""
+        return Decoder, (self.max_json_depth, self._real.max_strings, self.max_body_bytes)
+
 
 class Codec(ABC, Generic[ReplyOptions]):
     """One protocol, prepared for one signature.
@@ -49,7 +58,11 @@ class Codec(ABC, Generic[ReplyOptions]):
         self._read_query = lru_cache(maxsize=256)(partial(read_query, signature))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.signature.without_example, self.decoder)
+        return _restored, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps((type(self), self.signature.without_example, self.decoder))
 
     def decode_many(self, https: Sequence[HttpRequest]) -> Sequence[tuple[Request, ReplyOptions] | Exception]:
         """Each one's request, or its error. They are decoded together unless one of them is unusual."""
@@ -142,6 +155,13 @@ class Codec(ABC, Generic[ReplyOptions]):
             body_id,
             step,
         )
+
+
+@lru_cache(maxsize=16)
+def _restored(pickled: bytes) -> Any:
+    """Another process prepares each codec only once, as that takes longer than many a request does."""
+    kind, signature, decoder = pickle.loads(pickled)
+    return kind(signature, decoder)
 
 
 def announced_json_bytes(http: HttpRequest) -> int:
