@@ -13,6 +13,7 @@ either way, so the server is asked several times a second.
 
 import asyncio
 import contextlib
+import itertools
 import math
 import time
 from collections import deque
@@ -37,11 +38,12 @@ from unbatch_client.metadata import ModelMetadata
 from unbatch_client.packing import Answers, Pack, unpack
 from unbatch_client.result import Result
 from unbatch_client.stacking import RowStacker
-from unbatch_client.tables import rows_of
+from unbatch_client.tables import is_in_memory, rows_of
 
 DEFAULT_ROWS_PER_REQUEST = 64
 DEFAULT_CONCURRENCY = 8
 ASK_AGAIN_AFTER_S = 0.25
+_PACK_ADDED = object()
 
 
 class RowPacker:
@@ -70,8 +72,8 @@ class RowPacker:
 
     def packs(self, rows: Iterable[object], run: Callable[[Call[None]], None]) -> Iterator[Pack]:
         try:
-            for row in rows:
-                if not self._add_without_asking(row):
+            for row in self._left_to_add(rows):
+                if row is not _PACK_ADDED and not self._add_without_asking(row):
                     run(self._ask_and_add(row))
                 if self._stacker.finished:
                     yield from self._stacker.take_finished()
@@ -84,8 +86,8 @@ class RowPacker:
         self, rows: Iterable[object] | AsyncIterable[object], run: Callable[[Call[None]], Awaitable[None]]
     ) -> AsyncIterable[Pack]:
         try:
-            async for row in rows if isinstance(rows, AsyncIterable) else _as_async(rows):
-                if not self._add_without_asking(row):
+            async for row in rows if isinstance(rows, AsyncIterable) else _as_async(self._left_to_add(rows)):
+                if row is not _PACK_ADDED and not self._add_without_asking(row):
                     await run(self._ask_and_add(row))
                 for pack in self._stacker.take_finished():
                     yield pack
@@ -94,6 +96,14 @@ class RowPacker:
         self._stacker.flush()
         for pack in self._stacker.take_finished():
             yield pack
+
+    def _left_to_add(self, rows: Iterable[object]) -> Iterator[object]:
+        """Each row, or _PACK_ADDED in place of many that could be added together."""
+        unread, stacker = iter(rows), self._stacker
+        while is_in_memory(rows) and (some := list(itertools.islice(unread, stacker.rows_per_pack))):
+            is_added = time.monotonic() < self._next_question_at and stacker.add_pack(some)
+            yield from [_PACK_ADDED] if is_added else some
+        yield from unread
 
     def _add_without_asking(self, row: object) -> bool:
         if time.monotonic() >= self._next_question_at:

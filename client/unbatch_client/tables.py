@@ -49,6 +49,13 @@ def rows_of(source: Any, input_names: Collection[str]) -> Iterable[object]:
     return rows
 
 
+def is_in_memory(rows: object) -> bool:
+    """Whether what `rows_of` gave can be read ahead: that takes no time, can't fail, and reuses no buffer."""
+    if isinstance(rows, _TableRows):
+        return all(map(is_in_memory, rows.columns.values()))
+    return type(rows) in (list, tuple, np.ndarray) or hasattr(rows, "to_list")
+
+
 class _TableRows:
     """A table's rows: dicts if the columns are named after inputs, and otherwise tuples for the one input."""
 
@@ -59,7 +66,7 @@ class _TableRows:
                     f"map reads a dict as columns, but {brief(name)} is {brief(column)}. "
                     "Give each name a list with a value for each row, or give a list of dicts."
                 )
-        self._columns = {name: rows_of(column, ()) for name, column in columns.items()}
+        self.columns = {name: rows_of(column, ()) for name, column in columns.items()}
         self._lengths = {name: len(column) for name, column in columns.items()}
         if len(set(self._lengths.values())) > 1:
             raise InvalidArgument(f"The columns have different lengths: {brief(self._lengths)}.")
@@ -69,8 +76,8 @@ class _TableRows:
         return max(self._lengths.values(), default=0)
 
     def __iter__(self) -> Iterator[object]:
-        for values in zip(*self._columns.values(), strict=True):
-            yield dict(zip(self._columns, values, strict=True)) if self._are_named else values
+        for values in zip(*self.columns.values(), strict=True):
+            yield dict(zip(self.columns, values, strict=True)) if self._are_named else values
 
 
 def _is_iterable(value: object) -> bool:
