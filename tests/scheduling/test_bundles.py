@@ -66,6 +66,14 @@ def test_requests_that_are_short_of_time_are_not_bundled():
     assert (rows_by_trip(simulation.run(1)), simulation.outcomes()) == ([4, 4, 4], {"ok": 12})
 
 
+def test_a_bundle_ends_before_a_request_that_is_short_of_time():
+    simulation = known_to_be_quick()
+    for timeout_ms in [30] * 6 + [19] * 3:
+        simulation.send(timeout_ms=timeout_ms)
+
+    assert (rows_by_trip(simulation.run(1)), simulation.outcomes()) == ([6, 3], {"ok": 9})
+
+
 def test_a_small_request_waits_for_only_one_bundle():
     simulation = Simulation(0.1, max_batch_size=4)
     large = simulation.send(rows=8000)
@@ -141,17 +149,35 @@ async def test_a_real_worker_gives_each_caller_its_own_answer():
 def test_a_bundle_is_cut_into_batches_that_may_reuse_an_array_and_change_a_list():
     reused, calls = np.zeros(2, np.int64), []
 
-    def run_batch(arguments, rows, sizes, lengths):
-        calls.append((rows, arguments["word"], deepcopy(arguments["k"])))
+    def run_batch(tensors, arguments, rows, sizes, lengths):
+        calls.append((rows, deepcopy(arguments)))
         arguments["k"].append(8)
-        reused[:rows] = arguments["x"] + lengths
+        reused[:rows] = tensors["x"] + 10
         return {"y": reused[:rows]}
 
-    inputs = {"x": np.arange(3), "word": ["a", "b", "c"], "k": [7]}
-    outputs, rows_left = run_bundle(SIGNATURE, Run(3, {}, {}, 2), inputs, np.array([10, 20, 30]), run_batch)
+    bundle = Run(3, {}, {"word": ["a", "b", "c"], "k": [7]}, batch_rows=2)
+    outputs, rows_left = run_bundle(SIGNATURE, bundle, {"x": np.arange(3)}, None, run_batch)
 
-    assert (outputs["y"].tolist(), rows_left) == ([10, 21, 32], 0)
-    assert calls == [(2, ["a", "b"], [7]), (1, ["c"], [7])]
+    assert (outputs["y"].tolist(), rows_left) == ([10, 11, 12], 0)
+    assert calls == [(2, {"word": ["a", "b"], "k": [7]}), (1, {"word": ["c"], "k": [7]})]
+
+
+@unbatch.model(inputs={"x": "int64[n]"}, outputs={"y": "int64"}, pad={"x": 100})
+def masked_sum(x, lengths):
+    return (x * (np.arange(lengths.max()) < lengths[:, None])).sum(axis=1)
+
+
+def test_each_batch_of_a_bundle_is_padded_only_to_its_own_longest_row():
+    x, seen = np.array([[1, 2, 3], [4, 100, 100], [5, 100, 100]]), []
+
+    def run_batch(tensors, arguments, rows, sizes, lengths):
+        seen.append((sizes, tensors["x"].flags.c_contiguous))
+        return {"y": masked_sum(tensors["x"], lengths)}
+
+    signature, bundle = definition_of(masked_sum).signature, Run(3, {"n": 3}, {}, batch_rows=2)
+    outputs, _ = run_bundle(signature, bundle, {"x": x}, np.array([3, 1, 1]), run_batch)
+
+    assert (outputs["y"].tolist(), seen) == ([6, 4, 5], [({"n": 3}, True), ({"n": 1}, True)])
 
 
 def test_a_bundle_that_was_cut_short_is_replayed_up_to_the_same_row():

@@ -195,6 +195,8 @@ class Dispatcher:
 
     def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
         now = self._clock.now()
+        if type(reply) is Ran and reply.rows_left and self._guard.allows_sharing:
+            self._put_back_the_rest(self.running.by_worker[worker], reply.rows_left)
         running = self.running.finish(worker, now)
         finished_at = now if isinstance(reply, Failure) else reply.finished_at
         self._stats.busy_s += finished_at - running.started_at
@@ -206,8 +208,6 @@ class Dispatcher:
             elif isinstance(reply, Failure):
                 self._on_failure(running, reply, now)
             else:
-                if reply.rows_left:
-                    self._put_back_the_rest(running, reply.rows_left)
                 self._on_success(running, tensors | reply.outputs, finished_at)
         finally:  # a fault of our own may cost these requests, but must not stop the others
             if self._retries.waiting or isinstance(reply, Failure):

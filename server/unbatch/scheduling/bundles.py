@@ -29,6 +29,7 @@ def suits_bundles(signature: Signature, settings: ModelSettings) -> bool:
         and not (
             any(spec.batch_axis for spec in specs)
             or signature.ragged
+            or any(signature.has_mixed_dim(signature.inputs[name]) for name in signature.string_inputs)
             or signature.output_sizes_are_hints
             or signature.is_async
             or signature.per_row
@@ -39,12 +40,16 @@ def suits_bundles(signature: Signature, settings: ModelSettings) -> bool:
     )
 
 
-def bundle_limits(one_batch: BatchLimits, first: Layout, cost: CostModel, rows: float) -> BatchLimits | None:
+def bundle_limits(
+    one_batch: BatchLimits, max_elements: float, first: Layout, cost: CostModel, rows: float
+) -> BatchLimits | None:
     """For a bundle that `first` leads, with so many rows waiting. None if a batch is better."""
     batch_size = one_batch.max_rows * first.length
     if not (batch_s := cost.expected_s(batch_size)):
         return None
-    max_size = min(one_batch.max_size, _MAX_BYTES * first.rows * first.length / max(first.nbytes, 1))
+    max_size = min(
+        one_batch.max_size, max_elements, _MAX_BYTES * first.rows * first.length / max(first.nbytes, 1)
+    )
     batches = int(min(_MAX_BATCHES, _BUNDLE_S / batch_s, math.ceil(rows / one_batch.max_rows)))
     if batches < 2 or max_size < 2 * batch_size:
         return None

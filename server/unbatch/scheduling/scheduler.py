@@ -10,8 +10,9 @@ Invariants:
 """
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
+from itertools import takewhile
 
 from unbatch.core.timing import batch_due_at
 from unbatch.models.settings import ModelSettings
@@ -191,11 +192,7 @@ class Scheduler:
         key = line_up.first().layout.key if is_automatic else self._due_key(flows, now)
         first, cost = next(line_up.of_key(key)), self.costs.of(key)
         limits = self._limits(first, cost, now)
-        bundle = None
-        if self.may_bundle and (
-            wider := bundle_limits(limits, first.layout, cost, self.queue.rows / idle_workers)
-        ):
-            bundle = self._bundle(line_up.of_key(key), wider, now)
+        bundle = self._bundle(line_up, first, limits, now, idle_workers) if self.may_bundle else None
         if is_automatic and idle_workers > 1:
             fair_share = -(-self.queue.rows // idle_workers)
             limits.max_rows = min(limits.max_rows, max(fair_share, first.layout.rows))
@@ -208,11 +205,17 @@ class Scheduler:
             self._forecast.on_turn(line_up.rivals_of(batch[0]))
         return batch
 
-    def _bundle(self, candidates: Iterable[Job], limits: BatchLimits, now: float) -> list[Job] | None:
-        """None unless there is more than a batch, and all of it has time to spare."""
-        jobs = self.packer.fill(candidates, limits)
-        has_time = min([job.deadline for job in jobs]) > now + 2 * BUNDLE_LIMIT_S
-        return jobs if has_time and sum([job.layout.rows for job in jobs]) > self._max_rows else None
+    def _bundle(
+        self, line_up: LineUp, first: Job, one_batch: BatchLimits, now: float, idle_workers: int
+    ) -> list[Job] | None:
+        """None unless more than a batch is next in line with time to spare."""
+        layout, rows = first.layout, self.queue.rows / idle_workers
+        limits = bundle_limits(one_batch, self.packer.max_elements, layout, self.costs.of(layout.key), rows)
+        if not limits:
+            return None
+        unhurried = takewhile(lambda job: job.deadline > now + 2 * BUNDLE_LIMIT_S, line_up.of_key(layout.key))
+        jobs = self.packer.fill(unhurried, limits)
+        return jobs if sum([job.layout.rows for job in jobs]) > self._max_rows else None
 
     def _due_key(self, flows: list[Flow], now: float) -> Hashable:
         """Under batch_timeout_micros: the key of a request whose time is up, or else of a full batch."""

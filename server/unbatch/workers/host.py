@@ -5,6 +5,8 @@ import time
 from types import CoroutineType
 from typing import Any
 
+from msgspec.structs import replace
+
 from unbatch.backends import Backend, open_backend
 from unbatch.models.definition import Definition
 from unbatch.models.json_types import JsonType
@@ -159,11 +161,14 @@ class Host:
             values = self._json_inputs and read_json_batch(self._json_inputs, command.plain_arguments)
             if isinstance(values, Failure):
                 return values
-            arguments = self._on_device(tensors) | command.plain_arguments | values
+            if values:
+                command = replace(command, plain_arguments=command.plain_arguments | values)
             if command.batch_rows:
-                outputs, rows_left = run_bundle(signature, command, arguments, lengths, self._run_batch)
+                outputs, rows_left = run_bundle(signature, command, tensors, lengths, self._run_batch)
             else:
-                outputs = self._run_batch(arguments, command.rows, command.sizes, lengths)
+                outputs = self._run_batch(
+                    tensors, command.plain_arguments, command.rows, command.sizes, lengths
+                )
 
         for name, value in outputs.items():
             datatype = signature.outputs[name].datatype
@@ -181,15 +186,20 @@ class Host:
         self._fruitless_batches = self._fruitless_batches + 1 if is_fruitless else 0
         return self._fruitless_batches >= _FRUITLESS_BATCHES_TO_PROBE
 
-    def _on_device(self, tensors: dict[str, Array]) -> dict[str, Any]:
-        assert self._backend
-        return {name: self._backend.to_device(array) for name, array in tensors.items()}
-
     def _run_batch(
-        self, arguments: dict[str, Any], rows: int, sizes: dict[str, int], lengths: Array | None
+        self,
+        tensors: dict[str, Array],
+        plain_arguments: dict[str, Any],
+        rows: int,
+        sizes: dict[str, int],
+        lengths: Array | None,
     ) -> dict[str, Any]:
+        assert self._backend
+        arguments = plain_arguments.copy()
+        for name, array in tensors.items():
+            arguments[name] = self._backend.to_device(array)
         if lengths is not None and self._definition.wants_lengths:
-            arguments |= self._on_device({"lengths": lengths.copy()})
+            arguments["lengths"] = self._backend.to_device(lengths.copy())
         returned = self._user_code.call(self._model, **arguments)
         if type(returned) is CoroutineType:
             returned = self._user_code.wait_for(returned)

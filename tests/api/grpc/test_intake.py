@@ -76,4 +76,5 @@ def test_streams_are_cut_off_while_the_process_keeps_growing_and_those_with_smal
 
     assert cut_off_at(400) == []
     assert cut_off_at(2**30) == cut_off_at(2**30) == [0, 1, 2]
-    assert len(cut_off_at(2**31)) == 6
+    assert len(cut_off_at(2**30 + 2**24)) == 3
+    assert len(cut_off_at(2**30 + 2**24 + 1)) == 6

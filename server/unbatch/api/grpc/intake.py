@@ -21,7 +21,7 @@ from unbatch_client.errors import Unavailable, UnbatchError
 
 _SIZES_KEPT = 600  # a minute's
 _LONG_LINE_PER_TURN = 4
-_NOTABLE_BYTES = 2**24  # of growth between two checks
+_NOTABLE_BYTES = 2**24  # of further growth
 
 
 class Sender(Protocol):
@@ -47,6 +47,7 @@ class Intake:
         self._favours_newest = False
         self._in_turn: set[Sender] = set()
         self._slow: set[Sender] = set()
+        self._size_at_cut = 0  # when streams were last cut off
         self._sizes: deque[int] = deque(maxlen=_SIZES_KEPT)
 
     def join(self, sender: Sender) -> None:
@@ -65,6 +66,7 @@ class Intake:
         self._sizes.append(_resident_bytes())
         growth_bytes = self._sizes[-1] - min(self._sizes)
         if growth_bytes <= self._limit_bytes:
+            self._size_at_cut = 0
             self._slow |= self._in_turn
             self._in_turn.clear()
             self._give_turns()
@@ -72,7 +74,8 @@ class Intake:
         reason = f"The server is holding max_buffered_bytes ({self._limit_bytes}) already."
         while len(self._slow) > self._turns:
             self._slow.pop().refuse(Unavailable(reason))
-        if growth_bytes > 2 * self._limit_bytes and self._sizes[-1] > self._sizes[-2] + _NOTABLE_BYTES:
+        if growth_bytes > 2 * self._limit_bytes and self._sizes[-1] > self._size_at_cut + _NOTABLE_BYTES:
+            self._size_at_cut = self._sizes[-1]
             self._cut_off_streams(reason)
 
     def _cut_off_streams(self, reason: str) -> None:

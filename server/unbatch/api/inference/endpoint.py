@@ -138,7 +138,8 @@ class Endpoint:
         if replies:
             self._send(exchanges, replies, timings)
         elif len(calls) > 1:
-            self._answer_in_groups([[at] for at in range(len(calls))], calls, outputs, index, timings)
+            places, half = range(len(calls)), len(calls) // 2
+            self._answer_in_groups([places[:half], places[half:]], calls, outputs, index, timings)
         else:
             encoding = self._encode_elsewhere(calls[0], outputs, index, timings)
             continue_in_task(
@@ -149,7 +150,7 @@ class Endpoint:
 
     def _answer_in_groups(
         self,
-        groups: Iterable[list[int]],
+        groups: Iterable[Sequence[int]],
         calls: list[_Call],
         outputs: Answer,
         index: BatchIndex,

@@ -6,6 +6,7 @@ that succeeds is forgotten. While nobody is remembered, no request is looked at.
 """
 
 import hashlib
+import heapq
 import math
 from collections.abc import Hashable, Iterable
 
@@ -91,8 +92,9 @@ class Suspects:
 
     def _on_change(self) -> None:
         records = self._records
-        while len(records) > _MAX_RECORDS:
-            del records[min(records, key=lambda name: records[name].suspected_until)]
+        excess = len(records) - _MAX_RECORDS
+        for name in heapq.nsmallest(excess, records, key=lambda name: records[name].suspected_until):
+            del records[name]
         self._sketches = {sketch for sketch, _ in records}
         self.watch_until = max((record.suspected_until for record in records.values()), default=-math.inf)
 
