@@ -166,9 +166,9 @@ async def test_a_form_needs_its_boundary(http):
 @pytest.mark.parametrize("is_form", [False, True])
 @pytest.mark.parametrize("is_compressed", [False, True])
 async def test_a_large_file_is_read_in_a_thread(http, monkeypatch, is_form, is_compressed):
-    threads, read = [], PredictWithUploads._from_parts
+    threads, read = [], PredictWithUploads._read_parts
     monkeypatch.setattr(
-        PredictWithUploads, "_from_parts", lambda *all: threads.append(threading.get_ident()) or read(*all)
+        PredictWithUploads, "_read_parts", lambda *all: threads.append(threading.get_ident()) or read(*all)
     )
     image = random.Random(0).randbytes(9 * 2**20)
     body, headers = (form(("image", image)), FORM) if is_form else (image, {"content-type": "image/png"})

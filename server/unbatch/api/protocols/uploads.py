@@ -3,7 +3,6 @@
 Each is read as a list of instances, and answered in the row form.
 """
 
-import contextlib
 import json
 import re
 import shlex
@@ -69,6 +68,8 @@ class PredictWithUploads(Predict):
         super().__init__(signature, decoder)
         self._tables = TableColumns(signature, decoder)
         self._files = file_inputs(signature)
+        # They need no conversion, so the quick way suits them.
+        self._takes_only_files = all(str(spec) == "bytes" for spec in signature.inputs.values())
 
     def json_bytes(self, http: HttpRequest) -> int:
         nbytes = super().json_bytes(http)
@@ -86,21 +87,21 @@ class PredictWithUploads(Predict):
 
     def _read_table(self, http: HttpRequest) -> tuple[Columns, dict[str, Any] | None]:
         """The quick way, with the body's parameters."""
+        if self._takes_only_files and (self._is_form(http) or self._is_file(http)):
+            return self._read_parts(http)
         if http.headers.get(_CONTENT_TYPE, b"").lower() not in _PLAIN_CSV_TYPES:
             raise NotExact
         return self._tables.of_csv(str(http.body, "utf-8").removeprefix("\ufeff")), None
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         refuse_binary(http)
-        if self._is_form(http):
-            return self._from_parts(http, read_form(http.body, _type_option(http, "boundary"), self.decoder))
+        if self._is_form(http) or self._is_file(http):
+            columns, parameters = self._read_parts(http)
+            instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            return self._in_rows(http, {"instances": instances or [{}]}, parameters)
         if _media_type(http) in _CSV_TYPES and not _looks_like_json(http):
             charset = _type_option(http, "charset")
             return self._in_rows(http, read_csv_body(self.signature, http.body, charset, self.decoder), None)
-        if self._is_file(http):
-            if not http.body:
-                raise InvalidArgument(f"The body is empty. {self._advice(http)}")
-            return self._from_parts(http, {self.signature.main_input or "": [b"".join(chunks(http.body))]})
         try:
             return self._decode_json(http)
         except InvalidArgument as error:
@@ -131,10 +132,18 @@ class PredictWithUploads(Predict):
         is_media = is_media_type(kind := _media_type(http)) or kind == "application/x-image"  # SageMaker's
         return is_media and takes_one_file(self.signature) and not _looks_like_json(http)
 
-    def _from_parts(self, http: HttpRequest, parts: dict[str, list[bytes]]) -> tuple[Request, ReplyOptions]:
-        signature, files = self.signature, self._files
+    def _parts_of(self, http: HttpRequest) -> dict[str, list[bytes]]:
+        if _media_type(http) == FORM_TYPE:
+            return read_form(http.body, _type_option(http, "boundary"), self.decoder)
+        if not http.body:
+            raise InvalidArgument(f"The body is empty. {self._advice(http)}")
+        return {self.signature.main_input or "": [b"".join(chunks(http.body))]}
+
+    def _read_parts(self, http: HttpRequest) -> tuple[Columns, dict[str, Any]]:
+        """The inputs and parameters of a form, or of a body that is one file."""
+        signature, files, parts = self.signature, self._files, self._parts_of(http)
         check_quick(self.decoder, sum(len(each) for name in parts.keys() - files for each in parts[name]))
-        columns: dict[str, Sequence[object]] = {}
+        columns: Columns = {}
         texts: list[tuple[str, str]] = []
         for name, contents in parts.items():
             if self._is_left_blank(name, contents):
@@ -152,12 +161,7 @@ class PredictWithUploads(Predict):
         row_counts = {name: len(rows) for name, rows in columns.items()}
         if len(set(row_counts.values())) > 1:
             raise InvalidArgument(f"The form needs each input once for each row, but has {row_counts}.")
-        parameters = read_texts(signature, texts, "form")
-        if columns and all(name in files and not signature.inputs[name].dims for name in columns):
-            with contextlib.suppress(NotExact):  # files need no conversion
-                return self._pack([http], [(name, [own]) for name, own in columns.items()], [parameters])[0]
-        instances = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-        return self._in_rows(http, {"instances": instances or [{}]}, parameters)
+        return columns, read_texts(signature, texts, "form")
 
     def _is_left_blank(self, name: str, contents: list[bytes]) -> bool:
         """A web page sends an empty part for a field that wasn't filled in. Only text can really be empty."""
@@ -167,7 +171,7 @@ class PredictWithUploads(Predict):
         is_optional = name in signature.defaults
         return contents == [b""] and is_optional and signature.inputs[name].datatype.name != "str"
 
-    def _read_rows(self, name: str, contents: list[bytes]) -> Sequence[object]:
+    def _read_rows(self, name: str, contents: list[bytes]) -> list[Any]:
         """Strings are taken as they are, and anything else is JSON."""
         spec = self.signature.inputs[name]
         if spec.datatype.name not in ("bytes", "str"):
