@@ -99,6 +99,19 @@ def test_only_a_failure_to_load_backs_off_and_callers_are_told(server):
     assert data_of(server.start_call([[1, FINE]]).reply()) == right_answer(1)
 
 
+def test_nobody_is_refused_while_another_worker_is_on_its_first_try(tmp_path):
+    with FaultyServer(tmp_path, "--workers", 2) as server:
+        first, second = server.loaded_pids[-2:]
+        (tmp_path / "unloadable").touch()
+        os.kill(first, signal.SIGKILL)
+        wait_until(lambda: "Trying again in 1 s" in server.log)
+        (tmp_path / "unloadable").unlink()
+        os.kill(second, signal.SIGKILL)
+        wait_until(lambda: server.log.count("Replacing worker") == 2)
+
+        assert data_of(server.start_call([[1, FINE]]).reply()) == right_answer(1)
+
+
 def test_health_and_deadlines_work_while_the_model_spins(server):
     with server.holding() as held:
         assert server.is_ready

@@ -82,7 +82,7 @@ class Admission:
 def outage(workers: WorkerPool, *, is_open: bool) -> Unavailable | None:
     if not is_open:
         return Unavailable("The server is shutting down.")
-    if workers.is_failing_to_load and not workers.ready_count:
+    if workers.is_failing_to_load:
         return Unavailable("The model's worker died and can't be loaded again. The log has the cause.")
     return None
 

@@ -36,7 +36,6 @@ class WorkerPool:
     ) -> None:
         """`reload` is told why a new worker is unlike the others, and puts this pool out of use."""
         self.has_own_core = recipe.has_own_core
-        self.is_failing_to_load = False
         self.on_idle: Callable[[], None] = lambda: None  # a new or borrowed worker has become free
         self._recipe = recipe
         self._on_lost = on_lost
@@ -45,12 +44,18 @@ class WorkerPool:
         self._load_limit_s = _LEAST_LOAD_LIMIT_S
         self._idle: list[ModelWorker] = []
         self._ready: set[ModelWorker] = set()
+        self._failed_places: set[int] = set()  # the index of each worker whose replacement failed
         self._borrowers: deque[asyncio.Future[ModelWorker]] = deque()
         self._starting: set[asyncio.Task[None]] = set()
 
     @property
     def idle_count(self) -> int:
         return len(self._idle)
+
+    @property
+    def is_failing_to_load(self) -> bool:
+        """Whether every worker is gone, and no replacement is still on its first try."""
+        return len(self._failed_places) == self._recipe.settings.workers
 
     @property
     def is_awaited(self) -> bool:
@@ -152,7 +157,7 @@ class WorkerPool:
         worker.on_exit = partial(self._on_exit, worker)
         worker.on_probe_end = partial(self._free, worker)
         self._ready.add(worker)
-        self.is_failing_to_load = False
+        self._failed_places.discard(worker.index)
         self._free(worker)
 
     def _on_exit(self, worker: ModelWorker) -> None:
@@ -170,7 +175,7 @@ class WorkerPool:
             try:
                 return await self._try_to_replace(lost.index, limit_s)
             except Exception as error:  # whatever it was, giving up would leave the model dead
-                self.is_failing_to_load = True
+                self._failed_places.add(lost.index)
                 log.error("Model %r has a worker missing. %s\nTrying again in %g s.", name, error, backoff_s)
                 if isinstance(error, TimeoutError):
                     limit_s *= 2  # it may only have become slower

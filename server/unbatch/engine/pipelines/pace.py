@@ -167,7 +167,7 @@ class Pace:
 
     def outage(self) -> Unavailable | None:
         for step in self._windows:
-            if step.model.workers.is_failing_to_load and not step.model.workers.ready_count:
+            if step.model.workers.is_failing_to_load:
                 return Unavailable(
                     f"Step {step.model.signature.name!r}: Its worker died and can't be loaded again. "
                     "The log has the cause."
