@@ -218,7 +218,7 @@ class Dispatcher:
     def _on_failure(self, running: RunningBatch, failure: Failure, now: float) -> None:
         batch, elapsed_s = running.batch, now - running.started_at
         if failure.lacked_memory:
-            size = int(running.size / batch.model_calls)
+            size = running.size * batch.model_rows // batch.rows
             self.scheduler.memory.on_out_of_memory(batch.requests[0], batch.model_rows, size, now)
         self.scheduler.charge(running.attempt.jobs, elapsed_s)
         self._retries.on_failure(running.attempt, failure, elapsed_s, now, is_bundle=batch.is_bundle)

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from unbatch.models.json_types import JsonType
 from unbatch.workers.failures import describe_failure
 from unbatch.workers.messages import Failure
 from unbatch_client.errors import InvalidArgument
 from unbatch_client.wire.datatypes import Array
-from unbatch_client.wire.json_rows import JsonText
+from unbatch_client.wire.json_rows import json_rows
 
 
 class JsonColumn:
@@ -20,7 +18,7 @@ class JsonColumn:
         self._texts = list(map(bytes, texts))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _as_array, (self._texts,)
+        return json_rows, (self._texts,)
 
 
 def read_json_row(json_types: Mapping[str, JsonType], texts: Mapping[str, Any]) -> dict[str, Any]:
@@ -47,7 +45,3 @@ def _read(name: str, json_type: JsonType, text: bytes) -> Any:
         return json_type.read(text)
     except ValueError as error:
         raise InvalidArgument(f"Input {name!r} {error}.") from None
-
-
-def _as_array(texts: list[bytes]) -> Array:
-    return np.fromiter(map(JsonText, texts), object, len(texts))

@@ -28,9 +28,8 @@ def read_form(body: Buffer, boundary: str, decoder: Decoder) -> dict[str, list[b
             count += 1
             decoder.check_string_count(count)
             header_bytes = sum([len(name) + len(value) for name, value in event.headerlist])
-            check_quick(
-                decoder, cost_bytes := cost_bytes + _PART_COST_BYTES + _HEADER_BYTE_COST * header_bytes
-            )
+            cost_bytes += _PART_COST_BYTES + _HEADER_BYTE_COST * header_bytes
+            check_quick(decoder, cost_bytes)
             if not event.name:
                 raise InvalidArgument(f"Part {count} of the form has no name.")
             name, pieces = event.name.encode(_ANY_BYTES).decode(errors="replace"), []
