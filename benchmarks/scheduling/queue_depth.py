@@ -70,7 +70,7 @@ def measure(kind: str, depth: int, seconds: float) -> Figures:
         batch = scheduler.take_batch(now)
         now += _BATCH_S
         scheduler.take_hopeless(now)
-        scheduler.on_batch_done(batch, len(batch), scheduler.packer.size(batch), _BATCH_S, now)
+        scheduler.on_batch_done(batch, len(batch), len(batch), scheduler.packer.size(batch), _BATCH_S, now)
         spent_s += time.perf_counter() - started_at
         served += len(batch)
     return {"micros_per_request": 1e6 * spent_s / served}

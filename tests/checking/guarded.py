@@ -48,7 +48,9 @@ class Served:
         def release():
             fates.append("checked" if guard.allows_sharing else "dropped")
 
-        if not (guard.has_doubts and guard.holds_back(batch, outputs, release)):
+        if guard.has_doubts and guard.doubts(batch, outputs):
+            guard.hold_back(batch, outputs, release)
+        else:
             fates.append("sent")
         guard.on_batch_done(batch, outputs, duration_s)
         await self.settle()

@@ -40,7 +40,10 @@ class InlineWorker:
         def allocate(name, datatype, shape):
             return tensors.setdefault(name, np.empty(shape, datatype.dtype))
 
-        command = write(SimpleNamespace(allocate=allocate))
+        def put(name, datatype, shape, raw):
+            tensors[name] = np.frombuffer(raw, datatype.dtype).reshape(shape).copy()
+
+        command = write(SimpleNamespace(allocate=allocate, put=put))
         self.batches.append(SimpleNamespace(rows=command.rows, lengths=tensors.pop(LENGTHS, None)))
         specs = self._signature.outputs
         try:

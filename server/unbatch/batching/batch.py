@@ -13,7 +13,6 @@ from unbatch.core.rows import (
     filler,
     gather,
     gather_padded,
-    index_rows,
     unstack_along,
 )
 from unbatch.models.request import Request
@@ -37,14 +36,17 @@ class Batch:
         """One that has more than `max_rows` is a bundle, which the model gets so many rows at a time."""
         self.signature = signature
         self.requests = requests
-        self.index: BatchIndex = index_rows([r.id for r in requests], [r.layout.rows for r in requests])
-        self.rows = self.index[-1][2]
+        self.index: BatchIndex = []
+        rows = nbytes = 0
+        for request in requests:
+            self.index.append((request.id, rows, rows := rows + request.layout.rows))
+            nbytes += request.layout.nbytes
+        self.rows, self.nbytes = rows, nbytes
         self.is_bundle = 0 < max_rows < self.rows
         self.model_rows = max_rows if self.is_bundle else self.rows  # the most in one call, without filler
         self.model_calls = self.rows / self.model_rows if self.is_bundle else 1  # a short one counts in part
         is_filled = allowed_batch_sizes and not signature.per_row
         self.filler_rows = allowed_size(self.rows, allowed_batch_sizes) - self.rows if is_filled else 0
-        self.nbytes = sum([request.layout.nbytes for request in requests])
 
     def write(self, channel: Channel) -> Run:
         """Gathers the inputs straight into shared memory, and returns the command that runs them."""
@@ -58,10 +60,18 @@ class Batch:
         plain_arguments = dict(first.parameters)
         for name, spec in signature.inputs.items():
             shape = spec.row_shape(sizes) if signature.is_ragged(spec) else spec.shape(rows, sizes)
+            pieces: list[Any] = [request.inputs[name] for request in self.requests]
             if spec.datatype.is_string:
-                strings = self._gather_strings(name, shape)
+                strings = self._gather_strings(name, pieces, shape)
                 # Plain bytes are pickled eight times as quickly as a subclass.
                 plain_arguments[name] = list(map(bytes, strings)) if spec.datatype.is_json else strings
+            elif (
+                name in signature.end_to_end_inputs
+                and not self.filler_rows
+                and set(map(type, pieces)) == {bytes}
+            ):
+                # This is several times quicker than making an array of each piece.
+                channel.put(name, spec.datatype, shape, b"".join(pieces))
             else:
                 self._gather(name, channel.allocate(name, spec.datatype, shape))
         return Run(rows, sizes, plain_arguments, self.model_rows if self.is_bundle else 0, BUNDLE_LIMIT_S)
@@ -79,22 +89,14 @@ class Batch:
         ]
         return Batch(self.signature, pieces, ()), {name: each[start:end] for name, each in outputs.items()}
 
-    def _gather_strings(self, name: str, shape: tuple[int, ...]) -> Any:
+    def _gather_strings(self, name: str, pieces: list[Any], shape: tuple[int, ...]) -> Any:
         """As nested lists."""
-        pieces: list[Any] = [request.inputs[name] for request in self.requests]
         if shape == (self.rows,) and set(map(type, pieces)) == {tuple}:
             return list(chain.from_iterable(pieces))
         return self._gather(name, np.empty(shape, object)).tolist()
 
     def _gather(self, name: str, out: Array) -> Array:
         signature, spec = self.signature, self.signature.inputs[name]
-        pieces: list[Any] = [request.inputs[name] for request in self.requests]
-        lie_end_to_end = not (spec.batch_axis or self.filler_rows or signature.has_mixed_dim(spec))
-        # This is several times quicker than making an array of each piece.
-        if lie_end_to_end and set(map(type, pieces)) == {bytes}:
-            out.reshape(-1).view(np.uint8).data[:] = b"".join(pieces)
-            return out
-
         pieces, axis = [request.array(signature, name) for request in self.requests], spec.batch_axis
         pieces += filler(pieces[0], self.filler_rows, axis)
         if signature.is_ragged(spec):

@@ -51,7 +51,7 @@ class Guard:
         self.allows_sharing = not is_on  # and with it splitting, filler and padding
         self.is_dependent = False  # as opposed to not yet shown to be independent
         self.unbatched_reason = _unproven_reason(settings) if is_on else None
-        self.has_doubts = False  # whether to ask `holds_back` about each batch
+        self.has_doubts = False  # whether to ask `doubts` about each batch
         self._signature = signature
         self._settings = settings
         self._workers = workers
@@ -85,14 +85,16 @@ class Guard:
             task.cancel()  # if it is not done, real rows will have to settle it
             raise WorkerSpent
 
-    def holds_back(self, batch: Batch, outputs: RawOutputs, then: Callable[[], None]) -> bool:
-        """True means that a live batch is being checked, and its callers must wait until `then` is called."""
+    def doubts(self, batch: Batch, outputs: RawOutputs) -> bool:
+        """Whether a live batch must be checked before its callers are answered."""
         # If the outputs can't even be compared, the check will fail in the same way, and say so.
         with suppress(Exception):
-            if batch.rows < 2 or not self._doubts.may_concern(batch, outputs):
-                return False
-        self._start(partial(self._check_held_batch, batch, outputs), then)
+            return batch.rows > 1 and self._doubts.may_concern(batch, outputs)
         return True
+
+    def hold_back(self, batch: Batch, outputs: RawOutputs, then: Callable[[], None]) -> None:
+        """Checks a batch that it doubts. Its callers must wait until `then` is called."""
+        self._start(partial(self._check_held_batch, batch, outputs), then)
 
     def on_batch_done(self, batch: Batch, outputs: RawOutputs, duration_s: float) -> None:
         """A live batch succeeded. Its callers may have been answered already."""

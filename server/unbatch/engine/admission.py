@@ -1,5 +1,7 @@
 """The reasons to refuse a valid request."""
 
+from collections.abc import Sequence
+
 from unbatch.engine.failures.culprits import Culprits
 from unbatch.engine.open_requests import OpenRequests
 from unbatch.engine.running import RunningBatches
@@ -33,7 +35,7 @@ class Admission:
         """Queues each job, or ends it."""
         rows = [job.layout.rows for job in jobs]
         total_rows, nbytes = sum(rows), sum([job.layout.nbytes for job in jobs])
-        if all(rows) and self._are_all_welcome(jobs, total_rows, nbytes, now):
+        if all(rows) and self.are_all_welcome(jobs, total_rows, nbytes, now):
             self._open.add(jobs)
             self._scheduler.add(jobs, total_rows, nbytes)
             return
@@ -41,7 +43,7 @@ class Admission:
             if self._open.admit(job, self._refusal(job, now)):
                 self._scheduler.add_one(job)
 
-    def _are_all_welcome(self, jobs: list[Job], rows: int, nbytes: int, now: float) -> bool:
+    def are_all_welcome(self, jobs: Sequence[Job], rows: int, nbytes: int, now: float) -> bool:
         """A quick test of many together, which spares the usual case a `_refusal` for each."""
         settings, queue = self._settings, self._scheduler.queue
         queued_rows = queue.rows + rows

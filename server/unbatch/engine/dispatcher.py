@@ -13,7 +13,8 @@ from unbatch.batching.batch import Batch
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.admission import Admission, hopeless_error, needs_reshaping, refusal_to_run_whole
-from unbatch.engine.door import Sink
+from unbatch.engine.cohorts import Cohorts
+from unbatch.engine.door import Cohort, Sink
 from unbatch.engine.failures.culprits import Culprits
 from unbatch.engine.failures.retries import Attempt, Retries
 from unbatch.engine.lookahead import Lookahead
@@ -24,7 +25,7 @@ from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.bundles import split_at, suits_bundles
-from unbatch.scheduling.job import Job
+from unbatch.scheduling.job import Job, jobs_for
 from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure, Ran
 from unbatch.workers.pool import WorkerPool
@@ -61,6 +62,18 @@ class Dispatcher:
             self._make_batch,
             self._on_reply,
         )
+        self.cohorts = Cohorts(
+            settings,
+            scheduler,
+            self.admission,
+            self.open,
+            self.running,
+            self._retries,
+            workers,
+            guard,
+            clock,
+            self._launch,
+        )
         self._signature = signature
         self._settings = settings
         self._max_rows = settings.max_rows
@@ -71,7 +84,7 @@ class Dispatcher:
         self._expected_rows = 0  # those that were here when the last batch ended, as their callers may loop
         self._batch_alarm = clock.alarm(self._dispatch, precise=True)
         self._will_dispatch = False
-        self._suits_bundles = suits_bundles(signature, settings)
+        self.suits_bundles = suits_bundles(signature, settings)
         workers.on_idle = self._dispatch
 
     @property
@@ -81,14 +94,7 @@ class Dispatcher:
         return self.admission.is_open and self._workers.ready_count > stuck_count
 
     def submit_many(self, requests: Sequence[Request], sink: Sink) -> None:
-        default_micros, jobs = self._settings.timeout_micros, []
-        for request in requests:
-            # This is request.deadline, spelt out to save a call for every request.
-            timeout_micros = default_micros if request.timeout_micros is None else request.timeout_micros
-            jobs.append(
-                Job(request, request.id, request.layout, request.arrived_at + timeout_micros / 1e6, sink)
-            )
-        if jobs:
+        if jobs := jobs_for(requests, sink, self._settings.timeout_micros):
             self.admission.admit(jobs, self._clock.now())
         self._dispatch_soon()
 
@@ -98,6 +104,7 @@ class Dispatcher:
 
     def stop_admitting(self) -> None:
         self.admission.is_open = False
+        self.cohorts.close()
         self._culprits.stop_holding_errors()
 
     def close(self) -> None:
@@ -139,37 +146,39 @@ class Dispatcher:
         workers, scheduler, now = self._workers, self.scheduler, self._clock.now()
         scheduler.packer.shares_batches = self._guard.allows_sharing
         scheduler.may_bundle = (
-            self._suits_bundles and self._guard.allows_sharing and not self._guard.has_doubts
+            self.suits_bundles and self._guard.allows_sharing and not self._guard.has_doubts
         )
         self.open.expire_if_due(now)
         while idle_count := workers.idle_count:
             if self._retries.waiting and (retry := self._retries.take(now, idle_count)):
-                self._launch(retry, now)
+                self._launch_if_fit(retry, now)
             elif not scheduler.queue.rows:
                 return
             elif (due_at := scheduler.due_at(now, idle_count)) > now:
                 self._batch_alarm.set(due_at)
                 return
             else:
-                self._launch(Attempt(scheduler.take_batch(now, idle_count)), now)
+                self._launch_if_fit(Attempt(scheduler.take_batch(now, idle_count)), now)
         if scheduler.queue.rows:
             for job in scheduler.take_hopeless(self.running.earliest_end(now)):
                 self.open.fail(job.id, hopeless_error(job))
 
-    def _launch(self, attempt: Attempt, now: float) -> None:
-        if not self._guard.allows_sharing and not self._can_run_whole(attempt, now):
-            return
+    def _launch_if_fit(self, attempt: Attempt, now: float) -> None:
+        if self._guard.allows_sharing or self._can_run_whole(attempt, now):
+            self._launch(attempt, now)
+
+    def _launch(self, attempt: Attempt, now: float) -> RunningBatch:
         jobs, worker = attempt.jobs, self._workers.take()
         batch = self._make_batch(jobs)
         worker.send(batch.write, batch.nbytes, partial(self._on_reply, worker))
-        self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs, batch.rows), now)
         mark_started(jobs, batch.model_rows, now)
+        return self.running.start(worker, attempt, batch, self.scheduler.packer.size(jobs, batch.rows), now)
 
     def _make_batch(self, jobs: Sequence[Job]) -> Batch:
         requests = [job.request for job in jobs]
         if not self._guard.allows_sharing:
             return Batch(self._signature, requests, ())
-        max_rows = self._max_rows if self._suits_bundles else 0
+        max_rows = self._max_rows if self.suits_bundles else 0
         return Batch(self._signature, requests, self._settings.allowed_batch_sizes, max_rows)
 
     def _can_run_whole(self, attempt: Attempt, now: float) -> bool:
@@ -195,6 +204,7 @@ class Dispatcher:
 
     def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
         now = self._clock.now()
+        cohort = self.cohorts.on_reply(self.running.by_worker[worker], reply, tensors)
         if type(reply) is Ran and reply.rows_left and self._guard.allows_sharing:
             self._put_back_the_rest(self.running.by_worker[worker], reply.rows_left)
         running = self.running.finish(worker, now)
@@ -208,7 +218,7 @@ class Dispatcher:
             elif isinstance(reply, Failure):
                 self._on_failure(running, reply, now)
             else:
-                self._on_success(running, tensors | reply.outputs, finished_at)
+                self._on_success(running, tensors | reply.outputs, finished_at, cohort)
         finally:  # a fault of our own may cost these requests, but must not stop the others
             if self._retries.waiting or isinstance(reply, Failure):
                 self._dispatch()
@@ -231,21 +241,35 @@ class Dispatcher:
         running.size = self.scheduler.packer.size(jobs, rows)
         self._retries.put_back(rest, running.started_at)
 
-    def _on_success(self, running: RunningBatch, outputs: dict[str, Any], finished_at: float) -> None:
+    def _on_success(
+        self, running: RunningBatch, outputs: dict[str, Any], finished_at: float, cohort: Cohort | None
+    ) -> None:
         attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
         scheduler, calls, max_rows = self.scheduler, batch.model_calls, self._max_rows
         queued_rows = scheduler.queue.rows
         self._expected_rows = min(batch.rows + queued_rows, max_rows)
+        guard, callers = self._guard, len(cohort.arrivals if cohort else attempt.jobs)
         scheduler.on_batch_done(
-            attempt.jobs, batch.model_rows, running.size / calls, duration_s, self._clock.now(), calls
+            attempt.jobs,
+            callers,
+            batch.model_rows,
+            running.size / calls,
+            duration_s,
+            self._clock.now(),
+            calls,
         )
         if queued_rows >= (max_rows if self.running.are_quick else 1) and not attempt.search:
             self._dispatch()  # first, so that the worker computes while the replies go out
-        deliver, guard = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at), self._guard
-        if not (
-            guard.has_doubts and guard.holds_back(batch, outputs, partial(self._release, attempt, deliver))
-        ):
-            self._retries.on_success(attempt, deliver)
+        if cohort:
+            cohort.on_outputs(
+                outputs, self.open.count_answered(cohort.arrivals, attempt.jobs[0], finished_at)
+            )
+        else:
+            deliver = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at)
+            if guard.has_doubts and guard.doubts(batch, outputs):
+                guard.hold_back(batch, outputs, partial(self._release, attempt, deliver))
+            else:
+                self._retries.on_success(attempt, deliver)
         guard.on_batch_done(batch, outputs, duration_s)
         padding = running.size - scheduler.packer.real_elements(attempt.jobs, batch.rows)
         full_batches, last_rows = divmod(batch.rows, batch.model_rows)

@@ -4,7 +4,7 @@ A caller submits many requests at once, each under an id of its own, together wi
 a request is withdrawn, the sink hears of its end exactly once, perhaps before `submit_many` returns.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import msgspec
@@ -15,9 +15,6 @@ from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch_client.errors import UnbatchError
-
-# A batch that takes less costs the server more than the model, so fewer and larger ones are better.
-QUICK_BATCH_S = 0.0007
 
 
 class Timing(msgspec.Struct, frozen=True, gc=False, eq=False):
@@ -49,6 +46,29 @@ class Door(Protocol):
 
     def count_refusal(self, error: UnbatchError, request_id: bytes = b"") -> None:
         """For the metrics: a request was refused before it could be submitted."""
+
+
+class Cohort(Protocol):
+    """Requests that differ only in their values, ids and urgency, offered as one."""
+
+    joined: Request  # their rows end to end, with the shortest timeout that any of them states
+    arrivals: list[float]  # when each arrived
+
+    def on_outputs(self, outputs: Answer, timings: Sequence[Timing]) -> None:
+        """All of them have succeeded. It may not raise."""
+
+    def disband(self, adopt: Callable[[Sequence[Request], Sink], None]) -> None:
+        """Hands its requests to `adopt`, which is like `submit_many`. Only then can they be withdrawn."""
+
+
+class CohortDoor(Protocol):
+    """A cheaper way in than `submit_many`, when nobody would have to wait."""
+
+    def is_free(self) -> bool:
+        """Whether a cohort is worth forming now."""
+
+    def run(self, cohort: Cohort) -> bool:
+        """If this says no, nothing has happened. Otherwise one of the cohort's methods is called later."""
 
 
 class ChunkSink(Protocol):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from unbatch.batching.assembly import Assembly
@@ -22,6 +23,8 @@ from unbatch.models.signature import Signature
 from unbatch.scheduling.job import Job
 from unbatch.workers.messages import FAILED_ROWS, Failure
 from unbatch_client.errors import DeadlineExceeded, ModelError, Unavailable, UnbatchError
+
+_when_started = attrgetter("started_at")
 
 
 class OpenRequests:
@@ -79,6 +82,18 @@ class OpenRequests:
                 if job.id in open_jobs:
                     self._assemble(job, pieces[job.id], finished_at)
 
+    def count_answered(self, arrivals: Sequence[float], job: Job, finished_at: float) -> list[Timing]:
+        """For requests that arrived at these times, and ran as `job` did. Returns the timing of each."""
+        now, started_at = self._clock.now(), job.started_at or finished_at
+        timings: list[Timing] = []
+        # Those that were read in one turn of the loop share their times, and are counted together.
+        for arrived_at, group in groupby(arrivals):
+            count = len(list(group))
+            timing = Timing(started_at - arrived_at, finished_at - started_at, job.batch_size)
+            self._stats.count_successes(count, now - arrived_at, timing)
+            timings += [timing] * count
+        return timings
+
     def fail(self, id: int, error: UnbatchError) -> None:
         if job := self.jobs.pop(id, None):
             self._tell_error(job, error)
@@ -129,12 +144,9 @@ class OpenRequests:
 
     def _tell_outputs(self, jobs: list[Job], outputs: Answer, index: BatchIndex, finished_at: float) -> None:
         timings: list[Timing] = []
-        now = self._clock.now()
-        # Requests that were read in one turn of the loop share their times, and are counted together.
-        for (arrived_at, _), group in groupby([(job.request.arrived_at, job.started_at) for job in jobs]):
-            count, timing = len(list(group)), _timing(jobs[len(timings)], finished_at)
-            self._stats.count_successes(count, now - arrived_at, timing)
-            timings += [timing] * count
+        for _, group in groupby(jobs, _when_started):
+            alike = list(group)
+            timings += self.count_answered([job.request.arrived_at for job in alike], alike[0], finished_at)
         jobs[0].sink.on_outputs(outputs, index, timings)
 
     def _tell_error(self, job: Job, error: UnbatchError) -> None:

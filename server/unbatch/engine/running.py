@@ -4,15 +4,13 @@ from collections.abc import Callable, Container, Sequence
 
 from unbatch.batching.batch import Batch
 from unbatch.core.timing import Clock
-from unbatch.engine.door import QUICK_BATCH_S
 from unbatch.engine.failures.retries import Attempt
 from unbatch.engine.hang_watch import HangWatch, Work
+from unbatch.scheduling.cost import QUICK_BATCH_S
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.hang_limit import first_batch_overdue_after_s, overdue_after_s
 from unbatch.scheduling.job import Job
 from unbatch.workers.process import WorkerProcess
-
-_STAY_AWAKE_S = 0.0003
 
 
 class RunningBatch(Work):
@@ -51,7 +49,9 @@ class RunningBatches(HangWatch[RunningBatch]):
         self._has_own_core = has_own_core
         self._stay_awake = clock.alarm(lambda: None, precise=True)
 
-    def start(self, worker: WorkerProcess, attempt: Attempt, batch: Batch, size: int, now: float) -> None:
+    def start(
+        self, worker: WorkerProcess, attempt: Attempt, batch: Batch, size: int, now: float
+    ) -> RunningBatch:
         cost = self._costs.of(attempt.jobs[0].layout.key)
         expected_s = batch.model_calls * cost.expected_s(size / batch.model_calls)
         limit_s = overdue_after_s(expected_s)
@@ -60,8 +60,9 @@ class RunningBatches(HangWatch[RunningBatch]):
             worker, running, 0 if worker.batches_run else first_batch_overdue_after_s(self._first_batch_s)
         )
         self.are_quick = expected_s < QUICK_BATCH_S
-        if expected_s < _STAY_AWAKE_S and self._has_own_core:
-            self._stay_awake.set(now + _STAY_AWAKE_S)  # waking would take about as long as the batch
+        if self.are_quick and self._has_own_core:
+            self._stay_awake.set(now + QUICK_BATCH_S)  # waking would add a tenth or more
+        return running
 
     def finish(self, worker: WorkerProcess, now: float) -> RunningBatch:
         running = self.by_worker.pop(worker)

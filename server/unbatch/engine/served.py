@@ -8,6 +8,7 @@ from typing import Any
 
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
+from unbatch.engine.cohorts import Cohorts
 from unbatch.engine.dispatcher import Dispatcher
 from unbatch.engine.stats import Stats
 from unbatch.engine.streams.loop import StreamLoop
@@ -37,6 +38,8 @@ class Status:
 
 class ServedModel:
     """A model's Door, together with what the repository and the describing routes need of it."""
+
+    cohorts: Cohorts | None = None
 
     def __init__(
         self, recipe: Recipe, stats: Stats, reload: Callable[["ServedModel", str], Awaitable[None]]
@@ -89,6 +92,8 @@ class ServedModel:
 
     def hand_over(self, successor: "ServedModel | None") -> None:
         """Moves the open requests to the next version, when this one has no worker left to finish them."""
+        if self.cohorts:
+            self.cohorts.disband()
         if not (successor and successor.signature.is_interchangeable_with(self.signature)):
             self._fail_open_requests("The model was replaced by one with another signature.")
             return
@@ -117,6 +122,7 @@ class ServedModel:
         dispatcher = Dispatcher(*parts)
         self._queue: Queue = dispatcher.scheduler.queue
         self.submit_many = dispatcher.submit_many
+        self.cohorts = dispatcher.cohorts if dispatcher.suits_bundles else None
         return dispatcher
 
     def _afresh(self, job: Job) -> Job:

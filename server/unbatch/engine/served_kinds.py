@@ -84,5 +84,5 @@ class StatefulModel(ServedModel):
     def _make_loop(self, *parts: Any) -> Dispatcher:
         dispatcher = cast(Dispatcher, super()._make_loop(*parts))
         self.sequences = Sequences(dispatcher, self.worker_signature, self.settings, self.stats, self._clock)
-        self.submit_many = self.sequences.submit_many
+        self.submit_many, self.cohorts = self.sequences.submit_many, None
         return dispatcher

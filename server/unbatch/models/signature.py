@@ -97,6 +97,12 @@ class Signature:
         return tuple(name for name, spec in self.inputs.items() if spec.datatype.is_json)
 
     @cached_property
+    def end_to_end_inputs(self) -> frozenset[str]:
+        """The inputs of which a batch is simply one request's values after another's."""
+        specs = self.inputs.items()
+        return frozenset(name for name, spec in specs if not (spec.batch_axis or self.has_mixed_dim(spec)))
+
+    @cached_property
     def row_ranks(self) -> dict[str, int]:
         return {name: len(spec.dims) for name, spec in self.inputs.items()}
 

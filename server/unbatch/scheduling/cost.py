@@ -8,6 +8,9 @@ and the fit starts afresh.
 
 import math
 
+# A batch that takes less costs the server more than the model, so fewer and larger ones are better.
+QUICK_BATCH_S = 0.0007
+
 _MEMORY = 0.95  # of the fit, per batch
 _ERROR_MEMORY = 0.8
 _SURPRISE_RATIO = 1.3

@@ -1,6 +1,6 @@
 """The engine's record of a request. Times are seconds on the monotonic clock."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import msgspec
@@ -41,3 +41,12 @@ class Job(msgspec.Struct, gc=False, eq=False):
             whole=self.whole or self,
             first_row=self.first_row + start,
         )
+
+
+def jobs_for(requests: Sequence[Request], sink: Any, default_micros: int) -> list[Job]:
+    jobs = []
+    for request in requests:
+        # This is request.deadline, spelt out to save a call for every request.
+        micros = default_micros if request.timeout_micros is None else request.timeout_micros
+        jobs.append(Job(request, request.id, request.layout, request.arrived_at + micros / 1e6, sink))
+    return jobs

@@ -18,7 +18,7 @@ from unbatch.core.timing import batch_due_at
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.bundles import BUNDLE_LIMIT_S, bundle_limits
-from unbatch.scheduling.cost import CostModel
+from unbatch.scheduling.cost import QUICK_BATCH_S, CostModel
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.deadlines import DeadlineChoice
 from unbatch.scheduling.forecast import Forecast
@@ -66,12 +66,19 @@ class Scheduler:
             self._patience.on_hang_up(now - job.request.arrived_at, now)
 
     def on_batch_done(
-        self, batch: Sequence[Job], rows: int, size: float, duration_s: float, now: float, calls: float = 1
+        self,
+        batch: Sequence[Job],
+        callers: int,
+        rows: int,
+        size: float,
+        duration_s: float,
+        now: float,
+        calls: float = 1,
     ) -> None:
         """For a bundle, `rows` and `size` are those of one of the model's `calls`."""
         first = batch[0]
         cost = self.costs.observe(first.layout.key, rows, size, duration_s / calls, now)
-        self._linger.on_answered(len(batch), len(batch) * first.layout.nbytes, now, cost.fixed_s)
+        self._linger.on_answered(callers, len(batch) * first.layout.nbytes, now, cost.fixed_s)
         if self._retries or not self._last_batch_took_all:
             self.charge(batch, duration_s)
 
@@ -143,6 +150,28 @@ class Scheduler:
             if queued and queued is not job:
                 queue.put_back(queued.piece(self._signature, job.layout.rows, queued.layout.rows))
         return batch
+
+    def lets_through(self, job: Job, callers: int, now: float, idle_workers: int) -> bool:
+        """Whether a job that stands for so many callers may skip the empty queue. If so, they have arrived.
+
+        It must be quick, and be what `take_batch` would choose if they came one by one.
+        """
+        layout, cost = job.layout, self.costs.of(job.layout.key)
+        size, calls = layout.rows * layout.length, -(-layout.rows // self._max_rows)
+        limits = self._limits(job, cost, now)
+        if calls > 1:
+            limits = bundle_limits(limits, self.packer.max_elements, layout, cost, layout.rows) or limits
+        if (
+            (idle_workers > 1 and layout.rows > 1)
+            or layout.rows > limits.max_rows
+            or size > limits.max_size
+            or calls * cost.expected_s(size / calls) >= QUICK_BATCH_S
+            or job.deadline < now + (cost.at_worst_s(size) if calls == 1 else 2 * BUNDLE_LIMIT_S)
+        ):
+            return False
+        self._linger.on_arrivals(callers, job.request.arrived_at)
+        self._last_batch_took_all = True
+        return True
 
     def earliest_finish(self, job: Job, worker_free_at: float) -> float:
         """The soonest that a new request could be answered, behind the others of its flow."""

@@ -58,12 +58,13 @@ class Channel:
 
     def allocate(self, name: str, datatype: Datatype, shape: tuple[int, ...]) -> Array:
         """An uninitialised tensor that will go with the next message."""
-        start = -(-self._end // _ALIGNMENT) * _ALIGNMENT
-        self._end = start + math.prod(shape) * datatype.dtype.itemsize
-        file = self._outgoing_files[self.slot]
-        file.reach(self._end + 1)
-        self._tensors.append((name, datatype.name, shape, start))
-        return np.ndarray(shape, datatype.dtype, file.memory, start)
+        memory, start = self._add(name, datatype, shape, math.prod(shape) * datatype.dtype.itemsize)
+        return np.ndarray(shape, datatype.dtype, memory, start)
+
+    def put(self, name: str, datatype: Datatype, shape: tuple[int, ...], raw: bytes) -> None:
+        """Like `allocate`, for a tensor whose bytes are ready."""
+        memory, start = self._add(name, datatype, shape, len(raw))
+        memory[start : self._end] = raw
 
     def discard(self) -> None:
         """Forgets the tensors allocated so far."""
@@ -134,3 +135,12 @@ class Channel:
         self.signal_socket.close()
         for file in self._outgoing_files + self._incoming_files:
             file.close()
+
+    def _add(self, name: str, datatype: Datatype, shape: tuple[int, ...], nbytes: int) -> tuple[Any, int]:
+        """Makes room for a tensor, and returns the memory and its start there."""
+        start = -(-self._end // _ALIGNMENT) * _ALIGNMENT
+        self._end = start + nbytes
+        file = self._outgoing_files[self.slot]
+        file.reach(self._end + 1)
+        self._tensors.append((name, datatype.name, shape, start))
+        return file.memory, start

@@ -43,6 +43,10 @@ class Recording:
         self._inputs.append((name, datatype, array))
         return array
 
+    def put(self, name: str, datatype: Datatype, shape: tuple[int, ...], raw: bytes) -> None:
+        """As a channel's."""
+        self._inputs.append((name, datatype, np.ndarray(shape, datatype.dtype, raw)))
+
     def write(self, channel: Channel) -> Command:
         for name, datatype, array in self._inputs:
             channel.allocate(name, datatype, array.shape)[...] = array

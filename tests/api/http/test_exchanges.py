@@ -3,13 +3,19 @@
 import asyncio
 import gc
 import random
+import re
 import weakref
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
+import unbatch.api
 from tests.support.sockets import Caller, echoing_site, settle
 from tests.support.wire import head, post, post_in_chunks
+from unbatch.api.http.shortcut import _match_head
+from unbatch_client.wire.assumed_types import ASSUMED_TYPES_HEADER
+from unbatch_client.wire.codec import JSON_LENGTH_HEADER
 
 H2C = {"connection": "Upgrade", "upgrade": "h2c"}
 
@@ -160,6 +166,8 @@ USUAL_LINES = [
     b"Host: a",
     b"user-agent: b",
     b"Accept: */*",
+    b"x-envoy-attempt-count: 1",
+    b"X-Stainless-Lang: python",
     b"Connection: keep-alive",
     b"Content-Type: application/json",
     b"Authorization: Bearer key",
@@ -210,12 +218,27 @@ async def test_the_shortcut_reads_as_the_reader_does(api_key):
     assert shortcuts > 200
 
 
+def test_the_shortcut_skips_no_header_that_the_server_names():
+    source = "".join(path.read_text() for path in Path(unbatch.api.__file__).parent.rglob("*.py"))
+    named = {name.encode() for name in re.findall(r'b"([a-z]+(?:-[a-z]+)*)"', source)}
+    named |= {JSON_LENGTH_HEADER.lower().encode(), ASSUMED_TYPES_HEADER.lower().encode()}
+
+    skipped = {name for name in named if _match_head(b"POST / HTTP/1.1\r\n%b: 1\r\n\r\n" % name)}
+
+    # The first two are picked out, and llhttp reads the third. The others count only beside a rare header.
+    assert skipped == {b"authorization", b"x-request-id", b"content-length", b"host", b"sec-fetch-mode"}
+    assert {b"timeout-micros", b"content-encoding", b"x-amzn-sagemaker-target-model"} < named
+
+
 @pytest.mark.parametrize(
-    ("is_quick", "first", "sizes"), [(True, 8, [10]), (False, 8, [8, 1, 1]), (True, 2, [2, 1, 1])]
+    ("last_answered", "first", "sizes"),
+    [(1, 8, [10]), (0, 8, [8, 1, 1]), (1, 2, [2, 1, 1]), (3, 2, [3, 1]), (99, 2, [4])],
 )
-async def test_a_turn_reads_on_only_when_many_come_for_quick_models(is_quick, first, sizes):
+async def test_a_turn_reads_on_only_for_quick_models_whose_callers_are_still_coming(
+    last_answered, first, sizes
+):
     site, handled = echoing_site(), []
-    site.turn.handle = lambda exchanges: handled.append(len(exchanges)) or is_quick
+    site.turn.handle = lambda exchanges: handled.append(len(exchanges)) or last_answered
     Caller(site).send(post("/", b""))
     await settle()
 

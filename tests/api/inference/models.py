@@ -1,3 +1,4 @@
+import os
 import time
 import zlib
 
@@ -49,3 +50,13 @@ def photo(image, note, box, *, k: int = 3):
 @unbatch.model(inputs={"ids": "int32[seq]"}, outputs={"vector": "float32[2]"}, pad={"ids": 0})
 def tokens(ids):
     return [[row.sum(), 0] for row in ids]
+
+
+@unbatch.model(inputs={"n": "int32[2]"}, outputs={"twice": "int32[2]"}, check_independence=False)
+def double(n):
+    """-1 makes it fail, and -2 ends its worker."""
+    if (n == -1).any():
+        raise ValueError("-1")
+    if (n == -2).any():
+        os._exit(1)
+    return 2 * n

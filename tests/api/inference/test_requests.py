@@ -127,7 +127,7 @@ async def test_each_request_gets_exactly_one_reply_its_own_and_nothing_stays_ope
                 assert (json.loads(body)["id"], json.loads(body)["outputs"][0]["data"]) == (str(number), data)
     model = repository.find("stats")
     assert (model._dispatcher.open.jobs, model.status.queued_rows, site.budget.buffered_bytes) == ({}, 0, 0)
-    assert not any(endpoint._calls for endpoint in site.router._endpoints._made.values())
+    assert not any(endpoint.calls._calls for endpoint in site.router._endpoints._made.values())
 
 
 @pytest.mark.parametrize("path", ["/v2/models/stats", "/v1/models/stats"])

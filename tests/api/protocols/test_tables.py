@@ -25,7 +25,7 @@ def read(protocol, signature, body, way="decode", content_type=b"text/csv"):
     codec = protocol(signature, Decoder())
     http = http_request(body if isinstance(body, bytes) else json.dumps(body).encode())
     http.headers[b"content-type"] = content_type if isinstance(body, bytes) else b"application/json"
-    request, _ = codec._decode_exact([http])[0] if way == "quick" else getattr(codec, way)(http)
+    request, _ = next(iter(codec._decode_exact([http]))) if way == "quick" else getattr(codec, way)(http)
     arrays = request.arrays(signature)
     for name, array in arrays.items():
         assert array.shape == signature.inputs[name].shape(request.layout.rows, request.layout.sizes)

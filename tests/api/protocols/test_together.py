@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from tests.support.wire import http_request
 from tests.system.bodies import damaged_bodies
-from tests.system.decoding import CODECS, SAMPLES
+from tests.system.decoding import CODECS, SAMPLES, SIGNATURES
 from unbatch.api.protocols import openai, tf, v2_replies
+from unbatch.api.protocols.by_column import Joined
 from unbatch.api.protocols.v2 import V2
 from unbatch.batching.unbatch import select
 from unbatch.core.rows import index_rows
@@ -47,6 +48,87 @@ def test_the_quick_way_reads_a_turn_as_the_general_way_reads_each_request(bodies
         expected = [substance(codec, the_general_way(codec, http)) for http in https]
 
         assert [substance(codec, each) for each in codec.decode_many(https)] == expected
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.sampled_from(SAMPLES) | damaged_bodies(SAMPLES), min_size=1, max_size=2), st.integers(1, 2)
+)
+def test_joined_requests_hold_the_rows_and_parameters_of_each(bodies, copies):
+    https = [http_request(*body) for body in bodies * copies]
+    for codec in CODECS:
+        expected, decoded = [the_general_way(codec, http) for http in https], codec.decode_as_one(https)
+        members = decoded.members if isinstance(decoded, Joined) else decoded
+
+        assert [substance(codec, each) for each in members] == [substance(codec, each) for each in expected]
+        if isinstance(decoded, Joined) and not any(
+            spec.batch_axis for spec in codec.signature.inputs.values()
+        ):
+            requests = [request for request, _ in expected]
+            for name, array in decoded.request.arrays(codec.signature).items():
+                rows = np.concatenate([request.array(codec.signature, name) for request in requests])
+                assert str(array.tolist()) == str(rows.tolist())
+            assert {each.layout.key for each in requests} == {decoded.request.layout.key}
+
+
+def with_terms(parameters=None, header=None, query=b"", names=("x",)):
+    inputs = [{"name": name, "datatype": "FP32", "shape": [1, 2], "data": [1, 2]} for name in names]
+    http = http_request(json.dumps({"inputs": inputs, "parameters": parameters}).encode(), query=query)
+    http.headers |= {b"timeout-micros": header} if header else {}
+    return http
+
+
+@pytest.mark.parametrize(
+    ("terms", "timeout_micros"),
+    [
+        ([{}, {}], None),
+        ([{"parameters": {"timeout": 9}}, {}, {"parameters": {"timeout_micros": 7, "priority": 2}}], 7),
+        ([{"parameters": {"timeout": 9}}, {"header": b"8"}, {"header": b"30"}], 8),
+        ([{"parameters": {"scale": 2}}, {"parameters": {"scale": 2, "timeout": 5}}], 5),
+        ([{"query": b"scale=2"}, {"query": b"scale=2", "header": b"4"}], 4),
+    ],
+)
+def test_requests_that_differ_in_urgency_are_joined_under_the_shortest_timeout(terms, timeout_micros):
+    joined = V2(SIGNATURES[0], Decoder()).decode_as_one([with_terms(**each) for each in terms])
+
+    assert (joined.request.layout.rows, joined.request.timeout_micros) == (len(terms), timeout_micros)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_refused"),
+    [
+        ({"parameters": {"scale": 2}}, {}, False),
+        ({"parameters": {"scale": 0.0}}, {"parameters": {"scale": -0.0}}, False),
+        ({"parameters": {"count": 1}}, {"parameters": {"count": True}}, True),
+        ({"parameters": {"timeout": 1}}, {"parameters": {"timeout": True}}, True),
+        ({"parameters": {"timeout": 1}}, {"parameters": {"timeout": 2**64}}, True),
+        ({"parameters": {"timeout": 5}}, {"parameters": {"timeout": -1}}, True),
+        ({}, {"parameters": {"binary_data_output": True}}, False),
+        ({}, {"query": b"scale=2"}, False),
+        ({"header": b"1"}, {"header": b"soon"}, True),
+        ({}, {"names": ("x", "x")}, True),
+        (
+            {"parameters": {"priority": 1}, "query": b"priority=1"},
+            {"parameters": {"priority": 2}, "query": b"priority=1"},
+            True,
+        ),
+    ],
+)
+def test_requests_that_ask_for_different_things_are_not_joined(first, second, is_refused):
+    one, other = V2(SIGNATURES[0], Decoder()).decode_as_one([with_terms(**first), with_terms(**second)])
+
+    assert (isinstance(one, UnbatchError), isinstance(other, UnbatchError)) == (False, is_refused)
+
+
+def test_an_unusual_request_leaves_most_of_its_turn_to_be_decoded_together(monkeypatch):
+    codec, sizes = V2(SIGNATURES[0], Decoder()), []
+    exact = codec._decode_exact
+    monkeypatch.setattr(codec, "_decode_exact", lambda https: (exact(https), sizes.append(len(https)))[0])
+
+    decoded = codec.decode_many([http_request(b"{"), *[with_terms()] * 15])
+
+    assert sizes == [1, 2, 4, 8]
+    assert [isinstance(each, UnbatchError) for each in decoded] == [True] + [False] * 15
 
 
 @pytest.mark.parametrize("count", [5, 7])

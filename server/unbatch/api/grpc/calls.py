@@ -15,7 +15,8 @@ from unbatch.api.http.exchange import RPC, SMALL_BYTES, Exchange, ReplyStream
 from unbatch.api.http.heads import LABEL, OWN_LABEL
 from unbatch.api.http.messages import Body, error_reply
 from unbatch.api.http.site import Site
-from unbatch.api.protocols.codec import JSON_LENGTH, TIMEOUT
+from unbatch.api.protocols.codec import JSON_LENGTH
+from unbatch.api.protocols.options import TIMEOUT
 from unbatch.core.rendezvous import new_id
 from unbatch_client.errors import InvalidArgument, Unavailable, UnbatchError
 

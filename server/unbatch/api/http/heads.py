@@ -18,11 +18,11 @@ RARE_HEADERS = frozenset(
 )
 
 # Clients and proxies send these with every request, and nothing reads them. Keeping them takes time.
-UNREAD_NAMES = (
+_UNREAD_NAMES = (
     b"Accept-Encoding Accept-Language User-Agent Traceparent Tracestate Baggage Via "
     b"Forwarded X-Forwarded-For X-Forwarded-Host X-Forwarded-Port X-Forwarded-Proto X-Real-Ip"
 ).split()
-UNREAD_HEADERS = frozenset([*UNREAD_NAMES, *map(bytes.lower, UNREAD_NAMES)])
+UNREAD_HEADERS = frozenset([*_UNREAD_NAMES, *map(bytes.lower, _UNREAD_NAMES)])
 
 
 class HeadersTooLarge(TooLarge):

@@ -8,31 +8,32 @@ other than one whole request goes to the connection's RequestReader, from its fi
 import re
 
 from unbatch.api.http.exchange import Exchange
-from unbatch.api.http.heads import LABEL, OWN_LABEL, UNREAD_NAMES
+from unbatch.api.http.heads import LABEL, OWN_LABEL
 from unbatch.api.http.reader import Owner, RequestReader
 from unbatch.api.http.site import Site
 from unbatch.core.rendezvous import new_id
 from unbatch_client.errors import UnbatchError
 
-_LENGTH_DIGITS = 4
-# Each of these means the same as no header at all.
-_DEFAULT_LINES = (
-    rb"Content-Type: application/json\r",
-    rb"Content-Length: \d{1,%d}+\r" % _LENGTH_DIGITS,
-    rb"Accept: (?:\*/\*|application/json)\r",
-    rb"Connection: keep-alive\r",
+# Lines that can't change an answer: defaults, and what clients and proxies add unasked. Most are known by how
+# they start, as llhttp checks the rest.
+_IDLE_LINES = (
+    rb"Content-(?:Length:.*+\n|Type: application/json\r\n)",
+    rb"X-(?:Forw|Real|B3|Envoy|Datadog|Stainless|Amzn-Trace).*+\n",
+    *(start + rb".*+\n" for start in b"Host User Accept Trace Baggage Via Forwarded".split()),
+    rb"Connection: keep-alive\r\n",
+    *(start + rb".*+\n" for start in b"Cookie Cf- Sec-Fetch-Mode".split()),
 )
-_IDLE_LINES = (rb"Host:.*+", *_DEFAULT_LINES, *(name + rb":.*+" for name in UNREAD_NAMES))
 # Names are spelt in one of two ways, and listing both is quicker than ignoring case.
-_SKIP = rb"(?:(?:%b)\n)*+" % b"|".join([*_IDLE_LINES, *map(bytes.lower, _IDLE_LINES)])
+_SKIP = rb"(?:%b)*+" % b"|".join(each for line in _IDLE_LINES for each in (line, line.lower()))
 _START = rb"POST ([!-~]++) HTTP/1\.1\r\n"
 _KEY_LINE = rb"[Aa]uthorization: ([!-~][ -~]*+)\r\n"
 _ID_LINE = rb"[Xx]-[Rr]equest-[Ii][Dd]: (%b)\r\n" % LABEL.pattern
 # An empty alternative is quicker than a question mark.
 _match_head = re.compile(
-    rb"%b%b(?:%b%b|)(?:%b%b|)\r\n" % (_START, _SKIP, _KEY_LINE, _SKIP, _ID_LINE, _SKIP)
+    rb'%b%b(?:%b%b|)(?:%b%b|)\r\n(?:(\{)"|\Z)' % (_START, _SKIP, _KEY_LINE, _SKIP, _ID_LINE, _SKIP)
 ).match
-_find_body_length = re.compile(rb"\n[Cc]ontent-[Ll]ength: [1-9]").search
+_LENGTH_DIGITS = 4  # of a body that its head may wait for here
+_find_small_length = re.compile(rb"\n[Cc]ontent-[Ll]ength: [1-9]\d{0,%d}\r" % (_LENGTH_DIGITS - 1)).search
 
 
 class Shortcut:
@@ -46,24 +47,21 @@ class Shortcut:
         self._waiting_head: re.Match[bytes] | None = None  # some clients write the body separately
 
     def feed(self, data: bytes) -> None:
-        reader, rules = self._reader, self._reader.rules
-        arrived_at = reader.started_at
-        if not arrived_at:
-            head = _match_head(data, 0, self._max_bytes)
+        reader, now = self._reader, self._turn.began_at or self._turn.begin()
+        if not (arrived_at := reader.started_at):
+            head = _match_head(data) if len(data) <= self._max_bytes else None
         elif head := self._waiting_head:
             data, self._waiting_head = head.string + data, None
-        if not head or rules.is_closing:
+        if not head:
             reader.feed(data)
             return
-        now = self._turn.began_at or self._turn.begin()
-        if head.end() == len(data) and _find_body_length(data):
-            reader.started_at, self._waiting_head = now, head
-            self._owner.on_partial_read(len(data))
-        elif (body := self._body_of(data))[:2] == b'{"':
-            id, (url, key, label) = new_id(), head.groups()
-            headers = {b"authorization": key} if key else {}
+        url, key, label, opens_json = head.groups()
+        if not (opens_json or arrived_at):
+            self._wait_for_body(head)
+        elif (body := self._body_of(data)) and (opens_json or body[:2] == b'{"'):
+            id, headers = new_id(), {b"authorization": key} if key else {}
             exchange = Exchange(id, label or OWN_LABEL % id, arrived_at or now, b"POST", url, headers, body)
-            if rules.apply_to_plain and not self._is_allowed(exchange):
+            if reader.rules.apply_to_plain and not self._is_allowed(exchange):
                 reader.feed(data)  # which will come upon the same thing, and see to it
                 return
             reader.started_at = 0.0
@@ -71,9 +69,16 @@ class Shortcut:
         else:
             reader.feed(data)
 
+    def _wait_for_body(self, head: re.Match[bytes]) -> None:
+        if self._reader.rules.is_closing or not _find_small_length(head.string):
+            self._reader.feed(head.string)
+        else:
+            self._reader.started_at, self._waiting_head = self._turn.begin(), head
+            self._owner.on_partial_read(len(head.string))
+
     def _is_allowed(self, exchange: Exchange) -> bool:
         try:
             self._reader.rules.check(exchange)
         except UnbatchError:
             return False
-        return True
+        return not self._reader.rules.is_closing

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
+from typing import TypeAlias
 
 from unbatch.api.http.access import Access
 from unbatch.api.http.budget import Budget
@@ -12,6 +13,10 @@ from unbatch.api.http.framer import Framer
 from unbatch.api.settings import ServerSettings
 
 _WORTH_GATHERING = range(8, 64)  # exchanges
+_LEAST_IDLE_LOOKS = 3
+
+# Takes a turn's exchanges. If their models are all quick, it returns how many callers those last answered.
+Handle: TypeAlias = Callable[[list[Exchange]], int | None]
 
 
 class Turn:
@@ -20,18 +25,20 @@ class Turn:
     Python that alternates with system calls finds the processor's caches cold, so every socket that is
     ready is read first. Those sockets were all ready when the turn began, so they share its time.
 
-    More come while many are being read, and handling those apart costs more than reading on. But that
-    merges looping callers into one group, and leaves a worker idle while the group is on its way back.
-    So it reads on only while `handle` says that the models are quick, and never waits for anyone.
+    Handling two groups costs more than a quick model does, so for such models it reads on: while many are
+    still coming, or fewer have come than were last answered. It looks in vain about once for each request
+    that it has, which is a tenth of what a request costs. A slower model gains from two groups, as one is
+    computed while the other is on its way back.
     """
 
-    handle: Callable[[list[Exchange]], bool | None]
+    handle: Handle
 
     def __init__(self) -> None:
         self.began_at = 0.0  # or 0 between turns
         self.exchanges: list[Exchange] = []
-        self._may_read_on = False
+        self._expected = 0  # none unless the models are quick
         self._looked_at = 0  # how many there were when it last chose to read on
+        self._idle_looks = 0
         self._loop = asyncio.get_running_loop()
 
     def begin(self) -> float:
@@ -44,15 +51,21 @@ class Turn:
 
     def _end(self) -> None:
         self.began_at, count = 0.0, len(self.exchanges)
-        if self._may_read_on and count > self._looked_at and count in _WORTH_GATHERING:
+        if self._expected and self._should_read_on(count):
             self._looked_at = count
             self._loop.call_soon(self._end)
             return
         # A client may have gone already.
         exchanges = [exchange for exchange in self.exchanges if exchange.connection]
-        self.exchanges, self._looked_at = [], 0
+        self.exchanges, self._looked_at, self._idle_looks = [], 0, 0
         if exchanges:
-            self._may_read_on = bool(self.handle(exchanges))
+            self._expected = self.handle(exchanges) or 0
+
+    def _should_read_on(self, count: int) -> bool:
+        if count > self._looked_at:
+            return count < self._expected or count in _WORTH_GATHERING
+        self._idle_looks += 1
+        return 0 < count < self._expected and self._idle_looks < _LEAST_IDLE_LOOKS + count
 
 
 class Site:

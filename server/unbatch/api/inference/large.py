@@ -21,11 +21,11 @@ from unbatch.api.inference.offload import Offloader
 from unbatch.api.protocols.addressing import read_model_name, usual_model_name
 from unbatch.api.protocols.codec import (
     QUICK_JSON_BYTES,
-    TIMEOUT,
     Codec,
     QuickDecoder,
     announced_json_bytes,
 )
+from unbatch.api.protocols.options import TIMEOUT
 from unbatch.api.settings import ServerSettings
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import UnevenRows

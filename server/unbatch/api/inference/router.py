@@ -35,17 +35,25 @@ class Router:
         self._other_routes = other_routes
         self._endpoints = Endpoints(repository, large, reroute=lambda exchange: self.handle([exchange]))
 
-    def handle(self, exchanges: list[Exchange]) -> bool:
-        """Returns whether all the models that they went to are quick."""
+    def handle(self, exchanges: list[Exchange]) -> int:
+        """The site's Handle."""
         self._endpoints.refresh()
-        by_url, groups = self._endpoints.by_path, defaultdict(list)
+        answered = []
+        for endpoint, group in self._by_endpoint(exchanges).items():
+            endpoint.handle(group)
+            answered.append(endpoint.calls.quickly_answered)
+        return sum(answered) if all(answered) else 0
+
+    def _by_endpoint(self, exchanges: list[Exchange]) -> dict[Endpoint, list[Exchange]]:
+        by_url, urls = self._endpoints.by_path, [exchange.url for exchange in exchanges if exchange.is_plain]
+        if urls and urls.count(urls[0]) == len(exchanges) and urls[0] in by_url:
+            return {by_url[urls[0]]: exchanges}
+        groups = defaultdict(list)
         for exchange in exchanges:
             usual = exchange.is_plain and (by_url.get(exchange.url) or self._usual_task(exchange))
             if endpoint := usual or self._look_further(exchange):
                 groups[endpoint].append(exchange)
-        for endpoint, group in groups.items():
-            endpoint.handle(group)
-        return all(endpoint.is_quick for endpoint in groups)
+        return groups
 
     def _usual_task(self, exchange: Exchange) -> Endpoint | None:
         """The quick way for a plain POST whose body names the model."""

@@ -11,10 +11,9 @@ from weakref import WeakKeyDictionary
 from unbatch.api.http.exchange import RPC, Exchange
 from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import continue_in_task
-from unbatch.models.request import Request
+from unbatch.api.protocols.codec import Decoded
+from unbatch.engine.door import Door
 from unbatch_client.errors import TooLarge
-
-_Decoded = tuple[Request, Any] | Exception
 
 
 @dataclass
@@ -28,10 +27,12 @@ class _Line:
 class SequenceEndpoint(Endpoint):
     """An endpoint that keeps a gRPC stream in order, though a large request is slow to decode."""
 
-    def __init__(self, model: Any, *arguments: Any) -> None:
-        super().__init__(model, *arguments)
-        self._model = model  # which refuses several rows, whatever their shapes
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._lines: WeakKeyDictionary[object, _Line] = WeakKeyDictionary()
+
+    def _door_to(self, model: Door) -> Door:
+        return model  # which refuses several rows, whatever their shapes
 
     def _decodes_here(self, exchange: Exchange) -> bool:
         if self._lines and exchange.method == RPC and exchange.connection in self._lines:
@@ -66,9 +67,9 @@ class AnyVersionEndpoint(SequenceEndpoint):
         self._endpoint_for = endpoint_for
         self._decodes_like = cache(self._model.signature.is_interchangeable_with)
 
-    def _submit(self, exchanges: Sequence[Exchange], decoded: Sequence[_Decoded]) -> None:
+    def _submit(self, exchanges: Sequence[Exchange], decoded: Sequence[Decoded]) -> None:
         chosen: dict[int | str, Endpoint] = {}
-        groups: defaultdict[Endpoint, list[tuple[Exchange, _Decoded]]] = defaultdict(list)
+        groups: defaultdict[Endpoint, list[tuple[Exchange, Decoded]]] = defaultdict(list)
         for exchange, result in zip(exchanges, decoded, strict=True):
             if isinstance(result, tuple) and (step := result[0].step):
                 endpoint = chosen[step[0]] = chosen.get(step[0]) or self._endpoint_for(step[0])

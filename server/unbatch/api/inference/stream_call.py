@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from unbatch.api.http.exchange import Exchange, ReplyStream
 from unbatch.api.http.messages import Body
-from unbatch.api.inference.endpoint import timing_line, version_line
+from unbatch.api.inference.open_calls import timing_line, version_line
 from unbatch.api.protocols.streaming import Progress, Streamed
 from unbatch.engine.door import StreamDoor, Timing
 from unbatch_client.errors import UnbatchError

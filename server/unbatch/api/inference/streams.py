@@ -12,7 +12,7 @@ from unbatch.api.http.messages import Body
 from unbatch.api.inference.endpoint import Endpoint
 from unbatch.api.inference.large import LargeMessages, is_quick_to_encode
 from unbatch.api.inference.stream_call import SendError, StreamCall
-from unbatch.api.protocols.codec import Codec
+from unbatch.api.protocols.codec import Codec, Decoded
 from unbatch.api.protocols.infer_stream import InferWithStreams
 from unbatch.api.protocols.predict_stream import PredictWithStreams
 from unbatch.api.protocols.streaming import Progress, Streamed
@@ -39,11 +39,9 @@ class StreamingEndpoint(Endpoint):
         if type(codec) in _WITH_STREAMS:
             codec = _WITH_STREAMS[type(codec)](codec.signature, codec.decoder)
         super().__init__(model, codec, large, *others)
-        self._streams = _Streams(model, large, self._send_error)
+        self._streams = _Streams(model, large, self.calls.send_error)
 
-    def _submit(
-        self, exchanges: Sequence[Exchange], decoded: Sequence[tuple[Request, Any] | Exception]
-    ) -> None:
+    def _submit(self, exchanges: Sequence[Exchange], decoded: Sequence[Decoded]) -> None:
         others = []
         for at, result in enumerate(decoded):
             if isinstance(result, tuple) and type(result[1]) is Streamed:

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 
 from unbatch.api.http.exchange import Exchange, Writer
 from unbatch.api.http.messages import Body
-from unbatch.api.http.site import Site
+from unbatch.api.http.site import Handle, Site
 from unbatch.api.observing.access_log import AccessLog
 from unbatch.api.observing.ending import Ending
 
@@ -65,11 +65,11 @@ def wants_traces() -> bool:
 
 
 def _observe_and_handle(
-    observe: Callable[[Exchange], None], handle: Callable[[list[Exchange]], object], exchanges: list[Exchange]
-) -> None:
+    observe: Callable[[Exchange], None], handle: Handle, exchanges: list[Exchange]
+) -> int | None:
     for exchange in exchanges:
         observe(exchange)
-    handle(exchanges)
+    return handle(exchanges)
 
 
 def _begin(observers: list[Observer], exchange: Exchange) -> None:

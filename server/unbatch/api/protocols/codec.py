@@ -3,12 +3,13 @@
 import contextlib
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache, partial
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
-from unbatch.api.protocols.options import read_query, without_hints
+from unbatch.api.protocols.by_column import ByColumn, Joined
+from unbatch.api.protocols.options import TIMEOUT, read_query, without_hints
 from unbatch.api.protocols.packing import Packings
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
@@ -20,10 +21,11 @@ from unbatch_client.errors import InvalidArgument, TooLarge, UnbatchError
 from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
 
 JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
-TIMEOUT = b"timeout-micros"
 QUICK_JSON_BYTES = 2**18  # reading this much takes a few milliseconds at worst
+_MOST_BYTES_TOGETHER = 2**17  # so that their parsed values stay in the processor's cache
 
 ReplyOptions = TypeVar("ReplyOptions")
+Decoded: TypeAlias = tuple[Request, Any] | Exception  # a request with its reply's options, or its error
 
 
 class QuickDecoder(Decoder):
@@ -64,24 +66,32 @@ class Codec(ABC, Generic[ReplyOptions]):
     def _pickled(self) -> bytes:
         return pickle.dumps((type(self), self.signature.without_example, self.decoder))
 
-    def decode_many(self, https: Sequence[HttpRequest]) -> Sequence[tuple[Request, ReplyOptions] | Exception]:
-        """Each one's request, or its error. They are decoded together unless one of them is unusual."""
-        if len(https) > 1:
+    def decode_many(self, https: Sequence[HttpRequest]) -> list[Decoded]:
+        """Each one's request, or its error. They are decoded together, in halves if one is unusual."""
+        if len(https) < 2:
+            return [_attempt(self.decode, http) for http in https]
+        if _are_few_bytes(https):
             with contextlib.suppress(Exception):
-                return self._decode_exact(https)
-        results: list[tuple[Request, ReplyOptions] | Exception] = []
-        for http in https:
-            try:
-                results.append(self.decode(http))
-            except Exception as error:
-                results.append(error)
-        return results
+                return list(self._decode_exact(https))
+        return self._decode_halves(https)
+
+    def decode_as_one(self, https: Sequence[HttpRequest]) -> Joined | list[Decoded]:
+        """Like `decode_many`, but it joins them if they are alike. Not for a model that streams."""
+        try:
+            if len(https) == 1 or _are_few_bytes(https):
+                exact = self._decode_exact(https)
+                return (type(exact) is ByColumn and exact.join()) or list(exact)
+        except Exception:
+            if len(https) == 1:
+                return [_attempt(self._decode_any, https[0])]
+        return self._decode_halves(https)
 
     def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         try:
-            return self._decode_exact([http])[0]
+            (decoded,) = self._decode_exact([http])
         except Exception:
             return self._decode_any(http)
+        return decoded
 
     @abstractmethod
     def encode(
@@ -106,15 +116,20 @@ class Codec(ABC, Generic[ReplyOptions]):
         return error_reply(error)
 
     @abstractmethod
-    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> Iterable[tuple[Request, ReplyOptions]]:
         """The quick way, for bodies with only known keys, and values that need no conversion.
 
         It may raise anything for any other body. What it takes, `_decode_any` must read in the same way.
+        Requests can be joined only if it returns a ByColumn.
         """
 
     @abstractmethod
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         """The general way. It raises an UnbatchError that says what is wrong."""
+
+    def _decode_halves(self, https: Sequence[HttpRequest]) -> list[Decoded]:
+        half = len(https) // 2
+        return self.decode_many(https[:half]) + self.decode_many(https[half:])
 
     def _request(
         self,
@@ -155,6 +170,17 @@ class Codec(ABC, Generic[ReplyOptions]):
             body_id,
             step,
         )
+
+
+def _are_few_bytes(https: Sequence[HttpRequest]) -> bool:
+    return sum([len(http.body) for http in https]) <= _MOST_BYTES_TOGETHER
+
+
+def _attempt(decode: Callable[[HttpRequest], tuple[Request, Any]], http: HttpRequest) -> Decoded:
+    try:
+        return decode(http)
+    except Exception as error:
+        return error
 
 
 @lru_cache(maxsize=16)

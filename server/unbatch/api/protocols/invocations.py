@@ -84,9 +84,8 @@ class Invocations(PredictWithUploads):
         code = _ERROR_CODES.get(error.status, "BAD_REQUEST")
         return error_reply(error, {"error": str(error), "error_code": code, "message": str(error)})
 
-    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
-        in_rows = ReplyOptions(in_rows=True, is_single=False)
-        return [(request, in_rows) for request, _ in super()._decode_exact(https)]
+    def _options(self, in_rows: bool) -> ReplyOptions:
+        return ReplyOptions(in_rows=True, is_single=False)
 
     def _read_table(self, http: HttpRequest) -> tuple[Columns, dict[str, Any] | None]:
         if not _FRAME_START.match(http.body):

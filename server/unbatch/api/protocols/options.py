@@ -17,6 +17,8 @@ from unbatch.models.signature import Signature
 from unbatch_client.errors import InvalidArgument, brief
 
 COUNTS = ("timeout_micros", "priority")
+URGENCIES = ("timeout", *COUNTS)  # the first is Triton's, and is only read in a body
+TIMEOUT = b"timeout-micros"  # the header
 _HINTS = ("content_type", "headers")  # MLServer's. A model's inputs already have their types.
 _KEEP = "surrogateescape"  # bytes that aren't UTF-8 are an error only in a parameter
 _MAX_QUERY_FIELDS = 256

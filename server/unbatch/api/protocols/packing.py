@@ -5,8 +5,9 @@ doesn't fit, this raises without saying why: the general way then converts it, o
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import starmap
 from typing import Any
 
 import msgspec
@@ -25,7 +26,7 @@ class NotExact(Exception):
     """The request needs the general way."""
 
 
-class Packing(msgspec.Struct, frozen=True):
+class Packing(msgspec.Struct, frozen=True, eq=False):
     """How to pack a request whose inputs have certain shapes."""
 
     layout: Layout
@@ -39,6 +40,14 @@ class Packings:
         self._signature = signature
         self._max_strings = max_strings
         self.of = lru_cache(maxsize=1024)(self._plan)
+
+    def of_each(self, has_rows: bool, shapes: Mapping[str, Sequence[Shape]]) -> list[Packing]:
+        """Each request's packing. `shapes` has a list for each input, with an item for every request."""
+        names, columns = tuple(shapes), list(shapes.values())
+        firsts = [column[0] for column in columns if column.count(column[0]) == len(column)]
+        if len(firsts) == len(columns):
+            return [self.of(has_rows, names, *firsts)] * len(columns[0])
+        return list(map(partial(self.of, has_rows, names), *columns))
 
     def _plan(self, has_rows: bool, names: tuple[str, ...], *given: Shape) -> Packing:
         """The packing of a request whose inputs have these names and shapes."""
@@ -55,6 +64,13 @@ class Packings:
         if len(packers) < len(names) or strings > self._max_strings:
             raise NotExact
         return Packing(layout_of(self._signature, *shapes.items()), packers, nbytes, shapes)
+
+
+def pack_each(packings: Sequence[Packing], name: str, flats: Sequence[Sequence[Any]]) -> list[Values]:
+    """One input's values in each request, from those values in row-major order."""
+    if packings.count(packings[0]) == len(packings):
+        return list(starmap(packings[0].packers[name], flats))
+    return [packing.packers[name](*flat) for packing, flat in zip(packings, flats, strict=True)]
 
 
 def value_type(datatype: Datatype) -> type:

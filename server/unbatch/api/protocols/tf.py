@@ -6,6 +6,7 @@ form, {"inputs": TENSORS}, is answered with {"outputs": TENSORS}. A lone tensor 
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from types import GenericAlias
 from typing import Any
 
@@ -14,6 +15,7 @@ from msgspec import UNSET
 from msgspec.structs import astuple
 
 from unbatch.api.http.messages import HttpRequest, Replies, json_replies
+from unbatch.api.protocols.by_column import ByColumn
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import joined_by_request, template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
@@ -24,7 +26,7 @@ from unbatch.api.protocols.tf_request import read_request
 from unbatch.api.protocols.tf_values import tensor_rows, tensor_text
 from unbatch.batching.unbatch import Answer
 from unbatch.batching.uneven import padded
-from unbatch.core.rows import BatchIndex, scatter, unstack_along
+from unbatch.core.rows import BatchIndex, index_rows, scatter, unstack_along
 from unbatch.models.request import Request
 from unbatch.models.signature import Signature
 from unbatch.models.spec import TensorSpec
@@ -76,7 +78,7 @@ class Predict(Codec[ReplyOptions]):
     def needs_padding(self, options: ReplyOptions) -> bool:
         return not options.in_rows
 
-    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> Iterable[tuple[Request, ReplyOptions]]:
         messages = [self._parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
         in_rows = messages[0].inputs is UNSET
         if in_rows:
@@ -96,7 +98,7 @@ class Predict(Codec[ReplyOptions]):
                 raise
         make = partial(self._request, https[0], parameters=parameters[0])
         request = self._packer.pack_mixed(columns, self.decoder, make)
-        return [(request, ReplyOptions(in_rows, is_single=False))]
+        return [(request, self._options(in_rows))]
 
     def _pack(
         self,
@@ -104,14 +106,13 @@ class Predict(Codec[ReplyOptions]):
         columns: NestedColumns,
         parameters: Sequence[dict[str, Any] | None],
         in_rows: bool = True,
-    ) -> list[tuple[Request, ReplyOptions]]:
-        options = ReplyOptions(in_rows, is_single=False)
-        return [
-            (self._request(http, inputs, layout, own), options)
-            for http, (inputs, layout), own in zip(
-                https, self._packer.pack(columns, in_rows), parameters, strict=True
-            )
-        ]
+    ) -> ByColumn:
+        inputs, layouts = self._packer.pack(columns, in_rows)
+        options, no_ids = [self._options(in_rows)] * len(https), [None] * len(https)
+        return ByColumn(self._request, https, inputs, layouts, parameters, options, no_ids, columns)
+
+    def _options(self, in_rows: bool) -> ReplyOptions:
+        return ReplyOptions(in_rows, is_single=False)
 
     def _columns(self, tensors: list[Any], in_rows: bool) -> Iterable[tuple[str, Sequence[Any]]]:
         """Each input's name, with its nested values in each request."""
@@ -119,15 +120,17 @@ class Predict(Codec[ReplyOptions]):
         if in_rows and len(signature.inputs) == len(signature.json_inputs) == 1:
             self.decoder.check_string_count(max(map(len, tensors)))
             return [(main, [bare_json_values(signature, main, rows) for rows in tensors])]
-        if in_rows and type(tensors[0][0]) is tuple:
-            by_input: Iterable[Any] = [zip(*rows, strict=True) for rows in tensors]
-        elif not isinstance(tensors[0][0] if in_rows else tensors[0], msgspec.Struct):
+        first = tensors[0][0] if in_rows else tensors[0]
+        if not isinstance(first, msgspec.Struct | tuple):
             return [(main, tensors)]
-        elif in_rows:
-            by_input = [zip(*map(astuple, rows), strict=True) for rows in tensors]
-        else:
-            by_input = map(astuple, tensors)
-        return zip(signature.inputs, zip(*by_input, strict=True), strict=True)
+        # All the requests' rows are turned into columns at once, and those are cut by request.
+        records = list(chain.from_iterable(tensors)) if in_rows else tensors
+        columns: Iterable[Any] = zip(
+            *(records if type(first) is tuple else map(astuple, records)), strict=True
+        )
+        if in_rows:
+            columns = _cut_each(columns, list(map(len, tensors)))
+        return zip(signature.inputs, columns, strict=True)
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         refuse_binary(http)
@@ -161,6 +164,14 @@ class Predict(Codec[ReplyOptions]):
         if len(columns) == 1:
             return columns[0]
         return list(map(self._outputs_template.__mod__, zip(*columns, strict=True)))
+
+
+def _cut_each(columns: Iterable[Sequence[Any]], row_counts: list[int]) -> list[list[Any]]:
+    """Each column's cells, by request."""
+    if max(row_counts) == 1:
+        return [list(zip(cells, strict=True)) for cells in columns]
+    index = index_rows(range(len(row_counts)), row_counts)
+    return [list(scatter(cells, index).values()) for cells in columns]
 
 
 def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:

@@ -5,23 +5,25 @@ Like `packing`, it raises without saying why unless the values fit the model as 
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
 
+from unbatch.api.protocols.by_column import by_request
 from unbatch.api.protocols.codec import check_quick
-from unbatch.api.protocols.packing import NotExact, Packings
+from unbatch.api.protocols.packing import NotExact, Packings, pack_each
 from unbatch.api.protocols.tf_request import ROW_COST_BYTES, SHAPE_COST_BYTES
 from unbatch.api.protocols.tf_values import flatten
 from unbatch.models.mixed_request import from_parts
 from unbatch.models.request import Layout, Request, Values
 from unbatch.models.signature import Signature
+from unbatch.models.validation import Shape
 from unbatch_client.wire.codec import Decoder
 from unbatch_client.wire.json_rows import JsonText
 
 NestedColumns: TypeAlias = Sequence[tuple[str, Sequence[Any]]]  # each input's name, and each request's values
 
+_SEQUENCES = {list, tuple}
 _encode_json = msgspec.json.Encoder().encode  # exact here, as a strict parser gave us no NaN
 
 
@@ -38,24 +40,20 @@ class ColumnPacker:
         self._packings = packings
         self._cell_defaults = cell_defaults(signature)
 
-    def pack(self, columns: NestedColumns, in_rows: bool) -> list[tuple[dict[str, Values], Layout]]:
-        """Each request's inputs. It raises a ValueError if a request's rows differ in length."""
+    def pack(self, columns: NestedColumns, in_rows: bool) -> tuple[dict[str, list[Values]], list[Layout]]:
+        """Each input's values, and the layouts, by request. A ValueError means that rows differ in length."""
         shapes, flats = {}, {}
         for name, column in columns:
             if in_rows and (default := self._cell_defaults.get(name)) is not None:
                 column = [[default if cell is None else cell for cell in own] for own in column]
             if name in self._signature.json_inputs:
                 column = [list(map(JsonText, map(_encode_json, own))) for own in column]
-            shapes[name], flats[name] = zip(*map(flatten, column), strict=True)
-        packings = list(map(partial(self._packings.of, in_rows, tuple(shapes)), *shapes.values()))
-        inputs: list[dict[str, Values]] = [{} for _ in packings]
-        for name in flats:
-            for packing, flat, own in zip(packings, flats[name], inputs, strict=True):
-                own[name] = packing.packers[name](*flat)
-        layouts = [packing.layout for packing in packings]
-        if True in [layout.is_single for layout in layouts]:
+            shapes[name], flats[name] = _flatten_each(column)
+        packings = self._packings.of_each(in_rows, shapes)
+        layouts = [packing.layout for packing in packings if not packing.layout.is_single]
+        if len(layouts) < len(packings):
             raise NotExact  # an empty list hid an axis
-        return list(zip(inputs, layouts, strict=True))
+        return {name: pack_each(packings, name, column) for name, column in flats.items()}, layouts
 
     def pack_mixed(
         self, columns: NestedColumns, decoder: Decoder, make: Callable[[dict[str, Values], Layout], Request]
@@ -70,9 +68,24 @@ class ColumnPacker:
             alike[key].append(at)
         check_quick(decoder, len(alike) * SHAPE_COST_BYTES)
         groups = [alike[key] for key in sorted(alike)]  # so that neighbours need little padding
-        parts = self.pack(
+        inputs, layouts = self.pack(
             [(name, [[own[at] for at in group] for group in groups]) for name, own in rows.items()], True
         )
-        strings = (inputs[name] for inputs, _ in parts for name in signature.string_inputs)
-        decoder.check_string_count(sum(map(len, strings)))
+        decoder.check_string_count(sum(len(own) for name in signature.string_inputs for own in inputs[name]))
+        parts = list(zip(by_request(inputs, len(groups)), layouts, strict=True))
         return from_parts(signature, groups, parts, make)
+
+
+def _flatten_each(column: Sequence[Any]) -> tuple[Sequence[Shape], Sequence[Sequence[Any]]]:
+    """`flatten` for each request. Requests of one row and one shape need only their brackets taken off."""
+    shape: Shape = ()
+    flats = column
+    while set(map(type, flats)) <= _SEQUENCES and len(set(map(len, flats))) == 1:
+        shape += (len(flats[0]),)
+        if not flats[0] or type(flats[0][0]) is not list:
+            return [shape] * len(flats), flats
+        if shape[-1] > 1:
+            break
+        flats = [own[0] for own in flats]
+    shapes, flats = zip(*map(flatten, column), strict=True)
+    return shapes, flats

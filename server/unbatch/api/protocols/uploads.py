@@ -6,7 +6,7 @@ Each is read as a list of instances, and answered in the row form.
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -75,13 +75,13 @@ class PredictWithUploads(Predict):
         nbytes = super().json_bytes(http)
         return 0 if nbytes > QUICK_JSON_BYTES and (self._is_form(http) or self._is_file(http)) else nbytes
 
-    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> Iterable[tuple[Request, ReplyOptions]]:
         try:
             return super()._decode_exact(https)
         except msgspec.DecodeError:
             read = [self._read_table(http) for http in https if JSON_LENGTH not in http.headers]
         tables, parameters = zip(*read, strict=True)
-        if any(table.keys() != tables[0].keys() for table in tables):
+        if len(tables) < len(https) or any(table.keys() != tables[0].keys() for table in tables):
             raise NotExact
         return self._pack(https, [(name, [each[name] for each in tables]) for name in tables[0]], parameters)
 

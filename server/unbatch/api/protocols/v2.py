@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import GenericAlias
 from typing import Any, Literal
 
@@ -11,10 +11,11 @@ import msgspec
 import numpy as np
 
 from unbatch.api.http.messages import HttpRequest, Replies
+from unbatch.api.protocols.by_column import ByColumn
 from unbatch.api.protocols.classification import class_counts, classified
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
-from unbatch.api.protocols.packing import NotExact, Packing, value_type
+from unbatch.api.protocols.packing import NotExact, Packing, pack_each, value_type
 from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
 from unbatch.batching.unbatch import Answer
@@ -40,6 +41,7 @@ from unbatch_client.wire.json_text import parse_json
 from unbatch_client.wire.values import convert
 
 _ASSUMED_TYPES = ASSUMED_TYPES_HEADER.lower().encode()
+_WANTS_BINARY = "binary_data_output"
 
 
 class _InputParameters(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -47,6 +49,10 @@ class _InputParameters(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     # MLServer's clients send these with every input.
     content_type: Literal["np", "str"] | None = None
     headers: None = None
+
+    @property
+    def is_binary(self) -> bool:
+        return self.binary_data_size is not None
 
 
 class V2(Codec[ReplyOptions]):
@@ -86,31 +92,47 @@ class V2(Codec[ReplyOptions]):
     def needs_padding(self, options: ReplyOptions) -> bool:
         return True
 
-    def _decode_exact(self, https: Sequence[HttpRequest]) -> list[tuple[Request, ReplyOptions]]:
-        # Each body is packed before the next is parsed, so that its numbers reuse cached memory.
-        decoded, last_shapes = [], None
-        for http in https:
-            text, binary = _text_and_binary(http) if JSON_LENGTH in http.headers else (http.body, b"")
-            message, shapes, inputs = self._parse_exact(text), [], {}
-            for tensor in message.inputs:
-                shapes.append((tensor.input_name, tensor.shape))
-            if shapes != last_shapes:
-                names, given = zip(*shapes, strict=True)
-                packing, last_shapes = self._packings.of(False, names, *given), shapes
-            for tensor in message.inputs:
-                name = tensor.input_name
-                if tensor.parameters is None or tensor.parameters.binary_data_size is None:
-                    inputs[name] = packing.packers[name](*tensor.data)
-                else:
-                    inputs[name], binary = self._take_binary(tensor, packing, binary)
-            if binary or len(text) > MAX_FIELD_CHARS:
-                raise NotExact  # bytes are left over, or a field may be too long
-            decoded.append(self._with_options(http, message, inputs, packing.layout))
-        return decoded
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> Iterable[tuple[Request, ReplyOptions]]:
+        texts = [http.body for http in https if JSON_LENGTH not in http.headers]
+        binaries: list[Buffer] = []
+        if len(texts) < len(https):
+            texts, binaries = map(list, zip(*map(_text_and_binary, https), strict=True))
+        if len(texts[0]) > MAX_FIELD_CHARS:  # a field may be too long. Such a body is decoded alone.
+            raise NotExact
+        messages = list(map(self._parse_exact, texts))
+        inputs, layouts = self._pack(_by_input(messages), binaries)
+        choosy = [each for each in messages if each.outputs or _WANTS_BINARY in (each.parameters or ())]
+        if choosy or layouts.count(layouts[0]) < len(layouts):
+            options = list(map(self._read_options, messages, layouts))
+        else:
+            options = [self._usual_options[False][layouts[0].is_single]] * len(layouts)
+        parameters, ids = [each.parameters for each in messages], [each.id for each in messages]
+        return ByColumn(self._request, https, inputs, layouts, parameters, options, ids, messages)
 
-    def _take_binary(self, tensor: Any, packing: Packing, binary: Buffer) -> tuple[Values, Buffer]:
+    def _pack(
+        self, tensors: dict[str, list[Any]], binaries: Sequence[Buffer]
+    ) -> tuple[dict[str, list[Values]], list[Layout]]:
+        """Each input's values, and the layouts, by request. `binaries` is empty if all are plain JSON."""
+        shapes = {name: [tensor.shape for tensor in column] for name, column in tensors.items()}
+        packings, inputs = self._packings.of_each(False, shapes), {}
+        for name, column in tensors.items():
+            if binaries:
+                values, binaries = zip(*map(self._take, column, packings, binaries), strict=True)
+                inputs[name] = list(values)
+                continue
+            flats = [each.data for each in column if not (each.parameters and each.parameters.is_binary)]
+            if len(flats) < len(column):
+                raise NotExact
+            inputs[name] = pack_each(packings, name, flats)
+        if any(binaries):
+            raise NotExact  # bytes are left over
+        return inputs, [packing.layout for packing in packings]
+
+    def _take(self, tensor: Any, packing: Packing, binary: Buffer) -> tuple[Values, Buffer]:
         """One input's values, and what is left of the body's binary part."""
         name = tensor.input_name
+        if not (tensor.parameters and tensor.parameters.is_binary):
+            return packing.packers[name](*tensor.data), binary
         datatype, nbytes = self.signature.inputs[name].datatype, packing.nbytes[name]
         raw = binary[:nbytes]
         is_whole = len(raw) == nbytes == tensor.parameters.binary_data_size
@@ -144,16 +166,18 @@ class V2(Codec[ReplyOptions]):
     def _with_options(
         self, http: HttpRequest, message: InferRequest[Any], inputs: dict[str, Values], layout: Layout
     ) -> tuple[Request, ReplyOptions]:
+        options = self._read_options(message, layout)
+        return self._request(http, inputs, layout, message.parameters, message.id), options
+
+    def _read_options(self, message: InferRequest[Any], layout: Layout) -> ReplyOptions:
+        """It takes its own out of the message's parameters."""
         parameters, wants_binary = message.parameters, False
-        if parameters and "binary_data_output" in parameters:
-            wants_binary = _flag("binary_data_output", parameters.pop("binary_data_output"))
-        request = self._request(http, inputs, layout, parameters, message.id)
-        if message.outputs:
-            outputs = self._requested_outputs(message, wants_binary)
-            return request, ReplyOptions(
-                outputs, layout.is_single, class_counts(self.signature, message.outputs)
-            )
-        return request, self._usual_options[wants_binary][layout.is_single]
+        if parameters and _WANTS_BINARY in parameters:
+            wants_binary = _flag(_WANTS_BINARY, parameters.pop(_WANTS_BINARY))
+        if not message.outputs:
+            return self._usual_options[wants_binary][layout.is_single]
+        outputs = self._requested_outputs(message, wants_binary)
+        return ReplyOptions(outputs, layout.is_single, class_counts(self.signature, message.outputs))
 
     def _requested_outputs(self, message: InferRequest[Any], binary: bool) -> tuple[tuple[str, bool], ...]:
         signature, outputs = self.signature, {}
@@ -225,6 +249,20 @@ def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
         "Request", [("inputs", inputs)], bases=(InferRequest,), gc=False, forbid_unknown_fields=True
     )
     return msgspec.json.Decoder(request_type).decode
+
+
+def _by_input(messages: Sequence[Any]) -> dict[str, list[Any]]:
+    """Each input's tensor in every message. All must list the same inputs, once each and in one order."""
+    count, columns = len(messages[0].inputs), {}
+    for at, first in enumerate(messages[0].inputs):
+        kind = type(first)
+        column = [each for message in messages if type(each := message.inputs[at]) is kind]
+        if len(column) < len(messages):
+            raise NotExact
+        columns[first.input_name] = column
+    if len(columns) < count or [message for message in messages if len(message.inputs) > count]:
+        raise NotExact
+    return columns
 
 
 def _text_and_binary(http: HttpRequest) -> tuple[Buffer, Buffer]:

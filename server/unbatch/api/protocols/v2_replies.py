@@ -4,8 +4,9 @@ Replies of one shape differ only in their values and their id, so each fills in 
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -63,9 +64,13 @@ class ReplyWriter:
                 fillings.append(self._data_texts(name, array, index))
         fillings.append([b"" if id is None else b',"id":' + _encode_json(id) for id in body_ids])
 
-        row_counts = [end - start for _, start, end in index]
-        templates = {rows: self._template(options, rows, *row_shapes) for rows in set(row_counts)}
-        texts = list(map(operator.mod, map(templates.get, row_counts), zip(*fillings, strict=True)))
+        if index[-1][2] == len(index):  # each has one row
+            templates: Iterable[bytes] = repeat(self._template(options, 1, *row_shapes))
+        else:
+            row_counts = [end - start for _, start, end in index]
+            by_rows = {rows: self._template(options, rows, *row_shapes) for rows in set(row_counts)}
+            templates = map(by_rows.__getitem__, row_counts)
+        texts = list(map(operator.mod, templates, zip(*fillings, strict=True)))
         if not raw_tensors:
             return json_replies(texts)
         bodies = list(map(_body, zip(texts, *raw_tensors, strict=True)))
