@@ -7,9 +7,9 @@ and nobody who has left.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from unbatch.batching.batch import Batch
+from unbatch.batching.unbatch import Answer
 from unbatch.checking.guard import Guard
 from unbatch.core.timing import Clock
 from unbatch.engine.admission import Admission, hopeless_error, needs_reshaping, refusal_to_run_whole
@@ -25,6 +25,7 @@ from unbatch.models.request import Request
 from unbatch.models.settings import ModelSettings
 from unbatch.models.signature import Signature
 from unbatch.scheduling.bundles import split_at, suits_bundles
+from unbatch.scheduling.cost import QUICK_BATCH_S
 from unbatch.scheduling.job import Job, jobs_for
 from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure, Ran
@@ -121,19 +122,21 @@ class Dispatcher:
             return
         if self._workers.idle_count:
             self._will_dispatch = True
-            self._clock.call_soon(self._dispatch_gathered, 0, 0)
+            self._clock.call_soon(self._dispatch_gathered, 0, 0, self._clock.now() + QUICK_BATCH_S)
         else:
             self._lookahead.plan()
 
-    def _dispatch_gathered(self, earlier_rows: int, quiet_turns: int) -> None:
+    def _dispatch_gathered(self, earlier_rows: int, quiet_turns: int, until: float) -> None:
         """A quick batch costs us more than it costs the worker, so it waits a little for stragglers.
 
-        It spends about one idle turn of the loop for each row, which is a tenth of what a request costs.
+        It spends about one idle turn of the loop for each row, which is a tenth of what a request costs,
+        and never longer than such a batch may take.
         """
         rows = self.scheduler.queue.rows
         quiet_turns += rows == earlier_rows
-        if self.running.are_quick and rows < self._expected_rows and quiet_turns < _TURNS_TO_JOIN + rows:
-            self._clock.call_soon(self._dispatch_gathered, rows, quiet_turns)
+        are_missing = self.running.are_quick and rows < self._expected_rows
+        if are_missing and quiet_turns < _TURNS_TO_JOIN + rows and self._clock.now() < until:
+            self._clock.call_soon(self._dispatch_gathered, rows, quiet_turns, until)
             return
         self._dispatch()
         if self.scheduler.queue.rows:
@@ -202,7 +205,7 @@ class Dispatcher:
             self.scheduler.add_one(job)
             self._dispatch()
 
-    def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: dict[str, Any]) -> None:
+    def _on_reply(self, worker: WorkerProcess, reply: Ran | Failure, tensors: Answer) -> None:
         now = self._clock.now()
         cohort = self.cohorts.on_reply(self.running.by_worker[worker], reply, tensors)
         if type(reply) is Ran and reply.rows_left and self._guard.allows_sharing:
@@ -217,8 +220,10 @@ class Dispatcher:
                 self._retries.run_whole(running.attempt)
             elif isinstance(reply, Failure):
                 self._on_failure(running, reply, now)
+            elif cohort:
+                self._on_cohort_success(running, cohort, tensors | reply.outputs, finished_at)
             else:
-                self._on_success(running, tensors | reply.outputs, finished_at, cohort)
+                self._on_success(running, tensors | reply.outputs, finished_at)
         finally:  # a fault of our own may cost these requests, but must not stop the others
             if self._retries.waiting or isinstance(reply, Failure):
                 self._dispatch()
@@ -241,39 +246,44 @@ class Dispatcher:
         running.size = self.scheduler.packer.size(jobs, rows)
         self._retries.put_back(rest, running.started_at)
 
-    def _on_success(
-        self, running: RunningBatch, outputs: dict[str, Any], finished_at: float, cohort: Cohort | None
-    ) -> None:
-        attempt, batch, duration_s = running.attempt, running.batch, finished_at - running.started_at
-        scheduler, calls, max_rows = self.scheduler, batch.model_calls, self._max_rows
-        queued_rows = scheduler.queue.rows
-        self._expected_rows = min(batch.rows + queued_rows, max_rows)
-        guard, callers = self._guard, len(cohort.arrivals if cohort else attempt.jobs)
-        scheduler.on_batch_done(
-            attempt.jobs,
-            callers,
-            batch.model_rows,
-            running.size / calls,
-            duration_s,
-            self._clock.now(),
-            calls,
-        )
-        if queued_rows >= (max_rows if self.running.are_quick else 1) and not attempt.search:
+    def _on_success(self, running: RunningBatch, outputs: Answer, finished_at: float) -> None:
+        attempt, batch, guard = running.attempt, running.batch, self._guard
+        self._learn_from(running, len(attempt.jobs), finished_at)
+        if (
+            self.scheduler.queue.rows >= (self._max_rows if self.running.are_quick else 1)
+            and not attempt.search
+        ):
             self._dispatch()  # first, so that the worker computes while the replies go out
-        if cohort:
-            cohort.on_outputs(
-                outputs, self.open.count_answered(cohort.arrivals, attempt.jobs[0], finished_at)
-            )
+        deliver = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at)
+        if guard.has_doubts and guard.doubts(batch, outputs):
+            guard.hold_back(batch, outputs, partial(self._release, attempt, deliver))
         else:
-            deliver = partial(self.open.answer, attempt.jobs, batch, outputs, finished_at)
-            if guard.has_doubts and guard.doubts(batch, outputs):
-                guard.hold_back(batch, outputs, partial(self._release, attempt, deliver))
-            else:
-                self._retries.on_success(attempt, deliver)
-        guard.on_batch_done(batch, outputs, duration_s)
-        padding = running.size - scheduler.packer.real_elements(attempt.jobs, batch.rows)
+            self._retries.on_success(attempt, deliver)
+        self._report(running, outputs, finished_at)
+
+    def _on_cohort_success(
+        self, running: RunningBatch, cohort: Cohort, outputs: Answer, finished_at: float
+    ) -> None:
+        (job,) = running.attempt.jobs
+        cohort.on_outputs(outputs, self.open.count_answered(cohort.arrivals, job, finished_at))
+        self._learn_from(running, len(cohort.arrivals), finished_at)
+        self._report(running, outputs, finished_at)
+
+    def _learn_from(self, running: RunningBatch, callers: int, finished_at: float) -> None:
+        batch, duration_s = running.batch, finished_at - running.started_at
+        self._expected_rows = min(batch.rows + self.scheduler.queue.rows, self._max_rows)
+        size, now = running.size / batch.model_calls, self._clock.now()
+        self.scheduler.on_batch_done(
+            running.attempt.jobs, callers, batch.model_rows, size, duration_s, now, batch.model_calls
+        )
+
+    def _report(self, running: RunningBatch, outputs: Answer, finished_at: float) -> None:
+        """Tells the guard and the metrics of a batch that succeeded."""
+        batch, duration_s = running.batch, finished_at - running.started_at
+        self._guard.on_batch_done(batch, outputs, duration_s)
+        padding = running.size - self.scheduler.packer.real_elements(running.attempt.jobs, batch.rows)
         full_batches, last_rows = divmod(batch.rows, batch.model_rows)
-        self._stats.count_batches(batch.model_rows, duration_s / calls, full_batches)
+        self._stats.count_batches(batch.model_rows, duration_s / batch.model_calls, full_batches)
         if last_rows:
             self._stats.count_batches(last_rows, duration_s * last_rows / batch.rows)
         self._stats.count_elements(running.size, padding)

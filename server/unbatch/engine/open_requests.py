@@ -1,4 +1,4 @@
-"""The requests that have been accepted and have not ended. Every ending passes through here, once."""
+"""The requests that have been accepted and have not ended. Every ending is counted here, once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

@@ -152,9 +152,9 @@ class Scheduler:
         return batch
 
     def lets_through(self, job: Job, callers: int, now: float, idle_workers: int) -> bool:
-        """Whether a job that stands for so many callers may skip the empty queue. If so, they have arrived.
+        """Whether a job that stands for so many callers may skip the empty queue. If so, it counts them.
 
-        It must be quick, and be what `take_batch` would choose if they came one by one.
+        The job must be quick, fit in one batch or bundle, and be in time.
         """
         layout, cost = job.layout, self.costs.of(job.layout.key)
         size, calls = layout.rows * layout.length, -(-layout.rows // self._max_rows)

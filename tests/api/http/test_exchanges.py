@@ -4,6 +4,7 @@ import asyncio
 import gc
 import random
 import re
+import time
 import weakref
 from itertools import pairwise
 from pathlib import Path
@@ -235,8 +236,9 @@ def test_the_shortcut_skips_no_header_that_the_server_names():
     [(1, 8, [10]), (0, 8, [8, 1, 1]), (1, 2, [2, 1, 1]), (3, 2, [3, 1]), (99, 2, [4])],
 )
 async def test_a_turn_reads_on_only_for_quick_models_whose_callers_are_still_coming(
-    last_answered, first, sizes
+    last_answered, first, sizes, monkeypatch
 ):
+    monkeypatch.setattr("unbatch.api.http.site._LONGEST_TURN_S", 60)
     site, handled = echoing_site(), []
     site.turn.handle = lambda exchanges: handled.append(len(exchanges)) or last_answered
     Caller(site).send(post("/", b""))
@@ -249,3 +251,17 @@ async def test_a_turn_reads_on_only_for_quick_models_whose_callers_are_still_com
     await settle()
 
     assert handled[1:] == sizes
+
+
+async def test_a_turn_stops_waiting_after_one_slow_pass_of_the_loop():
+    site, handled = echoing_site(), []
+    site.turn.handle = lambda exchanges: handled.append(len(exchanges)) or 99
+    Caller(site).send(post("/", b""))
+    await settle()
+
+    for _ in range(50):
+        Caller(site).send(post("/", b""))
+    time.sleep(0.003)
+    await asyncio.sleep(0)
+
+    assert handled == [1, 50]

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.serving import tensor
 from tests.support.wire import http_request
 from tests.system.bodies import damaged_bodies
 from tests.system.decoding import CODECS, SAMPLES, SIGNATURES
 from unbatch.api.protocols import openai, tf, v2_replies
-from unbatch.api.protocols.by_column import Joined
+from unbatch.api.protocols.parsed import Joined
 from unbatch.api.protocols.v2 import V2
 from unbatch.batching.unbatch import select
 from unbatch.core.rows import index_rows
@@ -120,22 +121,46 @@ def test_requests_that_ask_for_different_things_are_not_joined(first, second, is
     assert (isinstance(one, UnbatchError), isinstance(other, UnbatchError)) == (False, is_refused)
 
 
-def test_an_unusual_request_leaves_most_of_its_turn_to_be_decoded_together(monkeypatch):
-    codec, sizes = V2(SIGNATURES[0], Decoder()), []
-    exact = codec._decode_exact
-    monkeypatch.setattr(codec, "_decode_exact", lambda https: (exact(https), sizes.append(len(https)))[0])
+def sizes_tried(codec, https, monkeypatch):
+    """How many requests the quick way is given each time, and which ones are refused."""
+    sizes, exact = [], codec._decode_exact
+    monkeypatch.setattr(codec, "_decode_exact", lambda some: sizes.append(len(some)) or exact(some))
+    return sizes, [at for at, each in enumerate(codec.decode_many(https)) if isinstance(each, UnbatchError)]
 
-    decoded = codec.decode_many([http_request(b"{"), *[with_terms()] * 15])
 
-    assert sizes == [1, 2, 4, 8]
-    assert [isinstance(each, UnbatchError) for each in decoded] == [True] + [False] * 15
+@pytest.mark.parametrize(
+    ("bad", "sizes"),
+    [(http_request(b"{"), [9, 3, 1, 1, 1, 3, 3]), (with_terms({"nothing": 1}), [9, 1])],
+    ids=["body", "parameter"],
+)
+def test_a_bad_request_leaves_most_of_its_turn_to_be_decoded_together(bad, sizes, monkeypatch):
+    https = [with_terms(), bad, *[with_terms()] * 7]
+
+    assert sizes_tried(V2(SIGNATURES[0], Decoder()), https, monkeypatch) == (sizes, [1])
+
+
+def test_inputs_in_any_order_are_decoded_together(monkeypatch):
+    specs = dict.fromkeys("ab", TensorSpec.parse("int8"))
+    a, b = (tensor(name, "INT8", [1], [value]) for name, value in (("a", 1), ("b", 2)))
+    https = [http_request(json.dumps({"inputs": inputs}).encode()) for inputs in ([b, a], [a, b])]
+    codec = V2(Signature("m", specs, specs), Decoder())
+
+    assert codec.decode_as_one(https).request.inputs == {"a": b"\1\1", "b": b"\2\2"}
+    assert sizes_tried(codec, https, monkeypatch) == ([2], [])
+
+
+def test_large_bodies_are_parsed_a_few_at_a_time_and_never_joined(monkeypatch):
+    codec, http = V2(SIGNATURES[0], Decoder()), with_terms()
+    http.body += b" " * 50_000
+
+    assert isinstance(codec.decode_as_one([http] * 3), list)
+    assert sizes_tried(codec, [http] * 8, monkeypatch) == ([2] * 4, [])
 
 
 @pytest.mark.parametrize("count", [5, 7])
 def test_the_quick_way_counts_texts(count):
     specs = {"t": TensorSpec.parse("str[2]")}
-    tensor = {"name": "t", "datatype": "BYTES", "shape": [3, 2], "data": ["a"] * count}
-    http = http_request(json.dumps({"inputs": [tensor]}).encode())
+    http = http_request(json.dumps({"inputs": [tensor("t", "BYTES", [3, 2], ["a"] * count)]}).encode())
 
     decoded = V2(Signature("m", specs, specs), Decoder()).decode_many([http, http])
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from unbatch.api.http.exchange import Exchange
 from unbatch.api.http.messages import Replies
 from unbatch.api.inference.open_calls import OpenCalls
-from unbatch.api.protocols.by_column import Joined
+from unbatch.api.protocols.parsed import Joined
 from unbatch.batching.unbatch import Answer
+from unbatch.core.rows import BatchIndex
 from unbatch.engine.door import CohortDoor, Sink, Timing
 from unbatch.models.request import Request
 
@@ -19,6 +20,7 @@ class CallerCohort:
         self.arrivals = [exchange.arrived_at for exchange in exchanges]
         self._exchanges = exchanges
         self._calls = calls
+        self._index: BatchIndex = []  # once it runs
 
     def run(self, door: CohortDoor) -> bool:
         """Says whether the engine took it."""

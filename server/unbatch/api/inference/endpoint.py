@@ -7,8 +7,8 @@ from unbatch.api.http.exchange import SMALL_BYTES, Exchange
 from unbatch.api.inference.cohort import CallerCohort
 from unbatch.api.inference.large import LargeMessages, continue_in_task
 from unbatch.api.inference.open_calls import Call, OpenCalls
-from unbatch.api.protocols.by_column import Joined
 from unbatch.api.protocols.codec import Codec, Decoded
+from unbatch.api.protocols.parsed import Joined
 from unbatch.engine.door import Door, Timing
 from unbatch.engine.mixed_shapes import AnyShapes
 from unbatch.engine.served import ServedModel

@@ -24,7 +24,7 @@ Call: TypeAlias = tuple[Exchange, Request, Any]  # the last is what it asked of 
 
 class OpenCalls:
     def __init__(self, model: Door, codec: Codec[Any], large: LargeMessages) -> None:
-        self.quickly_answered = 0  # the callers of the last batch, if it was quick
+        self.quickly_answered = 0  # how many were last answered together, if their batch was quick
         self._model = model
         self._codec = codec
         self._large = large

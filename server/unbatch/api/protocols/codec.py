@@ -1,6 +1,7 @@
 """What every inference protocol has in common. A protocol is a subclass of Codec."""
 
 import contextlib
+import math
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -8,9 +9,9 @@ from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from unbatch.api.http.messages import HttpRequest, Replies, Reply, error_reply
-from unbatch.api.protocols.by_column import ByColumn, Joined
 from unbatch.api.protocols.options import TIMEOUT, read_query, without_hints
 from unbatch.api.protocols.packing import Packings
+from unbatch.api.protocols.parsed import Joined, ParsedRequests
 from unbatch.batching.unbatch import Answer
 from unbatch.core.rows import BatchIndex
 from unbatch.models.request import Layout, Request, Values
@@ -67,24 +68,24 @@ class Codec(ABC, Generic[ReplyOptions]):
         return pickle.dumps((type(self), self.signature.without_example, self.decoder))
 
     def decode_many(self, https: Sequence[HttpRequest]) -> list[Decoded]:
-        """Each one's request, or its error. They are decoded together, in halves if one is unusual."""
+        """Each one's request, or its error. They are decoded together unless one of them is unusual."""
         if len(https) < 2:
             return [_attempt(self.decode, http) for http in https]
-        if _are_few_bytes(https):
-            with contextlib.suppress(Exception):
-                return list(self._decode_exact(https))
-        return self._decode_halves(https)
+        if _too_much_to_parse(https, self.json_bytes):
+            half = len(https) // 2
+            return self.decode_many(https[:half]) + self.decode_many(https[half:])
+        return self._apart(self._try_exact(https)) or self._decode_in_groups(https)
 
     def decode_as_one(self, https: Sequence[HttpRequest]) -> Joined | list[Decoded]:
-        """Like `decode_many`, but it joins them if they are alike. Not for a model that streams."""
-        try:
-            if len(https) == 1 or _are_few_bytes(https):
-                exact = self._decode_exact(https)
-                return (type(exact) is ByColumn and exact.join()) or list(exact)
-        except Exception:
-            if len(https) == 1:
-                return [_attempt(self._decode_any, https[0])]
-        return self._decode_halves(https)
+        """Like `decode_many`, but it joins them if they are small and alike. Not for a model that streams."""
+        if _total_bytes(https) > _MOST_BYTES_TOGETHER:
+            return self.decode_many(https)
+        exact = self._try_exact(https)
+        if isinstance(exact, ParsedRequests) and (joined := exact.join()):
+            return joined
+        if not exact and len(https) == 1:
+            return [_attempt(self._decode_any, https[0])]
+        return self._apart(exact) or self._decode_in_groups(https)
 
     def decode(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         try:
@@ -120,16 +121,33 @@ class Codec(ABC, Generic[ReplyOptions]):
         """The quick way, for bodies with only known keys, and values that need no conversion.
 
         It may raise anything for any other body. What it takes, `_decode_any` must read in the same way.
-        Requests can be joined only if it returns a ByColumn.
+        Requests can be joined only if it returns a ParsedRequests.
         """
 
     @abstractmethod
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         """The general way. It raises an UnbatchError that says what is wrong."""
 
-    def _decode_halves(self, https: Sequence[HttpRequest]) -> list[Decoded]:
-        half = len(https) // 2
-        return self.decode_many(https[:half]) + self.decode_many(https[half:])
+    def _try_exact(self, https: Sequence[HttpRequest]) -> Iterable[Decoded]:
+        """Nothing if one of them is unusual."""
+        try:
+            return self._decode_exact(https)
+        except Exception:
+            return ()
+
+    def _apart(self, exact: Iterable[Decoded]) -> list[Decoded]:
+        return (
+            exact.apart(partial(_attempt, self.decode)) if isinstance(exact, ParsedRequests) else list(exact)
+        )
+
+    def _decode_in_groups(self, https: Sequence[HttpRequest]) -> list[Decoded]:
+        """So that an unusual request slows only its own group, and isn't parsed over and over."""
+        decoded, size = [], math.isqrt(len(https))
+        for start in range(0, len(https), size):
+            group = https[start : start + size]
+            together = self._apart(self._try_exact(group)) if len(group) > 1 else []
+            decoded += together or [_attempt(self.decode, http) for http in group]
+        return decoded
 
     def _request(
         self,
@@ -172,8 +190,16 @@ class Codec(ABC, Generic[ReplyOptions]):
         )
 
 
-def _are_few_bytes(https: Sequence[HttpRequest]) -> bool:
-    return sum([len(http.body) for http in https]) <= _MOST_BYTES_TOGETHER
+def _total_bytes(https: Sequence[HttpRequest]) -> int:
+    return sum([len(http.body) for http in https])
+
+
+def _too_much_to_parse(https: Sequence[HttpRequest], json_bytes: Callable[[HttpRequest], int]) -> bool:
+    with contextlib.suppress(UnbatchError):  # a bad header
+        return (
+            _total_bytes(https) > _MOST_BYTES_TOGETHER and sum(map(json_bytes, https)) > _MOST_BYTES_TOGETHER
+        )
+    return True
 
 
 def _attempt(decode: Callable[[HttpRequest], tuple[Request, Any]], http: HttpRequest) -> Decoded:

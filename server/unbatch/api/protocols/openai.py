@@ -58,7 +58,10 @@ class Embeddings(VectorCodec[ReplyOptions]):
     ) -> Replies:
         vectors = unpadded_rows(self.signature, outputs, self._vector)
         texts = _base64_rows(vectors) if options.in_base64 else tensor_rows(self._vector, vectors)
-        positions = [position for _, start, end in index for position in range(end - start)]
+        if len(texts) == len(index):
+            positions = [0] * len(index)
+        else:
+            positions = [position for _, start, end in index for position in range(end - start)]
         entries = joined_by_request(list(map(_ENTRY.__mod__, zip(positions, texts, strict=True))), index)
         tokens = self._token_counts(outputs, index)
         return json_replies(list(map(self._template.__mod__, zip(entries, tokens, tokens, strict=True))))

@@ -15,11 +15,11 @@ from msgspec import UNSET
 from msgspec.structs import astuple
 
 from unbatch.api.http.messages import HttpRequest, Replies, json_replies
-from unbatch.api.protocols.by_column import ByColumn
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec, refuse_binary
 from unbatch.api.protocols.json_values import joined_by_request, template_text, unpadded_rows
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, value_type
+from unbatch.api.protocols.parsed import ParsedRequests
 from unbatch.api.protocols.tf_columns import ColumnPacker, NestedColumns, cell_defaults
 from unbatch.api.protocols.tf_instances import bare_json_values
 from unbatch.api.protocols.tf_request import read_request
@@ -106,10 +106,10 @@ class Predict(Codec[ReplyOptions]):
         columns: NestedColumns,
         parameters: Sequence[dict[str, Any] | None],
         in_rows: bool = True,
-    ) -> ByColumn:
+    ) -> ParsedRequests:
         inputs, layouts = self._packer.pack(columns, in_rows)
         options, no_ids = [self._options(in_rows)] * len(https), [None] * len(https)
-        return ByColumn(self._request, https, inputs, layouts, parameters, options, no_ids, columns)
+        return ParsedRequests(self._request, https, inputs, layouts, parameters, options, no_ids, columns)
 
     def _options(self, in_rows: bool) -> ReplyOptions:
         return ReplyOptions(in_rows, is_single=False)

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from unbatch.api.protocols.by_column import by_request
 from unbatch.api.protocols.codec import check_quick
 from unbatch.api.protocols.packing import NotExact, Packings, pack_each
+from unbatch.api.protocols.parsed import by_request
 from unbatch.api.protocols.tf_request import ROW_COST_BYTES, SHAPE_COST_BYTES
 from unbatch.api.protocols.tf_values import flatten
 from unbatch.models.mixed_request import from_parts

@@ -11,11 +11,11 @@ import msgspec
 import numpy as np
 
 from unbatch.api.http.messages import HttpRequest, Replies
-from unbatch.api.protocols.by_column import ByColumn
 from unbatch.api.protocols.classification import class_counts, classified
 from unbatch.api.protocols.codec import JSON_LENGTH, Codec
 from unbatch.api.protocols.options import check_unknown_keys
 from unbatch.api.protocols.packing import NotExact, Packing, pack_each, value_type
+from unbatch.api.protocols.parsed import ParsedRequests
 from unbatch.api.protocols.v2_inputs import read_inputs
 from unbatch.api.protocols.v2_replies import ReplyOptions, ReplyWriter
 from unbatch.batching.unbatch import Answer
@@ -42,6 +42,7 @@ from unbatch_client.wire.values import convert
 
 _ASSUMED_TYPES = ASSUMED_TYPES_HEADER.lower().encode()
 _WANTS_BINARY = "binary_data_output"
+_input_name = operator.attrgetter("input_name")
 
 
 class _InputParameters(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -93,21 +94,28 @@ class V2(Codec[ReplyOptions]):
         return True
 
     def _decode_exact(self, https: Sequence[HttpRequest]) -> Iterable[tuple[Request, ReplyOptions]]:
-        texts = [http.body for http in https if JSON_LENGTH not in http.headers]
-        binaries: list[Buffer] = []
+        texts: Sequence[Buffer] = [http.body for http in https if JSON_LENGTH not in http.headers]
+        binaries: Sequence[Buffer] = ()
         if len(texts) < len(https):
-            texts, binaries = map(list, zip(*map(_text_and_binary, https), strict=True))
-        if len(texts[0]) > MAX_FIELD_CHARS:  # a field may be too long. Such a body is decoded alone.
+            texts, binaries = zip(*map(_text_and_binary, https), strict=True)
+        if len(texts[0]) > MAX_FIELD_CHARS:  # a field may be too long. So much text never comes with others.
             raise NotExact
         messages = list(map(self._parse_exact, texts))
-        inputs, layouts = self._pack(_by_input(messages), binaries)
+        tensors = _by_input(messages)
+        if not (tensors or binaries):  # only binary data gives the inputs' order a meaning
+            for message in messages:
+                message.inputs.sort(key=_input_name)
+            tensors = _by_input(messages)
+        if not tensors:
+            raise NotExact
+        inputs, layouts = self._pack(tensors, binaries)
         choosy = [each for each in messages if each.outputs or _WANTS_BINARY in (each.parameters or ())]
         if choosy or layouts.count(layouts[0]) < len(layouts):
             options = list(map(self._read_options, messages, layouts))
         else:
             options = [self._usual_options[False][layouts[0].is_single]] * len(layouts)
         parameters, ids = [each.parameters for each in messages], [each.id for each in messages]
-        return ByColumn(self._request, https, inputs, layouts, parameters, options, ids, messages)
+        return ParsedRequests(self._request, https, inputs, layouts, parameters, options, ids, messages)
 
     def _pack(
         self, tensors: dict[str, list[Any]], binaries: Sequence[Buffer]
@@ -252,17 +260,16 @@ def _prepare_parser(signature: Signature) -> Callable[[Buffer], Any]:
 
 
 def _by_input(messages: Sequence[Any]) -> dict[str, list[Any]]:
-    """Each input's tensor in every message. All must list the same inputs, once each and in one order."""
+    """Each input's tensor in every message. Empty unless all list the same inputs, once each and in order."""
     count, columns = len(messages[0].inputs), {}
+    if [message for message in messages if len(message.inputs) != count]:
+        return {}
     for at, first in enumerate(messages[0].inputs):
         kind = type(first)
         column = [each for message in messages if type(each := message.inputs[at]) is kind]
-        if len(column) < len(messages):
-            raise NotExact
-        columns[first.input_name] = column
-    if len(columns) < count or [message for message in messages if len(message.inputs) > count]:
-        raise NotExact
-    return columns
+        if len(column) == len(messages):
+            columns[first.input_name] = column
+    return columns if len(columns) == count else {}
 
 
 def _text_and_binary(http: HttpRequest) -> tuple[Buffer, Buffer]:

@@ -64,7 +64,7 @@ class ReplyWriter:
                 fillings.append(self._data_texts(name, array, index))
         fillings.append([b"" if id is None else b',"id":' + _encode_json(id) for id in body_ids])
 
-        if index[-1][2] == len(index):  # each has one row
+        if index[-1][2] == len(index):  # each has one row, as a request with none is answered alone
             templates: Iterable[bytes] = repeat(self._template(options, 1, *row_shapes))
         else:
             row_counts = [end - start for _, start, end in index]
@@ -85,9 +85,9 @@ class ReplyWriter:
                 return [_encode_json(to_json(piece))[1:-1] for piece in pieces]
             except ValueError as error:
                 raise InvalidArgument(f"Output {name!r} {error}. Ask for it with binary_data.") from None
-        if (
-            spec.batch_axis or len(index) == 1 or not array.size
-        ):  # its rows don't lie end to end, or needn't be cut
+        if len(index) == 1:
+            return [numbers_text(array.ravel(), _QUOTED)[1:-1]]
+        if spec.batch_axis or not array.size:  # its rows don't lie end to end
             pieces = scatter(array, index, spec.batch_axis).values()
             return [numbers_text(piece.ravel(), _QUOTED)[1:-1] for piece in pieces]
         rows = numbers_text(array.reshape(len(array), -1), _QUOTED)[2:-2].split(b"],[")

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import msgspec
 
 from unbatch.api.http.messages import HttpRequest
-from unbatch.api.protocols.by_column import ByColumn
 from unbatch.api.protocols.codec import JSON_LENGTH, ReplyOptions, refuse_binary
 from unbatch.api.protocols.packing import NotExact, pack_each
+from unbatch.api.protocols.parsed import ParsedRequests
 from unbatch.api.protocols.tasks import TaskCodec
 from unbatch.api.protocols.tf_request import read_request
 from unbatch.models.request import Request
@@ -64,7 +64,7 @@ class VectorCodec(TaskCodec[ReplyOptions]):
     def _read_options(self, message: dict[str, Any], rows: int) -> tuple[dict[str, Any] | None, ReplyOptions]:
         """The parameters and the reply's options, from the fields other than the input."""
 
-    def _decode_exact(self, https: Sequence[HttpRequest]) -> ByColumn:
+    def _decode_exact(self, https: Sequence[HttpRequest]) -> ParsedRequests:
         messages = [_parse_exact(http.body) for http in https if JSON_LENGTH not in http.headers]
         if len(messages) < len(https):
             raise NotExact
@@ -73,7 +73,7 @@ class VectorCodec(TaskCodec[ReplyOptions]):
         packings = self._packings.of_each(False, {name: [(len(own),) for own in texts]})
         parameters, options = zip(*map(self._read_options, messages, map(len, texts)), strict=True)
         inputs, layouts = {name: pack_each(packings, name, texts)}, [packing.layout for packing in packings]
-        return ByColumn(self._request, https, inputs, layouts, parameters, options, [None] * len(https))
+        return ParsedRequests(self._request, https, inputs, layouts, parameters, options, [None] * len(https))
 
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         self._check_suitable()

@@ -18,7 +18,7 @@ from unbatch.models.validation import check_count
 Parameters: TypeAlias = dict[str, Any] | None
 
 
-class ByColumn(msgspec.Struct, gc=False):
+class ParsedRequests(msgspec.Struct, gc=False):
     """Each list has an item for every request."""
 
     make_request: Callable[[HttpRequest, dict[str, Values], Layout, Parameters, str | None], Request]
@@ -28,40 +28,52 @@ class ByColumn(msgspec.Struct, gc=False):
     parameters: Sequence[Parameters]
     options: Sequence[Any]
     body_ids: Sequence[str | None]
-    parsed: object = None  # what they were read from, so that it is freed with them and not before
+    messages: object = None  # what they were read from, so that it is freed with them and not before
 
     def __iter__(self) -> Iterator[tuple[Request, Any]]:
-        """Each request, with its reply's options. It raises if one has a bad parameter. Use it only once."""
-        inputs = by_request(self.inputs, len(self.https))
-        requests = map(self.make_request, self.https, inputs, self.layouts, self.parameters, self.body_ids)
-        return zip(requests, self.options, strict=True)
+        """Like `apart`, but it raises for a bad parameter."""
+        return iter(self.apart(None))
+
+    def apart(self, instead: Callable[[HttpRequest], Any] | None) -> list[Any]:
+        """Each request with its reply's options, or `instead(http)` for a bad parameter. Call it once."""
+        decoded, make_request = [], self.make_request
+        all_inputs = by_request(self.inputs, len(self.https))
+        for http, inputs, layout, parameters, body_id, options in zip(
+            self.https, all_inputs, self.layouts, self.parameters, self.body_ids, self.options, strict=True
+        ):
+            try:
+                decoded.append((make_request(http, inputs, layout, parameters, body_id), options))
+            except Exception:
+                if not instead:
+                    raise
+                decoded.append(instead(http))
+        return decoded
 
     def join(self) -> "Joined | None":
-        """None unless they are small, and differ only in values, ids and urgency.
-
-        It raises if `__iter__` would.
-        """
+        """None unless they are all valid, and differ only in values, ids and urgency."""
         count, one = len(self.https), self.layouts[0]
-        if one.nbytes > SMALL_BYTES:  # it would be copied once more, and needs its share of the budget
+        if one.nbytes > SMALL_BYTES:  # its answer needs a share of the budget
             return None
         if not self.layouts.count(one) == count == self.options.count(self.options[0]):
             return None
-        parameters = _shared(self.parameters) if any(self.parameters) else {}
-        if parameters is None or not (http := _most_urgent(self.https, bool(parameters))):
+        try:
+            parameters = _shared(self.parameters) if any(self.parameters) else {}
+            if parameters is None or not (http := _most_urgent(self.https, bool(parameters))):
+                return None
+            inputs: dict[str, Values] = {}
+            for name, column in self.inputs.items():
+                is_text = type(column[0]) is tuple
+                inputs[name] = tuple(chain.from_iterable(column)) if is_text else b"".join(column)
+            rows, nbytes = count * one.rows, count * one.nbytes
+            layout = Layout(rows, False, one.sizes, one.key, one.extent, one.length, nbytes)
+            return Joined(self.make_request(http, inputs, layout, parameters, None), self)
+        except Exception:  # `apart` finds whose fault it is
             return None
-        inputs: dict[str, Values] = {}
-        for name, column in self.inputs.items():
-            is_text = type(column[0]) is tuple
-            inputs[name] = tuple(chain.from_iterable(column)) if is_text else b"".join(column)
-        layout = Layout(
-            count * one.rows, False, one.sizes, one.key, one.extent, one.length, count * one.nbytes
-        )
-        return Joined(self.make_request(http, inputs, layout, parameters, None), self)
 
 
 class Joined(msgspec.Struct, gc=False):
     request: Request  # with everyone's rows end to end, and the shortest timeout
-    members: ByColumn
+    members: ParsedRequests
 
 
 def by_request(columns: dict[str, list[Values]], count: int) -> list[dict[str, Values]]:
