@@ -12,6 +12,8 @@ from unbatch.scheduling.hang_limit import first_batch_overdue_after_s, overdue_a
 from unbatch.scheduling.job import Job
 from unbatch.workers.process import WorkerProcess
 
+_STAY_AWAKE_S = 0.0003
+
 
 class RunningBatch(Work):
     attempt: Attempt
@@ -60,8 +62,8 @@ class RunningBatches(HangWatch[RunningBatch]):
             worker, running, 0 if worker.batches_run else first_batch_overdue_after_s(self._first_batch_s)
         )
         self.are_quick = expected_s < QUICK_BATCH_S
-        if self.are_quick and self._has_own_core:
-            self._stay_awake.set(now + QUICK_BATCH_S)  # waking would add a tenth or more
+        if expected_s < _STAY_AWAKE_S and self._has_own_core:
+            self._stay_awake.set(now + _STAY_AWAKE_S)  # waking would take about as long as the batch
         return running
 
     def finish(self, worker: WorkerProcess, now: float) -> RunningBatch:

@@ -151,7 +151,7 @@ def test_inputs_in_any_order_are_decoded_together(monkeypatch):
 
 def test_large_bodies_are_parsed_a_few_at_a_time_and_never_joined(monkeypatch):
     codec, http = V2(SIGNATURES[0], Decoder()), with_terms()
-    http.body += b" " * 50_000
+    http.body += b" " * 200_000
 
     assert isinstance(codec.decode_as_one([http] * 3), list)
     assert sizes_tried(codec, [http] * 8, monkeypatch) == ([2] * 4, [])

@@ -1,10 +1,9 @@
 """What every inference protocol has in common. A protocol is a subclass of Codec."""
 
-import contextlib
 import math
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -23,7 +22,8 @@ from unbatch_client.wire.codec import JSON_LENGTH_HEADER, Decoder
 
 JSON_LENGTH = JSON_LENGTH_HEADER.lower().encode()
 QUICK_JSON_BYTES = 2**18  # reading this much takes a few milliseconds at worst
-_MOST_BYTES_TOGETHER = 2**17  # so that their parsed values stay in the processor's cache
+_MOST_BYTES_TOGETHER = 2**19  # of bodies whose parsed values are held at once, at up to 16 times the size
+_MOST_BYTES_JOINED = 2**17
 
 ReplyOptions = TypeVar("ReplyOptions")
 Decoded: TypeAlias = tuple[Request, Any] | Exception  # a request with its reply's options, or its error
@@ -69,16 +69,17 @@ class Codec(ABC, Generic[ReplyOptions]):
 
     def decode_many(self, https: Sequence[HttpRequest]) -> list[Decoded]:
         """Each one's request, or its error. They are decoded together unless one of them is unusual."""
-        if len(https) < 2:
-            return [_attempt(self.decode, http) for http in https]
-        if _too_much_to_parse(https, self.json_bytes):
-            half = len(https) // 2
-            return self.decode_many(https[:half]) + self.decode_many(https[half:])
-        return self._apart(self._try_exact(https)) or self._decode_in_groups(https)
+        decoded: list[Decoded] = []
+        for part in self._in_parts(https):
+            if len(part) == 1:
+                decoded.append(_attempt(self.decode, part[0]))
+            else:
+                decoded += self._apart(self._try_exact(part)) or self._decode_in_groups(part)
+        return decoded
 
     def decode_as_one(self, https: Sequence[HttpRequest]) -> Joined | list[Decoded]:
         """Like `decode_many`, but it joins them if they are small and alike. Not for a model that streams."""
-        if _total_bytes(https) > _MOST_BYTES_TOGETHER:
+        if sum([len(http.body) for http in https]) > _MOST_BYTES_JOINED:
             return self.decode_many(https)
         exact = self._try_exact(https)
         if isinstance(exact, ParsedRequests) and (joined := exact.join()):
@@ -127,6 +128,19 @@ class Codec(ABC, Generic[ReplyOptions]):
     @abstractmethod
     def _decode_any(self, http: HttpRequest) -> tuple[Request, ReplyOptions]:
         """The general way. It raises an UnbatchError that says what is wrong."""
+
+    def _in_parts(self, https: Sequence[HttpRequest]) -> Iterator[Sequence[HttpRequest]]:
+        """As many at a time as may be parsed together. Most of a large body is binary, and isn't parsed."""
+        start = total_bytes = 0
+        for at, http in enumerate(https):
+            if (nbytes := len(http.body)) > QUICK_JSON_BYTES:
+                nbytes = self.json_bytes(http)
+            total_bytes += nbytes
+            if total_bytes > _MOST_BYTES_TOGETHER and at > start:
+                yield https[start:at]
+                start, total_bytes = at, nbytes
+        if https:
+            yield https[start:]
 
     def _try_exact(self, https: Sequence[HttpRequest]) -> Iterable[Decoded]:
         """Nothing if one of them is unusual."""
@@ -188,18 +202,6 @@ class Codec(ABC, Generic[ReplyOptions]):
             body_id,
             step,
         )
-
-
-def _total_bytes(https: Sequence[HttpRequest]) -> int:
-    return sum([len(http.body) for http in https])
-
-
-def _too_much_to_parse(https: Sequence[HttpRequest], json_bytes: Callable[[HttpRequest], int]) -> bool:
-    with contextlib.suppress(UnbatchError):  # a bad header
-        return (
-            _total_bytes(https) > _MOST_BYTES_TOGETHER and sum(map(json_bytes, https)) > _MOST_BYTES_TOGETHER
-        )
-    return True
 
 
 def _attempt(decode: Callable[[HttpRequest], tuple[Request, Any]], http: HttpRequest) -> Decoded:
