@@ -24,7 +24,7 @@ from unbatch.scheduling.scheduler import Scheduler
 from unbatch.workers.messages import Failure, Ran
 from unbatch.workers.pool import WorkerPool
 
-_LONGEST_TOGETHER_S = 0.01  # a hang-up may go unnoticed for this long
+_LONGEST_TOGETHER_S = 0.01  # the watch for hung workers must know who is waiting
 
 
 class Cohorts:

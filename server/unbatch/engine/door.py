@@ -70,6 +70,9 @@ class CohortDoor(Protocol):
     def run(self, cohort: Cohort) -> bool:
         """If this says no, nothing has happened. Otherwise one of the cohort's methods is called later."""
 
+    def disband(self) -> None:
+        """Disbands the cohort that is running, if there is one."""
+
 
 class ChunkSink(Protocol):
     """Hears a stream's chunks in order, and then its end or its error, once. Neither method may raise."""

@@ -83,14 +83,13 @@ async def test_one_that_fails_or_crashes_the_model_harms_no_other(site, model, b
     assert (replies[0][1], replies[2][1]) == ({"predictions": [[2, 14]]}, {"predictions": [[6, 14]]})
 
 
-async def test_one_that_left_is_withdrawn_when_the_cohort_is_disbanded(site, model, monkeypatch):
-    def run_and_leave(cohort, run=model.cohorts.run):
-        assert run(cohort)
+async def test_one_that_leaves_is_withdrawn_and_counted(site, model, monkeypatch):
+    def run_and_leave(cohort, door, run=CallerCohort.run):
+        assert run(cohort, door)
         callers[1].hang_up()
-        model.cohorts.disband()
         return True
 
-    monkeypatch.setattr(model.cohorts, "run", run_and_leave)
+    monkeypatch.setattr(CallerCohort, "run", run_and_leave)
     hang_ups, callers = model.stats.hang_ups, [Caller(site).send(over_predict(n)) for n in (1, 2)]
     await until(lambda: callers[0].received)
 

@@ -27,7 +27,14 @@ class CallerCohort:
         if not door.run(self):
             return False
         # The worker has begun, so this delays nobody.
-        ids, rows = [exchange.id for exchange in self._exchanges], self._members.layouts[0].rows
+        ids, rows = [], self._members.layouts[0].rows
+
+        def on_hang_up(_: Exchange) -> None:
+            door.disband()
+
+        for exchange in self._exchanges:
+            exchange.on_hang_up = on_hang_up
+            ids.append(exchange.id)
         starts, ends = range(0, len(ids) * rows, rows), range(rows, (len(ids) + 1) * rows, rows)
         self._index = list(zip(ids, starts, ends, strict=True))
         return True
