@@ -5,6 +5,7 @@ import random
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -136,6 +137,17 @@ class Mosec(Contender):
     name = key = package = "mosec"
     path = "/inference"
     tunings = ({"wait_ms": 0}, {"wait_ms": 1})
+
+    def post(self, wire: str, x: Any) -> Post:
+        """JSON is padded with spaces, or batches of large bodies would hang mosec 0.9.8.
+
+        It sends its worker 10 bytes before each body, and the worker can't recover if a read ends inside
+        those. Reads end at multiples of 16, so each body and its 10 bytes are made to fill such a multiple.
+        """
+        post = super().post(wire, x)
+        if wire == "binary":
+            return post
+        return replace(post, body=post.body + b" " * (-(len(post.body) + 10) % 16))
 
 
 class LitServe(Contender):
