@@ -10,9 +10,8 @@ from unbatch.scheduling.cost import QUICK_BATCH_S
 from unbatch.scheduling.cost_table import CostTable
 from unbatch.scheduling.hang_limit import first_batch_overdue_after_s, overdue_after_s
 from unbatch.scheduling.job import Job
+from unbatch.workers.polling import POLL_S
 from unbatch.workers.process import WorkerProcess
-
-_STAY_AWAKE_S = 0.0003
 
 
 class RunningBatch(Work):
@@ -62,8 +61,8 @@ class RunningBatches(HangWatch[RunningBatch]):
             worker, running, 0 if worker.batches_run else first_batch_overdue_after_s(self._first_batch_s)
         )
         self.are_quick = expected_s < QUICK_BATCH_S
-        if expected_s < _STAY_AWAKE_S and self._has_own_core:
-            self._stay_awake.set(now + _STAY_AWAKE_S)  # waking would take about as long as the batch
+        if expected_s < POLL_S and self._has_own_core:
+            self._stay_awake.set(now + POLL_S)  # waking would take about as long as the batch
         return running
 
     def finish(self, worker: WorkerProcess, now: float) -> RunningBatch:

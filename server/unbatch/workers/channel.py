@@ -16,6 +16,7 @@ import select
 import socket
 import struct
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -53,6 +54,9 @@ class Channel:
         self.incoming = self._incoming_files[0]  # the file of the message that was read last
         self._offer_poller = select.poll()
         self._offer_poller.register(offers[0], select.POLLIN)
+        signal_poller = select.poll()
+        signal_poller.register(signal_socket, select.POLLIN)
+        self.has_signal = partial(signal_poller.poll, 0)  # whether `wait` would return at once
         self._end = 0
         self._tensors: list[_TensorPlace] = []
 

@@ -35,6 +35,7 @@ from unbatch.workers.messages import (
 from unbatch.workers.modules import PinnedFinder
 from unbatch.workers.outputs import OutputReader
 from unbatch.workers.per_row import RowRunner
+from unbatch.workers.polling import Polling
 from unbatch.workers.stream_trial import run_trial
 from unbatch.workers.streams import ClassStepper, Streams
 from unbatch.workers.user_code import UserCode
@@ -50,6 +51,7 @@ class Host:
         self._user_code = UserCode()
         self._definitions: list[Definition] = []
         self._backend: Backend | None = None
+        self._polling: Polling | None = None
         self._keeps_inputs = False
         self._command_end = 0
         self._fruitless_batches = 0  # on end, in which a per-row model passed no row
@@ -58,7 +60,7 @@ class Host:
         """Answers commands until the server goes away."""
         channel, command_place = self._channel, None
         while True:
-            reply_place, has_run = self._answer(command_place or channel.wait())
+            reply_place, has_run = self._answer(command_place or self._wait())
             self.protect_inputs()
             # The claim comes first, so that the server knows of it as soon as it has the reply.
             command_place = channel.claim() if has_run else None
@@ -73,6 +75,11 @@ class Host:
         if self._channel.incoming.has_views():
             self._channel.incoming.detach_views(self._command_end)
             self._keeps_inputs = True
+
+    def _wait(self) -> Place:
+        if self._polling:
+            self._polling.poll()
+        return self._channel.wait()
 
     def _answer(self, place: Place) -> tuple[Place, bool]:
         """Writes the reply, and says if a batch has run. After this, only the model can hold the inputs."""
@@ -114,6 +121,7 @@ class Host:
         return [Description.of(definition) for definition in self._definitions]
 
     def _load(self, command: Load) -> None:
+        self._polling = Polling(self._channel.has_signal) if command.has_own_core else None
         self._definition = self._definitions[command.position]
         self._backend = open_backend(command.backend, command.worker_index)
         signature = self._definition.signature

@@ -38,6 +38,7 @@ class Load(Struct):
     init: Mapping[str, Any]
     backend: str
     worker_index: int
+    has_own_core: bool
 
 
 class Run(Struct, tag=True, array_like=True):

@@ -62,7 +62,7 @@ class Launch:
         assert self._worker
         self._is_imported, self._worker.index = False, index
         self._worker.monitor.name_after_model(recipe.signature, index)
-        load = Load(recipe.position, recipe.init, recipe.settings.backend, index)
+        load = Load(recipe.position, recipe.init, recipe.settings.backend, index, recipe.has_own_core)
         reply = await self._worker.ask(load)
         if await must_start_afresh(self._worker, reply, is_loaded=True):
             self._may_fork = False
