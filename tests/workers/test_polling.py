@@ -60,3 +60,14 @@ def test_it_soon_gives_up_when_another_program_takes_the_core_and_later_starts_a
     worker.yield_s = LOOK_S
     worker.serve([0.0001] * 10_000)
     assert worker.serve([0.0001] * 1000)[0] == 1
+
+
+def test_a_worker_that_was_suspended_in_a_poll_starts_again_within_seconds():
+    worker = Worker()
+    worker.serve([0.0001] * 10)
+    worker.yield_s = 60
+    worker.serve([0.0001])
+
+    worker.yield_s = LOOK_S
+    worker.serve([0.0001] * 10_000)
+    assert worker.serve([0.0001] * 1000)[0] == 1

@@ -3,7 +3,7 @@
 Waking from sleep can take longer than a small batch, so a worker that polls answers a lone caller sooner.
 But polling wastes processor time when commands are far apart, and it delays them when other programs need
 the core. Both show as a poll that runs out of time. So a worker polls only while it is in credit: a poll
-that ends in time adds what it saved, and one that doesn't takes away all the time that it lasted.
+that ends in time adds what it saved, and one that doesn't takes away the time that it lasted.
 """
 
 import os
@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 POLL_S = 0.0003
 _SAVED_S = 0.00005  # about what waking takes
-_MOST_CREDIT_S = 0.005
+_MOST_CREDIT_S = 0.005  # and debt, as a poll may have lasted long because the process was suspended
 _SHARE_FOR_TRYING = 0.005  # of all time. It is added to the credit, so that polling can start again.
 
 
@@ -32,4 +32,4 @@ class Polling:
                 os.sched_yield()
                 now = self._now()
             credit_s += _SAVED_S if now - began_at < POLL_S else began_at - now
-        self._credit_s, self._credited_at = credit_s, began_at
+        self._credit_s, self._credited_at = max(credit_s, -_MOST_CREDIT_S), now
