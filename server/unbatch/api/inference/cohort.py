@@ -7,7 +7,7 @@ from unbatch.api.http.messages import Replies
 from unbatch.api.inference.open_calls import OpenCalls
 from unbatch.api.protocols.parsed import Joined
 from unbatch.batching.unbatch import Answer
-from unbatch.core.rows import BatchIndex
+from unbatch.core.rows import BatchIndex, index_rows
 from unbatch.engine.door import CohortDoor, Sink, Timing
 from unbatch.models.request import Request
 
@@ -35,8 +35,7 @@ class CallerCohort:
         for exchange in self._exchanges:
             exchange.on_hang_up = on_hang_up
             ids.append(exchange.id)
-        starts, ends = range(0, len(ids) * rows, rows), range(rows, (len(ids) + 1) * rows, rows)
-        self._index = list(zip(ids, starts, ends, strict=True))
+        self._index = index_rows(ids, [rows] * len(ids))
         return True
 
     def on_outputs(self, outputs: Answer, timings: Sequence[Timing]) -> None:
